@@ -1,0 +1,75 @@
+"""Runs each contender in a process of its own, and prints tables."""
+
+import importlib
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+DATA = Path(os.environ.get("BATCHMILL_BENCHMARK_DATA", "data/benchmarks")).absolute()
+
+
+def isolated(function, *arguments, env=None):
+    """Call a module-level function in a new process. It returns a dict, which gains that process's `peak_mb`."""
+    command = [sys.executable, __file__, function.__module__, function.__name__, json.dumps(arguments)]
+    environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "BATCHMILL_CACHE": str(DATA / "cache"), **(env or {})}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    if result.returncode:
+        raise RuntimeError(f"{function.__name__}{arguments} failed:\n{result.stderr[-4000:]}")
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def memory_mb(field):
+    """A line of /proc/self/status, such as RssAnon (private) or VmHWM (peak)."""
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def seconds(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def median_seconds(action, repeats=7, budget=20.0):
+    """Fewer repeats, down to one, if they take longer than the budget."""
+    times = [seconds(action)]
+    while len(times) < repeats and sum(times) + times[-1] < budget:
+        times.append(seconds(action))
+    return statistics.median(times)
+
+
+def epoch_rate(rows_in_epoch, examples):
+    """Examples a second over whole epochs after the first. `rows_in_epoch()` yields each batch's rows.
+
+    The first epoch only warms up, so it is cut short after five seconds.
+    """
+    deadline = time.perf_counter() + 5
+    for _ in rows_in_epoch():
+        if time.perf_counter() > deadline:
+            break
+
+    def epoch():
+        seen = sum(rows_in_epoch())
+        if seen != examples:
+            raise RuntimeError(f"an epoch had {seen} examples, not {examples}")
+
+    return examples / median_seconds(epoch)
+
+
+def show(title, header, rows):
+    print(f"\n### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(f"{cell:,.0f}" if isinstance(cell, (int, float)) else cell for cell in row) + " |")
+    sys.stdout.flush()
+
+
+if __name__ == "__main__":
+    module, name, arguments = sys.argv[1:]
+    measured = getattr(importlib.import_module(module), name)(*json.loads(arguments))
+    workers_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
+    print(json.dumps({**measured, "peak_mb": max(memory_mb("VmHWM"), workers_peak)}))

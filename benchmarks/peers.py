@@ -1,0 +1,87 @@
+"""The other loaders, each with the best settings found for it."""
+
+import random
+from bisect import bisect_right
+
+import numpy as np
+
+from harness import epoch_rate
+from workloads import MAX_TOKENS, RECORDS
+
+SHUFFLE_BUFFER = {"short": 10_000, "text": 10_000, "genome": 64}
+UNBUCKETED_ROWS = {"short": 200, "text": 80, "genome": 4}  # what the token budget holds on average
+
+
+def _scheme(name):
+    import batchmill as bm
+
+    longest = {"short": 41, "text": 2048, "genome": 65536}[name]
+    return bm.batching_scheme(MAX_TOKENS[name], longest, min_length_bucket=longest if name == "genome" else 8)
+
+
+def tf_dataset(name, paths, bucketed):
+    import tensorflow as tf
+
+    auto = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": False}
+    kinds = {"inputs": tf.int64, "targets": tf.float32 if name == "genome" else tf.int64}
+    spec = {key: tf.io.FixedLenSequenceFeature([], kind, allow_missing=True) for key, kind in kinds.items()}
+
+    def narrow(parsed):
+        return {key: tf.cast(value, tf.int32) if value.dtype == tf.int64 else value for key, value in parsed.items()}
+
+    data = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths))
+    data = data.interleave(tf.data.TFRecordDataset, cycle_length=len(paths), block_length=16, **auto)
+    data = data.shuffle(SHUFFLE_BUFFER[name])
+    if bucketed:
+        scheme = _scheme(name)
+        data = data.map(lambda record: narrow(tf.io.parse_single_example(record, spec)), **auto)
+        data = data.bucket_by_sequence_length(
+            lambda example: tf.maximum(tf.shape(example["inputs"])[0], tf.shape(example["targets"])[0]),
+            scheme.boundaries or [1 << 30],
+            scheme.batch_sizes * (1 if scheme.boundaries else 2),
+        )
+    else:
+        data = data.batch(UNBUCKETED_ROWS[name]).map(lambda rows: narrow(tf.io.parse_example(rows, spec)), **auto)
+    return data.prefetch(tf.data.AUTOTUNE)
+
+
+def tf_data(name, paths, bucketed):
+    data = tf_dataset(name, paths, bucketed)
+    return {"rate": epoch_rate(lambda: (len(batch["inputs"]) for batch in data.as_numpy_iterator()), RECORDS[name])}
+
+
+def _padded(arrays):
+    dtype = np.int32 if arrays[0].dtype.kind == "i" else np.float32
+    out = np.zeros((len(arrays), max(map(len, arrays))), dtype)
+    for row, array in zip(out, arrays, strict=True):
+        row[: len(array)] = array
+    return out
+
+
+def tfrecord_torch(name, paths, workers):
+    """The `tfrecord` package, with bucketing in Python. It checks no CRC."""
+    import tfrecord
+    import torch
+
+    scheme = _scheme(name)
+    description = {"inputs": "int", "targets": "float" if name == "genome" else "int"}
+
+    class Batches(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            worker = torch.utils.data.get_worker_info()
+            own = paths[worker.id :: worker.num_workers] if worker else paths
+            stream = (
+                e for path in random.sample(own, len(own)) for e in tfrecord.tfrecord_loader(path, None, description)
+            )
+            buckets = [[] for _ in scheme.batch_sizes]
+            for example in tfrecord.iterator_utils.shuffle_iterator(stream, SHUFFLE_BUFFER[name]):
+                number = bisect_right(scheme.boundaries, max(map(len, example.values())))
+                buckets[number].append(example)
+                if len(buckets[number]) == scheme.batch_sizes[number]:
+                    yield {key: _padded([e[key] for e in buckets[number]]) for key in description}
+                    buckets[number] = []
+            for bucket in filter(None, buckets):
+                yield {key: _padded([e[key] for e in bucket]) for key in description}
+
+    loader = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=workers)
+    return {"rate": epoch_rate(lambda: (len(batch["inputs"]) for batch in loader), RECORDS[name])}

@@ -1,0 +1,22 @@
+"""python benchmarks/run.py [SUITE ...] measures the suites, by default all, and prints Markdown tables."""
+
+import argparse
+import importlib
+import os
+
+from harness import DATA
+
+SUITES = ("feeding",)
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    chosen = parser.parse_args().suites or SUITES
+    if unknown := set(chosen) - set(SUITES):
+        parser.error(f"unknown suites: {sorted(unknown)}")
+    os.environ.setdefault("BATCHMILL_KERNEL_CACHE", str(DATA / "kernels"))
+    import batchmill._kernels
+
+    batchmill._kernels.load()
+    for suite in chosen:
+        importlib.import_module(suite).run()

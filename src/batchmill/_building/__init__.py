@@ -1,0 +1,1 @@
+"""The build engine: from deterministic tasks to committed shards."""

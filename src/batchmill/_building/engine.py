@@ -1,0 +1,168 @@
+"""Running a job: its tasks write parts, the parts are arranged into shards, and the shards are committed."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections import deque
+from collections.abc import Iterable, Iterator, Sized
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .. import _kernels as kernels
+from .._errors import Error
+from .._planning.keys import key_of
+from .._progress import progress
+from .._records import storage
+from .._records.encoding import as_stored
+from .._records.manifest import Manifest, digest
+from .._schema import Feature, merge_schemas, schema_from_json, schema_to_json
+from . import commit
+from .arranging import Arrangement, Part, SortPile, WriteShards, piles
+from .job import Job, Output
+from .work import RunTask, Work
+from .workers import Crash, Workers
+
+
+@dataclass(frozen=True)
+class Built:
+    """The records in each output, and the tasks' reports in order."""
+
+    records: dict[str, int]
+    reports: list[Any]
+
+
+def build(job: Job, workers: Workers) -> Built | None:
+    """Build the job's outputs, or return None if they can be reused as they are."""
+    if job.reuse and not job.overwrite and commit.is_built(job):  # A finished folder may be read-only.
+        return None
+    kernels.load()
+    with commit.locked(job):
+        if job.reuse and not job.overwrite and commit.is_built(job):
+            return None
+        commit.refuse_overwriting(job)
+        run = _Run(job, workers)
+        try:
+            return run.to_the_end()
+        except BaseException:
+            if job.identity is None:
+                storage.remove_folder(run.folder)
+            raise
+
+
+class _Run:
+    def __init__(self, job: Job, workers: Workers) -> None:
+        self._job, self._workers = job, workers
+        options = [[n, o.shards, o.order, o.compression, repr(o.features)] for n, o in job.outputs.items()]
+        identity = digest([job.identity or os.urandom(16).hex(), job.seed, job.direct, options])
+        builds = commit.builds_folder(job)
+        self.folder = f"{builds}/{identity}"
+        for other in os.listdir(builds) if os.path.isdir(builds) else ():  # The lock says that they are dead.
+            if other != identity and os.path.isdir(f"{builds}/{other}"):
+                storage.remove_folder(f"{builds}/{other}")
+        self._present = {file.name: file.size for file in storage.files_in(self.folder)}
+        self._label = posixpath.basename(next(iter(job.outputs.values())).prefix)
+
+    def to_the_end(self) -> Built:
+        job = self._job
+        works = (
+            Work(self.folder, f"task{number}-{digest(task.key())}", (number,), RunTask(task, job.outputs, job.direct))
+            for number, task in enumerate(job.tasks)
+        )
+        total = len(job.tasks) if isinstance(job.tasks, Sized) else None
+        results = self._complete(f"building {self._label}", works, total, self._workers)
+        written = {name: [r["outputs"][name] for r in results if name in r["outputs"]] for name in job.outputs}
+        parts = {name: [tuple(part) for each in written[name] for part in each["parts"]] for name in job.outputs}
+        schemas = {name: _schema(job.outputs[name], written[name]) for name in job.outputs}
+        records = {name: sum(part[1] for part in parts[name]) for name in job.outputs}
+        reports = [result["report"] for result in results]
+        metadata = job.finish(reports, records)
+        finished = []
+        for name, output in job.outputs.items():
+            shards, counts = self._shards(name, output, parts[name], indexed=schemas[name] is not None)
+            counted = dict(zip(map(posixpath.basename, output.paths), counts, strict=True))
+            manifest = Manifest(True, counted, schemas[name], output.metadata | metadata)
+            finished.append(commit.Finished(output, shards, manifest))
+        commit.commit(job, self.folder, finished)
+        return Built(records, reports)
+
+    def _shards(self, name: str, output: Output, parts: list[Part], indexed: bool) -> tuple[list[str], list[int]]:
+        """The names of the output's shards in the build's folder, and their records."""
+        if self._job.direct:
+            return [part[0] for part in parts], [part[1] for part in parts]
+        records, size = sum(part[1] for part in parts), sum(part[2] for part in parts)
+        arrangement = Arrangement(output, records, size, key_of(self._job.seed, "shuffle", name))
+        stem = digest([name, parts])
+        workers = replace(self._workers, isolate=False, threads=True)
+
+        def files(label: str, actions: list[Any]) -> list[str]:
+            works = [Work(self.folder, f"{label}{i}-{stem}", (i,), action) for i, action in enumerate(actions)]
+            results = self._complete(f"{label} {posixpath.basename(output.prefix)}", works, len(works), workers)
+            return [file for result in results for file in result["files"]]
+
+        sorting = [SortPile(arrangement, *pile) for pile in piles(parts)] if arrangement.needs_sorting else []
+        sorted_piles = files("sorting", sorting)
+        writing = [
+            WriteShards(arrangement, group, parts, sorted_piles, indexed) for group in arrangement.shard_groups()
+        ]
+        edges = arrangement.shard_edges
+        return files("sharding", writing), (edges[1:] - edges[:-1]).tolist()
+
+    def _complete(self, label: str, works: Iterable[Work], total: int | None, workers: Workers) -> list[Any]:
+        """The results of the works in order, doing those that no earlier run finished."""
+        results: dict[tuple[int, ...], Any] = {}
+        again: deque[Work] = deque()
+
+        def accept(work: Work, result: dict[str, Any]) -> None:
+            results[work.place] = result
+            advance(len(work.place) == 1)
+            if "report" in result:
+                self._job.on_report(result["report"])
+
+        def unfinished(candidates: Iterable[Work]) -> Iterator[Work]:
+            for work in candidates:
+                if (result := work.earlier_result(self._present)) is None:
+                    yield work
+                else:
+                    accept(work, result)
+
+        outcomes = workers.run(unfinished(works), again, self._job.heavy)
+        with progress(label, total) as advance, closing(outcomes):
+            for work, outcome in outcomes:
+                if not isinstance(outcome, Crash):
+                    accept(work, outcome)
+                elif len(work.place) == 1:  # It may have been bad luck; if not, only one input is to blame.
+                    again.extend(unfinished(_split(work)))
+                    advance(1)
+                elif isinstance(work.action, RunTask):
+                    accept(work, {"outputs": {}, "report": work.action.task.failed("crashed")})
+                else:
+                    raise Error(f"A worker crashed twice while {label}. Run the build again to resume it.")
+        return [results[place] for place in sorted(results)]
+
+
+def _split(work: Work) -> list[Work]:
+    action = work.action
+    actions: list[Any] = (
+        [replace(action, task=task) for task in action.task.split()] if isinstance(action, RunTask) else [action]
+    )
+    return [Work(work.folder, f"{work.name}.{i}", (*work.place, i), each) for i, each in enumerate(actions)]
+
+
+def _schema(output: Output, written: list[dict[str, Any]]) -> dict[str, Feature] | None:
+    """What the tasks wrote, or None for records that were given as bytes."""
+    schemas = [each["schema"] for each in written if each["schema"] is not None]
+    if any(each["opaque"] for each in written):
+        if schemas:
+            raise Error(f"{output.prefix}: some records are dicts and some are bytes or messages. Use one kind.")
+        return None
+    merged = schema_from_json(
+        schemas[0] if schemas else schema_to_json({n: as_stored(f) for n, f in output.features.items()})
+    )
+    try:
+        for schema in schemas:
+            merged = merge_schemas(merged, schema_from_json(schema))
+    except Error as error:
+        raise Error(f"{output.prefix}: an example {error}. Declare it with features=.") from None
+    return merged

@@ -1,0 +1,115 @@
+"""A fingerprint of code, options and inputs that is the same in every run, so that only the same job resumes.
+
+A pickle would not do: it names importable functions without their code, and differs from run to run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+import sysconfig
+import types
+from typing import Any
+
+import numpy as np
+
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_OWN = os.path.dirname(os.path.dirname(__file__))
+_CLASS_MACHINERY = ("__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl")
+
+
+def fingerprint(value: object) -> str:
+    """Follows functions into the globals that they use, except in installed libraries, and paths to their files."""
+    walk = _Walk()
+    walk.add(value)
+    return walk.hash.hexdigest()[:32]
+
+
+def _is_installed(module_name: str | None) -> bool:
+    module = sys.modules.get(module_name or "")
+    path = getattr(module, "__file__", None)
+    if path is None:
+        return module is not None and module_name != "__main__"
+    return module_name != "__main__" and str(path).startswith((*_INSTALLED, _OWN))
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return [*code.co_names, *(name for each in inner for name in _names(each))]
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+        self._seen: dict[int, tuple[int, object]] = {}  # Keeping each object keeps its id from being reused.
+
+    def _text(self, *parts: object) -> None:
+        self.hash.update(repr(parts).encode(errors="backslashreplace"))
+
+    def add(self, value: Any) -> None:
+        if value is None or type(value) in (bool, float, complex):
+            self._text(value)
+        elif type(value) is int:
+            self._text(hex(value))
+        elif isinstance(value, (bytes, bytearray)):
+            self._text(len(value))
+            self.hash.update(value)
+        elif isinstance(value, (str, os.PathLike)):
+            self._text(str(value))
+            with contextlib.suppress(OSError, ValueError):
+                if len(str(value)) < 4096 and os.path.isfile(value):
+                    self._text(os.path.getsize(value), os.stat(value).st_mtime_ns)
+        elif type(value) is tuple:
+            self._each(value)
+        elif id(value) in self._seen:
+            self._text("again", self._seen[id(value)][0])
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self._add_object(value)
+
+    def _each(self, values: Any) -> None:
+        self._text(type(values).__name__, len(values))
+        for value in values:
+            self.add(value)
+
+    def _add_object(self, value: Any) -> None:
+        if type(value) in (list, dict):
+            self._each(value if type(value) is list else list(value.items()))
+        elif type(value) in (set, frozenset):
+            self._text(sorted(map(fingerprint, value)))
+        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            self._text(value.dtype.str, value.shape)
+            self.hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        elif isinstance(value, types.CodeType):
+            self._each((value.co_code, value.co_consts, value.co_names))
+        elif isinstance(value, types.ModuleType):
+            self._each((value.__name__, None if _is_installed(value.__name__) else getattr(value, "__file__", None)))
+        elif isinstance(value, (property, staticmethod, classmethod)):
+            self.add(value.fget if isinstance(value, property) else value.__func__)
+        elif isinstance(value, (type, types.FunctionType)):
+            self._text(value.__qualname__)
+            self._each(self._definition(value))
+        else:
+            self._add_instance(value)
+
+    def _definition(self, value: type | types.FunctionType) -> list[Any]:
+        installed = _is_installed(value.__module__)
+        if isinstance(value, type):
+            members = [item for item in vars(value).items() if item[0] not in _CLASS_MACHINERY]
+            return [value.__module__] if installed else [value.__bases__, members]
+        cells = []
+        for cell in value.__closure__ or ():
+            with contextlib.suppress(ValueError):
+                cells.append(cell.cell_contents)
+        used = [] if installed else [value.__globals__.get(name) for name in _names(value.__code__)]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+
+    def _add_instance(self, value: Any) -> None:
+        self.add(type(value))
+        try:
+            reduced = value.__reduce_ex__(4)
+        except Exception:  # Locks, files and connections: nothing that a result should depend on.
+            return
+        self._each([reduced] if isinstance(reduced, str) else [*reduced[1:3], *(list(i or ()) for i in reduced[3:5])])

@@ -1,0 +1,89 @@
+"""What a build is asked to do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from .._errors import Error, whole_number
+from .._records import storage
+from .._records.paths import shard_path
+from .._records.writer import checked_compression
+from .._schema import Schema
+
+if TYPE_CHECKING:
+    from .sink import Sink
+
+MAX_SHARDS = 99_999
+
+
+@dataclass(frozen=True)
+class Output:
+    """One dataset of a build. With `shards=None` it is a single file named `prefix`.
+
+    Records are divided among shards in runs, or dealt in turn, or shuffled. `features` are the declared ones.
+    """
+
+    prefix: str
+    shards: int | None = 1
+    order: Literal["runs", "dealt", "shuffled"] = "runs"
+    compression: str | None = None
+    features: Schema = field(default_factory=dict)
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.shards is not None and whole_number("shards", self.shards) > MAX_SHARDS:
+            raise Error(f"shards={self.shards:,} is over the limit of {MAX_SHARDS:,}.")
+        if str(self.prefix).endswith("/"):
+            raise Error(f"{self.prefix} names a folder. Add a name for the shards, as in {self.prefix}train.")
+        object.__setattr__(self, "prefix", storage.locate(self.prefix))
+        object.__setattr__(self, "compression", checked_compression(self.compression))
+
+    @property
+    def paths(self) -> list[str]:
+        if self.shards is None:
+            return [self.prefix]
+        return [shard_path(self.prefix, number, self.shards) for number in range(self.shards)]
+
+
+class Task(ABC):
+    """A piece of a build. Given the same job and `key`, it must write the same records, in any process."""
+
+    @abstractmethod
+    def run(self, sink: Sink) -> Any:
+        """Write records, and return a small report that JSON can hold."""
+
+    def key(self) -> str:
+        """Sums up this task's own inputs, if the job's identity does not cover them."""
+        return ""
+
+    def split(self) -> Sequence[Task]:
+        """Tasks that together write the same records, used to find the input that a failure is due to."""
+        return [self]
+
+    def failed(self, cause: str) -> Any:
+        """The report of a task that cannot be split and whose worker died twice. By default, an error."""
+        raise Error(f"A worker {cause}. The build can be resumed by running it again.")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`identity` sums up the code, options and inputs, so that only the same job resumes. None never does.
+
+    With `direct`, task i writes shard i of the one output. `heavy` tasks are worth starting workers for at once.
+    `on_report` sees each report as it arrives, and `finish` all of them in order before anything is committed; it
+    may refuse the build, or return more metadata. With `reuse`, outputs that have the same metadata are kept.
+    """
+
+    outputs: dict[str, Output]
+    tasks: Iterable[Task]
+    identity: str | None = None
+    seed: int = 0
+    direct: bool = False
+    heavy: bool = False
+    reuse: bool = False
+    overwrite: bool = False
+    on_report: Callable[[Any], None] = lambda report: None
+    finish: Callable[[list[Any], dict[str, int]], dict[str, Any]] = lambda reports, records: {}

@@ -1,0 +1,50 @@
+"""Work that is done once: its result is saved in the build's folder, and found there by a later run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._records import storage
+from .job import Output, Task
+from .sink import Sink
+
+
+@dataclass(frozen=True)
+class Work:
+    """`action(folder, name)` returns a result whose "files" maps the names of those it wrote to their sizes."""
+
+    folder: str
+    name: str
+    place: tuple[int, ...]  # results are used in this order
+    action: Callable[[str, str], dict[str, Any]]
+
+    def __call__(self) -> dict[str, Any]:
+        result = self.action(self.folder, self.name)
+        text = json.dumps(result)
+        storage.write_bytes(f"{self.folder}/{self.name}.done", text.encode())
+        return dict(json.loads(text))
+
+    def earlier_result(self, present: dict[str, int]) -> dict[str, Any] | None:
+        """What an earlier run made of this work, if its files are all among those `present`."""
+        if f"{self.name}.done" not in present:
+            return None
+        try:
+            result = dict(json.loads(storage.read_if_present(f"{self.folder}/{self.name}.done") or b""))
+            return result if result["files"].items() <= present.items() else None
+        except (ValueError, KeyError):
+            return None
+
+
+@dataclass(frozen=True)
+class RunTask:
+    task: Task
+    outputs: dict[str, Output]
+    direct: bool
+
+    def __call__(self, folder: str, name: str) -> dict[str, Any]:
+        with Sink(folder, name, self.outputs, self.direct) as sink:
+            report = self.task.run(sink)
+            return {**sink.finish(), "report": report}

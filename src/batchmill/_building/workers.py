@@ -1,0 +1,148 @@
+"""Where work runs: in this process, on local threads or processes, or on the user's executor."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pickle import PicklingError
+from typing import Any, TypeVar
+
+from .._errors import Error, whole_number
+from .._machine import cores
+
+W = TypeVar("W", bound=Callable[[], Any])
+
+_INLINE_SECONDS = 1.0  # about what starting workers costs
+_MOST_THREADS = 4  # each may hold a slice of a shuffle
+_EXECUTOR_WINDOW = 1024
+
+
+class Crash:
+    """The outcome of work whose process died."""
+
+
+class LocalProcesses(Executor):
+    """Each process has a pool to itself, so that a crash is traced to its work and costs no other.
+
+    loky sends functions by value and does not import the main module, so notebooks and unguarded scripts work.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._threads = ThreadPoolExecutor(size, "batchmill-build")
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._pools: list[Any] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._threads.submit(self._run, function, *args, **kwargs)
+
+    def _run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        import loky
+
+        with self._lock:
+            if self._closed:
+                return None
+            if self._idle.empty():
+                self._pools.append(loky.ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),)))
+                self._idle.put(self._pools[-1])
+            pool = self._idle.get()
+            future = pool.submit(function, *args, **kwargs)
+        if not isinstance(future.exception(), BrokenExecutor):
+            self._idle.put(pool)
+        return future.result()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._closed = True
+        for pool in self._pools:
+            pool.shutdown(wait, kill_workers=cancel_futures)
+        self._threads.shutdown(wait, cancel_futures=cancel_futures)
+
+
+def _die_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.25)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The options `workers=` and `executor=`. With `isolate`, no task runs in this process, so it may crash."""
+
+    count: int | None = None
+    executor: Executor | None = None
+    isolate: bool = False
+    threads: bool = False  # The work releases the GIL, and is costly to send to another process.
+
+    def __post_init__(self) -> None:
+        if self.count is not None:
+            whole_number("workers", self.count)
+        if self.executor is not None and not isinstance(self.executor, Executor):
+            advice = " For a Dask client, pass client.get_executor()." if hasattr(self.executor, "get_executor") else ""
+            raise Error(f"executor= takes a concurrent.futures.Executor, not {self.executor!r:.60}.{advice}")
+
+    def run(self, works: Iterable[W], urgent: deque[W], heavy: bool) -> Generator[tuple[W, Any], None, None]:
+        """Yield each work with its result or a `Crash`, in any order. The caller may add to `urgent` meanwhile.
+
+        Unless it is `heavy`, or a number of workers was asked for, work runs here until it has taken a while.
+        """
+        size, source = self.count or cores(), iter(works)
+
+        def take() -> W | None:
+            return urgent.popleft() if urgent else next(source, None)
+
+        work = take()
+        deadline = time.monotonic() + (0 if heavy or self.count or self.threads else _INLINE_SECONDS)
+        while work is not None and self.executor is None and not self.isolate:
+            following = take()
+            if following is not None:
+                urgent.appendleft(following)
+                if size > 1 and time.monotonic() >= deadline:
+                    break
+            yield work, work()
+            work = take()
+        if work is not None:
+            urgent.appendleft(work)
+            yield from self._in_parallel(take, size)
+
+    def _in_parallel(self, take: Callable[[], W | None], size: int) -> Iterator[tuple[W, Any]]:
+        running: dict[Future[Any], W] = {}
+        with ExitStack() as stack:
+            executor = self.executor
+            if executor is None:
+                executor = ThreadPoolExecutor(min(size, _MOST_THREADS)) if self.threads else LocalProcesses(size)
+                stack.push(lambda failure, *_: executor.shutdown(cancel_futures=failure is not None))
+            stack.callback(lambda: [future.cancel() for future in running])
+            window = 2 * size if self.executor is None or self.count else _EXECUTOR_WINDOW
+            while True:
+                while len(running) < window and (work := take()) is not None:
+                    try:
+                        running[executor.submit(work)] = work
+                    except BrokenExecutor as error:
+                        raise Error(
+                            "A worker died and broke the executor. Run again with a new one to resume."
+                        ) from error
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), _outcome(future)
+
+
+def _outcome(future: Future[Any]) -> Any:
+    error = future.exception()
+    if isinstance(error, PicklingError) or "un-serialize" in str(error):
+        raise Error(f"The work cannot be sent to another process ({error}). Pass workers=1.") from error
+    if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":  # as Dask calls it
+        return Crash()
+    return future.result()

@@ -1,0 +1,47 @@
+"""The command line: parse arguments, call the library, render."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from .. import __version__
+from .._errors import Error
+from . import feeding, generating
+from .rendering import complain
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (feeding.feed, generating.problems, generating.generate):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(context: typer.Context, version: Annotated[bool, typer.Option("--version")] = False) -> None:
+    """Build sharded TFRecord datasets, and feed them as bucketed or packed batches."""
+    if version or context.invoked_subcommand is None:
+        print(f"batchmill {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> int:
+    """Run a command. A user's mistake ends in one line and a non-zero status, not a traceback."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", UserWarning)
+            warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+            return int(app(arguments, prog_name="batchmill", standalone_mode=False) or 0)
+    except typer.Abort:
+        return 130
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (Error, OSError) as error:
+        complain("error", str(error))
+        return 1
+    except typer.TyperException as error:
+        complain("error", getattr(error, "format_message", error.__str__)())
+        return 2

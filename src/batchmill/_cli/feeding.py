@@ -1,0 +1,84 @@
+"""The command `feed`."""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated, Any
+
+import typer
+
+from .. import problems
+from .._errors import Error, one_of
+from .._loading.loader import Loader
+from .._progress import progress
+from .._records import storage
+from .._records.paths import shards_of
+from .._sources.dataset import Dataset
+from .._sources.records import read
+from . import options
+from .generating import Import, import_module
+from .rendering import say, show_example, show_json
+
+_SHOWN_BATCHES = 3
+
+
+def _open(names: list[str], data_dir: str, split: str, columns: list[str] | None) -> Dataset:
+    if len(names) == 1 and names[0] in problems.names():
+        problem = problems.get(names[0])
+        if not shards_of(problem._prefix(data_dir, split)) or problem._count(data_dir, split) is None:
+            problem.generate(data_dir)
+        return read(problem._prefix(data_dir, split), columns=columns) if columns else problem.dataset(data_dir, split)
+    try:
+        return read(names, columns=columns or None)
+    except Error as error:
+        if str(error) == f"No files match {storage.locate(names[0])}." and names[0].isidentifier():
+            one_of("file or problem", names[0], problems.names())
+        raise
+
+
+def feed(
+    names: Annotated[list[str], typer.Argument(metavar="NAME_OR_FILES...", help="A problem, or TFRecord files.")],
+    data_dir: Annotated[str, typer.Option(help="Where a problem's data is, or is to be generated.")] = "data",
+    split: str = "train",
+    columns: options.Columns = None,
+    max_tokens: options.MaxTokens = None,
+    batch_size: options.BatchSize = None,
+    pack: options.PackLength = None,
+    shapes: options.Shapes = None,
+    by: options.By = None,
+    max_length: options.MaxLength = None,
+    too_long: options.TooLong = None,
+    seed: int = 0,
+    threads: int | None = None,
+    modules: Import = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run one shuffled epoch, and show an example, batch shapes, padding and throughput."""
+    for module in modules or ():
+        import_module(module)
+    policy = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long)
+    dataset = _open(names, data_dir, split, columns)
+    loader = Loader(dataset, policy, seed=seed, rank=0, world_size=1, threads=threads)
+    first_shapes: list[dict[str, Any]] = []
+    dataset._open()
+    start = time.perf_counter()
+    with progress("feeding", len(loader)) as advance:
+        for batch in loader:
+            if len(first_shapes) < _SHOWN_BATCHES:
+                first_shapes.append({name: array.shape for name, array in batch.items()})
+            advance(1)
+    seconds, stats = time.perf_counter() - start, loader.stats()
+    example = dataset[0] if len(dataset) else {}
+    speed = {"seconds": seconds, "examples_per_second": stats["examples"] / seconds}
+    if as_json:
+        return show_json({"example": example, "shapes": first_shapes, **stats, **speed})
+    say(f"Example 0 of {len(dataset):,}:" if example else "The dataset is empty.")
+    show_example(example)
+    say(f"First batches of {len(loader):,}:")
+    for each in first_shapes:
+        say("  " + "  ".join(f"{name} {shape}" for name, shape in list(each.items())[:6]) + " ..." * (len(each) > 6))
+    for reason, count in stats.items():
+        if count and reason.startswith(("dropped", "truncated", "damaged")):
+            say(f"{reason.replace('_', ' ').capitalize()}: {count:,}")
+    say(f"Padding: {stats['padding']:.1%}")
+    return say(f"Fed {stats['examples']:,} examples in {seconds:.2f} s: {speed['examples_per_second']:,.0f} a second.")

@@ -1,0 +1,62 @@
+"""Showing results. Text from data and file names is escaped, so it cannot steer a terminal."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._text import printable, table
+
+_SHOWN_VALUES, _SHOWN_CHARACTERS = 16, 80
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def complain(kind: str, message: str) -> None:
+    print(f"{kind}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    print(table(header, rows))
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(jsonable(value)))
+
+
+def jsonable(value: Any) -> Any:
+    """Bytes become text, with \\xNN for what is not UTF-8. Floats that JSON lacks become their names."""
+    if isinstance(value, (np.ndarray, np.generic)):
+        return jsonable((value.astype(str) if value.dtype.kind in "mMc" else value).tolist())
+    if isinstance(value, Mapping):
+        return {name: jsonable(item) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [jsonable(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def brief(value: Any) -> str:
+    """A value on one short line."""
+    if isinstance(value, (bytes, str)):
+        rest = f"... ({len(value):,} in all)" if len(value) > _SHOWN_CHARACTERS else ""
+        return repr(value[:_SHOWN_CHARACTERS]) + rest
+    if not isinstance(value, np.ndarray):
+        return str(value)
+    most = 3 if value.dtype.hasobject else _SHOWN_VALUES
+    shown = " ".join(map(brief, value.flat[:most])) + (" ..." if value.size > most else "")
+    return f"[{shown}]" + (f" shape {value.shape}" if value.size > most or value.ndim > 1 else "")
+
+
+def show_example(example: Mapping[str, Any]) -> None:
+    width = max(map(len, example), default=0)
+    for name, value in example.items():
+        say(f"  {name:<{width}}  {brief(value)}")

@@ -1,0 +1,1 @@
+"""Examples held feature by feature: all values in one array, with offsets."""

@@ -1,0 +1,135 @@
+"""A column of values, and the place in a batch that values are copied to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _kernels as kernels
+from .._kernels.codes import Bytes, Ints
+from .._schema import Feature
+
+Array: TypeAlias = NDArray[Any]
+
+
+class UnfitValueError(Exception):
+    """A value does not fit a dtype. Whoever knows which example and feature that is reports it."""
+
+    def __init__(self, position: int, cause: str) -> None:
+        super().__init__(position, cause)
+        self.position, self.cause = position, cause
+
+
+def as_bytes(array: Array) -> Bytes:
+    """A flat view of a contiguous array's memory."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def offsets_of(lengths: Any) -> Ints:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def spread(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges that begin at `starts`, end to end."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def narrowed(values: Array) -> Array:
+    """Non-negative integers in the least memory: the smallest dtype, or none at all if they are equal."""
+    most = int(values.max(initial=0))
+    dtype = np.min_scalar_type(most) if most < 1 << 32 else np.dtype(np.int64)
+    if len(values) and most == values.min():
+        return np.broadcast_to(np.array(most, dtype), len(values))
+    return values.astype(dtype, copy=False)
+
+
+def joined(parts: list[Array]) -> Array:
+    """Concatenate `narrowed` arrays, keeping them so."""
+    parts = [part for part in parts if len(part)]
+    if parts and all(part.strides == (0,) and part[0] == parts[0][0] for part in parts):
+        return np.broadcast_to(parts[0][0], sum(map(len, parts)))
+    return np.concatenate(parts) if parts else np.zeros(0, np.uint8)
+
+
+def cast(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Change dtype. Floats may be rounded, but nothing wraps, overflows or loses a fraction."""
+    if values.dtype == dtype:
+        return values
+    if not values.size:
+        return np.empty(values.shape, dtype)
+    kinds = values.dtype.kind + dtype.kind
+    if not (kinds in ("MM", "mm", "cc") or (kinds[0] in "biuf" and kinds[1] in "biufc")):
+        raise UnfitValueError(0, f"{values.flat[0]!r:.60} is not of type {dtype}")
+    with np.errstate(all="ignore"):
+        result = values.astype(dtype)
+        unfit = np.isinf(result) != np.isinf(values) if dtype.kind in "fc" else result != values
+    if dtype.kind in "mM":
+        unfit &= ~np.isnat(values)
+    if unfit.any():
+        at = np.unravel_index(unfit.argmax(), unfit.shape)
+        raise UnfitValueError(int(at[0]) if at else 0, f"{values[at]} does not fit in {dtype}")
+    return result
+
+
+@dataclass(frozen=True)
+class Column:
+    """One feature of many examples. Example i is `values[offsets[i]:offsets[i + 1]]`; a scalar is one step."""
+
+    feature: Feature
+    values: Array
+    offsets: Ints
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def examples(self) -> list[Any]:
+        if not self.feature.shape:
+            return list(self.values[self.offsets[0] : self.offsets[-1]])
+        edges = self.offsets.tolist()
+        return [self.values[start:stop] for start, stop in pairwise(edges)]
+
+
+Block: TypeAlias = dict[str, Column]
+
+
+def block_length(block: Block) -> int:
+    return len(next(iter(block.values()), ()))
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where one feature goes: the first `takes[i]` steps of example i belong at `out[starts[i]:]`."""
+
+    out: Array
+    starts: Ints
+    takes: Ints
+
+    def only(self, examples: Array | slice) -> Target:
+        return Target(self.out, self.starts[examples], self.takes[examples])
+
+    def copy_from(self, values: Array, origins: Ints) -> None:
+        """Fill from contiguous `values`, where example i starts at `origins[i]`."""
+        if not self.takes.any():
+            return
+        if values.dtype != self.out.dtype:
+            offsets = offsets_of(self.takes)
+            taken = Target(np.empty((offsets[-1], *values.shape[1:]), values.dtype), offsets[:-1], self.takes)
+            taken.copy_from(values, origins)
+            try:
+                values, origins = cast(taken.out, self.out.dtype), taken.starts
+            except UnfitValueError as error:
+                example = int(np.searchsorted(offsets, error.position, "right")) - 1
+                raise UnfitValueError(example, error.cause) from None
+        if values.dtype.hasobject:
+            self.out[spread(self.starts, self.takes)] = values[spread(origins, self.takes)]
+        else:
+            step_size = math.prod(values.shape[1:]) * values.itemsize
+            kernels.copy_spans(as_bytes(self.out), self.starts, as_bytes(values), origins, self.takes, step_size)

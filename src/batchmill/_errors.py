@@ -1,0 +1,54 @@
+"""The exceptions that bad input can cause, and the checks of options that raise them."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+
+class Error(Exception):
+    """Bad data or a bad option. The message names the place and the cause."""
+
+
+class DamageError(Error):
+    """A file's bytes are not what was written."""
+
+    def __init__(self, path: str, record: int, byte: int, cause: str) -> None:
+        super().__init__(path, record, byte, cause)
+        self.path, self.record, self.byte, self.cause = path, record, byte, cause
+
+    def __str__(self) -> str:
+        return f"{place(self.path, self.record, self.byte)}: {self.cause}."
+
+
+def place(path: str, record: int, byte: int) -> str:
+    return f"{path}: record {record:,} (byte {byte:,})"
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    """Return the option `name` as an int, or say what is wrong with it."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def one_of(what: str, value: object, known: Iterable[object]) -> None:
+    """Refuse a `value` that is not `known`, suggesting the nearest one."""
+    choices = list(known)
+    if value in choices:
+        return
+    close = difflib.get_close_matches(str(value), [str(choice) for choice in choices], n=1)
+    listed = ", ".join(map(repr, choices[:20])) + (", ..." if len(choices) > 20 else "")
+    hint = f"Did you mean {close[0]!r}?" if close else f"The choices are: {listed or 'none'}."
+    raise Error(f"Unknown {what} {value!r}. {hint}")
+
+
+def require(module: str, extra: str) -> Any:
+    """Import an optional dependency, or name the extra that provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise Error(f"This needs {module}: install batchmill with its [{extra}] extra.") from error

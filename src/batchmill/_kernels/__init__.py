@@ -1,0 +1,36 @@
+"""Compiled loops: arrays in, arrays and status codes out. None holds the GIL or allocates.
+
+`kernels.name(...)` calls the function of that name in one of the modules below. Those modules import Numba,
+so only the compiler process imports them; `runtime` loads the machine code that it leaves.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .runtime import load as load
+
+if TYPE_CHECKING:
+    from .crc import checksum as checksum
+    from .encoding import assemble as assemble
+    from .encoding import delimit as delimit
+    from .encoding import write_varints as write_varints
+    from .files import read_spans as read_spans
+    from .framing import find_header as find_header
+    from .framing import frame as frame
+    from .framing import walk_frames as walk_frames
+    from .layout import copy_spans as copy_spans
+    from .layout import mark_segments as mark_segments
+    from .layout import pad_gaps as pad_gaps
+    from .layout import place as place
+    from .ordering import draw as draw
+    from .ordering import group as group
+    from .ordering import permute as permute
+    from .packing import pack as pack
+    from .parsing import parse as parse
+else:
+
+    def __getattr__(name):
+        if name.startswith("_") or name in ("codes", "compiler") or name not in load():
+            raise AttributeError(name)
+        return load()[name]

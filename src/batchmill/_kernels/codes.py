@@ -1,0 +1,30 @@
+"""The numbers and array types that kernels and their callers agree on."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Kernel arguments are ints and C-contiguous arrays of these types. A Table has two axes.
+Bytes: TypeAlias = NDArray[np.uint8]
+Shorts: TypeAlias = NDArray[np.uint16]
+Words: TypeAlias = NDArray[np.uint32]
+Ints: TypeAlias = NDArray[np.int64]
+Table: TypeAlias = NDArray[np.int64]
+
+# A frame is: length (8 bytes), the length's CRC (4), payload, the payload's CRC (4).
+HEADER, FRAMING = 12, 16
+
+# What a kernel reports.
+OK, INCOMPLETE, BAD_LENGTH, BAD_PAYLOAD, STALE, MALFORMED, NEW_NAME, OUT_OF_RANGE = range(8)
+
+# The kinds of a feature. The first three are the field numbers in tf.train.Feature.
+NO_KIND, BYTES, FLOAT, INT64, MIXED = range(5)
+KIND_BITS = 7
+PRESENT = 8  # added to a kind: the record has the feature
+UNEVEN = 16  # added to a kind: the steps of this feature list differ in width
+
+# What `parse` does with a feature's values.
+COUNT, TO_INTS, TO_FLOATS, TO_RAW, TO_SPANS, TO_WIDTHS = range(6)
+
+MAX_NESTING = 100  # of messages and groups, as in the protobuf runtime

@@ -1,0 +1,86 @@
+"""CRC32C, with the processor's instruction on x86 and ARM and with tables elsewhere."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from .codes import HEADER, Bytes, Words
+from .intrinsics import I8, I32, I64, Code, helper, kernel, load8, load32, load64, operation
+from .runtime import processor
+
+_FEATURES = processor()[1].split(",")
+
+
+def _tables() -> Words:
+    """Row k holds the CRC of each byte followed by k zero bytes."""
+    crc = np.arange(256, dtype=np.uint32)
+    rows = []
+    for _ in range(8):
+        for _ in range(8):
+            crc = (crc >> 1) ^ ((crc & 1) * np.uint32(0x82F63B78))
+        rows.append(crc)
+    return np.stack(rows)
+
+
+def _advance(code: Code, crc: Any, data: Any, size: int) -> Any:
+    """Emit the step that feeds `size` bytes, 1 or 8, to a CRC."""
+    build = code.ir
+    if "+sse4.2" in _FEATURES and "+crc32" in _FEATURES:
+        if size == 8:
+            return code.call("llvm.x86.sse42.crc32.64.64", I64, crc, data)
+        result = code.call("llvm.x86.sse42.crc32.32.8", I32, build.trunc(crc, I32), build.trunc(data, I8))
+    elif "+crc" in _FEATURES:
+        name, kind = ("llvm.aarch64.crc32cx", I64) if size == 8 else ("llvm.aarch64.crc32cb", I32)
+        result = code.call(name, I32, build.trunc(crc, I32), build.trunc(data, kind))
+    else:
+        tables, mixed = code.constant("crc32c_tables", _tables()), build.xor(crc, data)
+        result = ir.Constant(I32, 0) if size == 8 else build.trunc(build.lshr(crc, I64(8)), I32)
+        for k in range(size):
+            byte = build.and_(build.lshr(mixed, I64(8 * k)), I64(255))
+            entry = build.gep(tables, [build.add(byte, I64(256 * (size - 1 - k)))])
+            result = build.xor(result, build.load(entry))
+    return build.zext(result, I64)
+
+
+_feed_word = operation()(lambda code, crc, data: _advance(code, crc, data, 8))
+_feed_byte = operation()(lambda code, crc, data: _advance(code, crc, data, 1))
+
+
+@helper
+def _masked(crc: int) -> int:
+    """Finish a CRC and mask it as TFRecord files do."""
+    crc ^= 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@helper
+def masked_crc(data: Bytes, start: int, stop: int) -> int:
+    crc = 0xFFFFFFFF
+    while start + 8 <= stop:
+        crc = _feed_word(crc, load64(data, start))
+        start += 8
+    while start < stop:
+        crc = _feed_byte(crc, load8(data, start))
+        start += 1
+    return _masked(crc)
+
+
+@helper
+def length_crc(length: int) -> int:
+    return _masked(_feed_word(0xFFFFFFFF, length))
+
+
+@helper
+def payload_length(data: Bytes, start: int) -> int:
+    """The length in the header at `start`, or -1 if it is not a header. All its bytes must be there."""
+    length = load64(data, start)
+    return length if length >= 0 and length_crc(length) == load32(data, start + HEADER - 4) else -1
+
+
+@kernel
+def checksum(data: Bytes) -> int:
+    """The masked CRC32C of all of `data`."""
+    return masked_crc(data, 0, len(data))

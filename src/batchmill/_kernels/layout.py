@@ -1,0 +1,87 @@
+"""Where examples lie in batches, and the copying and padding that put them there.
+
+Batches are filled several at a time, end to end in one flat array for each feature. Positions count steps: the
+entries along a feature's first axis.
+"""
+
+from __future__ import annotations
+
+from .codes import Bytes, Ints, Words
+from .intrinsics import copy, kernel, load32, load64, prefetch, store32, store64, zero
+
+
+@kernel
+def place(takes: Ints, row_of: Ints, bounds: Ints, rows: Ints, multiple: int, widths: Ints, starts: Ints) -> int:
+    """Set each example's start, and return the steps in all batches.
+
+    Batch b has `rows[b]` rows, and the examples from `bounds[b]` to `bounds[b + 1]`. Neighbours with the same
+    `row_of` share a row. A negative width becomes that of the longest example, rounded up to `multiple`.
+    """
+    base = 0
+    for batch in range(len(rows)):
+        first, last, width = bounds[batch], bounds[batch + 1], widths[batch]
+        if width < 0:
+            width = 0 if last > first else 1
+            for i in range(first, last):
+                width = max(width, takes[i])
+            width = widths[batch] = (width + multiple - 1) // multiple * multiple
+        row, at = -1, 0
+        for i in range(first, last):
+            if row_of[i] != row:
+                row = row_of[i]
+                at = base + row * width
+            starts[i] = at
+            at += takes[i]
+        base += rows[batch] * width
+    return base
+
+
+@kernel
+def pad_gaps(out: Bytes, starts: Ints, takes: Ints, step_size: int, pattern: Bytes) -> int:
+    """Fill what lies between the examples with copies of `pattern`, or zeros if it is empty."""
+    at = 0
+    for i in range(len(starts) + 1):
+        size = (starts[i] * step_size if i < len(starts) else len(out)) - at
+        if size and len(pattern):
+            copy(out, at, pattern, 0, len(pattern))
+            done = len(pattern)
+            while done < size:
+                copy(out, at + done, out, at, min(done, size - done))
+                done *= 2
+        elif size:
+            zero(out, at, size)
+        if i < len(starts):
+            at = (starts[i] + takes[i]) * step_size
+    return 0
+
+
+@kernel
+def copy_spans(out: Bytes, starts: Ints, source: Bytes, origins: Ints, takes: Ints, step_size: int) -> int:
+    """Copy `takes[i]` steps from `origins[i]` in `source` to `starts[i]` in `out`."""
+    for i in range(len(starts)):
+        if i + 12 < len(starts):
+            ahead = origins[i + 12] * step_size
+            prefetch(source, ahead)
+            if step_size * takes[i + 12] > 8:
+                prefetch(source, ahead + 64)
+                prefetch(source, ahead + 127)
+        at, origin, size = starts[i] * step_size, origins[i] * step_size, takes[i] * step_size
+        if size == 8:
+            store64(out, at, load64(source, origin))
+        elif size == 4:
+            store32(out, at, load32(source, origin))
+        else:
+            copy(out, at, source, origin, size)
+    return 0
+
+
+@kernel
+def mark_segments(starts: Ints, takes: Ints, segments: Ints, ids: Words, positions: Words) -> int:
+    """Write each example's segment number, counted from 1, and the positions inside it."""
+    for i in range(len(starts)):
+        start, take, segment = starts[i], takes[i], segments[i] + 1
+        own_ids, own_positions = ids[start : start + take], positions[start : start + take]
+        for k in range(len(own_ids)):
+            own_ids[k] = segment
+            own_positions[k] = k
+    return 0

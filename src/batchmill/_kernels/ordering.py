@@ -1,0 +1,85 @@
+"""Keyed permutations that are computed one position at a time, so that an epoch's order needs no memory.
+
+Saved loader states and built datasets depend on every bit of this. Golden tests pin it.
+"""
+
+from __future__ import annotations
+
+from .codes import Ints, Shorts, Table, Words
+from .intrinsics import helper, kernel, shift_right
+
+_GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
+_MIX = 0xD6E8FEB86659FD93 - (1 << 64)
+
+
+@helper
+def mix(value: int) -> int:
+    value *= _GOLDEN
+    return int((value ^ shift_right(value, 32)) * _MIX)
+
+
+@helper
+def _bits(size: int) -> int:
+    """The network's width. Very narrow ones give some orders far more often than others."""
+    bits = 6
+    while 1 << bits < size:
+        bits += 1
+    return bits
+
+
+@helper
+def _permuted(position: int, size: int, bits: int, key: int) -> int:
+    """A six-round Feistel network over `bits` bits, applied until the result is below `size`."""
+    low_bits = bits >> 1
+    high_bits = bits - low_bits
+    low_mask, high_mask = (1 << low_bits) - 1, (1 << high_bits) - 1
+    while True:
+        low, high = position & low_mask, position >> low_bits
+        for turn in range(3):
+            low = (low + shift_right(mix(key + (high << 3) + 2 * turn), 64 - low_bits)) & low_mask
+            high = (high + shift_right(mix(key + (low << 3) + 2 * turn + 1), 64 - high_bits)) & high_mask
+        position = high << low_bits | low
+        if position < size:
+            return position
+
+
+@kernel
+def permute(positions: Ints, size: int, key: int) -> int:
+    """Replace each position, all below `size`, with its image under the permutation that `key` selects."""
+    bits = _bits(size)
+    for i in range(len(positions)):
+        positions[i] = _permuted(positions[i], size, bits, key)
+    return 0
+
+
+@kernel
+def draw(pieces: Table, edges: Ints, first: Ints, lows: Ints, highs: Ints, key: int, out: Ints) -> int:
+    """Find which members of their cells the deliveries from `lows[b]` to `highs[b]` are, for each batch b.
+
+    `pieces` has three rows, in delivery order: the cell, its cursor before the piece, and the deliveries before
+    the piece, with a last column for the end. `first[b]` is the piece that holds `lows[b]`. `out` gets positions
+    in the list of members, where cell c starts at `edges[c]`. A `key` of 0 leaves them in order.
+    """
+    count = 0
+    for batch in range(len(lows)):
+        piece, at = first[batch], lows[batch]
+        while at < highs[batch]:
+            cell, stop = pieces[0, piece], min(highs[batch], pieces[2, piece + 1])
+            base, size = edges[cell], edges[cell + 1] - edges[cell]
+            bits, cell_key, shift = _bits(size), mix(key ^ mix(cell + 1)), pieces[1, piece] - pieces[2, piece]
+            for cursor in range(at + shift, stop + shift):
+                out[count] = base + (_permuted(cursor, size, bits, cell_key) if key else cursor)
+                count += 1
+            piece, at = piece + 1, stop
+    return count
+
+
+@kernel
+def group(labels: Shorts, cursors: Ints, members: Words) -> int:
+    """A counting sort. `cursors[c]` is where label c starts in `members`; higher labels are left out."""
+    for i in range(len(labels)):
+        label = labels[i]
+        if label < len(cursors):
+            members[cursors[label]] = i
+            cursors[label] += 1
+    return 0

@@ -1,0 +1,152 @@
+"""Finds the kernels' machine code, has it compiled if there is none, and calls it.
+
+Loading object code with llvmlite takes a small part of the time that importing Numba does, which every
+command and every worker process would otherwise pay. Compiling in other processes keeps it safe from forks.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import ctypes
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._errors import Error
+from .._machine import cores, kernel_folder
+
+# Each group compiles in about the same time, and shares no helper with the other.
+_GROUPS = (("parsing", "crc", "files"), ("framing", "encoding", "layout", "ordering", "packing"))
+_SETTINGS = ("NUMBA_BOUNDSCHECK", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+
+_lock = threading.Lock()
+_kernels: dict[str, Callable[..., int]] = {}
+_engines: list[object] = []  # They own the code that `_kernels` points at.
+
+
+def _reset_lock() -> None:
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_reset_lock)
+
+
+def load() -> dict[str, Callable[..., int]]:
+    """Every kernel, by name."""
+    if not _kernels:
+        with _lock:
+            if not _kernels:
+                _kernels.update(_link(_machine_code()))
+    return _kernels
+
+
+def target_machine() -> Any:
+    """The LLVM target: this processor, unless Numba's variables name another."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    name, features = processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    relocation = "static" if target.name.startswith("x86") else "default"
+    return target.create_target_machine(name, features, 3, relocation, "jitdefault", jit=True)
+
+
+def processor() -> tuple[str, str]:
+    """The target's name, and its features as "+avx2,-avx512f,..."."""
+    import llvmlite.binding as llvm
+
+    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+    features = os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    return name, features
+
+
+def _cache_path() -> Path:
+    import llvmlite
+
+    settings = [os.environ.get(name) for name in _SETTINGS]
+    key = hashlib.sha256(repr((llvmlite.__version__, sys.platform, processor(), settings)).encode())
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        key.update(source.read_bytes())
+    return kernel_folder() / f"{key.hexdigest()[:32]}.kernels"
+
+
+def _machine_code() -> list[dict[str, Any]]:
+    path = _cache_path()
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:32] == hashlib.sha256(stored[32:]).digest():
+            return list(json.loads(stored[32:]))
+    compiled = _compile()
+    body = json.dumps(compiled).encode()
+    with contextlib.suppress(OSError):  # Without a cache, every process compiles for itself.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.urandom(8).hex()}")
+        draft.write_bytes(hashlib.sha256(body).digest() + body)
+        draft.replace(path)
+    return compiled
+
+
+def _compile() -> list[dict[str, Any]]:
+    print("batchmill: compiling its kernels for this processor; later runs skip this.", file=sys.stderr)
+    groups = _GROUPS if cores() > 1 else (sum(_GROUPS, ()),)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment |= {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+    environment["NUMBA_OPT"] = "0"  # Numba would optimise a helper again in each caller; `compiler` does it once.
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    command = [sys.executable, "-P", "-m", f"{__package__}.compiler"]
+    compilers = [subprocess.Popen([*command, *group], stdout=subprocess.PIPE, env=environment) for group in groups]
+    outputs = [compiler.communicate()[0] for compiler in compilers]
+    if any(compiler.returncode for compiler in compilers):
+        raise Error("The kernels did not compile; the compiler's message is above.")
+    return [kernel for output in outputs for kernel in json.loads(output)]
+
+
+def _link(compiled: list[dict[str, Any]]) -> dict[str, Callable[..., int]]:
+    import llvmlite.binding as llvm
+
+    linked = {}
+    for kernel in compiled:
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(base64.b64decode(kernel["code"])))
+        engine.finalize_object()
+        _engines.append(engine)
+        entry = _ENTRY(engine.get_function_address(kernel["symbol"]))
+        linked[kernel["name"]] = _caller(kernel["name"], entry, kernel["parameters"])
+    return linked
+
+
+def _caller(name: str, entry: Any, parameters: list[tuple[str, int]]) -> Callable[..., int]:
+    """Wrap an entry point, which takes one word for an int, and an address and a shape for an array."""
+    expected = [(np.dtype(dtype), ndim) for dtype, ndim in parameters]
+    call_frame = ctypes.c_int64 * (2 + sum(1 + ndim for _, ndim in parameters))
+
+    def call(*arguments: Any) -> int:
+        words = [0, 0]  # The result, and Numba's description of an exception.
+        for argument, (dtype, ndim) in zip(arguments, expected, strict=True):
+            if ndim == 0:
+                words.append(argument)
+            elif argument.dtype == dtype and argument.ndim == ndim and argument.flags.c_contiguous:
+                words += (argument.ctypes.data, *argument.shape)
+            else:
+                raise TypeError(f"kernel {name} needs a contiguous {ndim}-D array of {dtype}")
+        frame = call_frame(*words)
+        address = ctypes.addressof(frame)
+        if entry(address, address + 8, address + 16):
+            raise IndexError(f"kernel {name} went out of bounds")
+        return int(frame[0])
+
+    return call

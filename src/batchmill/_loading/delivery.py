@@ -1,0 +1,69 @@
+"""What a thread does with a run: fill its batches and transform them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._errors import Error
+from .._planning.order import Draw
+from .filling import Batch
+from .schedule import Run
+
+Transform: TypeAlias = Callable[[Batch, np.random.Generator], Any]
+
+
+@dataclass
+class Delivery:
+    """The batches of a run, up to the first that failed. Its `error` is raised when their turn is over."""
+
+    epoch_ends_at: int = -1
+    size: int = 0
+    batches: list[Batch] = field(default_factory=list)
+    counts: list[list[int]] = field(default_factory=list)
+    error: Exception | None = None
+
+
+def deliver(run: Run, transform: Transform | None, key: int, stop: threading.Event) -> Delivery:
+    draw = run.draw()
+    delivery = Delivery(run.step + len(draw) if run.last else -1)
+    try:
+        _fill(run, draw, delivery)
+    except Exception:  # Find the batch at fault: the ones before it are good.
+        try:
+            for number in range(len(draw)):
+                _fill(run, draw.batch(number), delivery)
+        except Exception as error:
+            delivery.error = error
+    if transform:
+        filled, delivery.batches, delivery.size = delivery.batches, [], 0
+        try:
+            for step, batch in enumerate(filled, run.step):
+                if not stop.is_set():
+                    delivery.batches.append(_transformed(batch, transform, np.random.default_rng([key, step])))
+                    delivery.size += _size(delivery.batches[-1]) or run.size // len(draw)
+        except Exception as error:
+            delivery.error = error
+    return delivery
+
+
+def _fill(run: Run, draw: Draw, delivery: Delivery) -> None:
+    filled = run.batcher.fill(run.dataset, draw)
+    delivery.batches += filled.batches
+    delivery.counts += filled.counts
+    delivery.size += filled.size
+
+
+def _transformed(batch: Batch, transform: Transform, rng: np.random.Generator) -> Any:
+    if (result := transform(batch, rng)) is None:
+        raise Error("The transform returned None. It must return the batch.")
+    return result
+
+
+def _size(batch: Any) -> int:
+    values = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, (tuple, list)) else [batch]
+    return sum(getattr(value, "nbytes", 0) for value in values)

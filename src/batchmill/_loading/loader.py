@@ -1,0 +1,253 @@
+"""The `Loader`: epochs, position and statistics."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, Self
+
+from .. import _kernels as kernels
+from .._errors import Error, one_of, whole_number
+from .._machine import cores
+from .._planning.keys import key_of
+from .._planning.plan import Settings
+from .._planning.policy import Policy
+from .._sources.dataset import Dataset
+from .delivery import Delivery, Transform, deliver
+from .filling import EXTRAS, Batch, Batcher
+from .prefetch import DEFAULT_BYTES, Prefetcher
+from .schedule import Options, Run, Schedule, WholeSchedule
+from .state import State
+
+_RUN_BYTES = 2 << 20
+_MOST_THREADS = 8
+
+
+@dataclass
+class _Totals:
+    batches: int = 0
+    examples: int = 0
+    tokens: int = 0
+    positions: int = 0
+    wait: float = 0.0
+    fill: float = 0.0
+    takes: int = 0
+
+
+class Loader:
+    """Batches of a dataset, one epoch for each `for` loop. A batch is a dict of NumPy arrays, and yours to keep.
+
+    Each example is seen once in an epoch, over all `world_size` ranks, and every rank gets the same number of
+    batches. The order depends only on the data, the policy, `seed` and the epoch.
+
+    `remainder` settles the short last step: "keep" it, "drop" it, or "pad" it with filler rows. `pad` and
+    `int_dtype` take one value or a mapping by feature. `extras` adds "index", "length", "valid" or "source".
+    `transform(batch, rng)` runs on the `threads`, which work at most `prefetch` bytes ahead.
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        policy: Policy,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        remainder: Literal["keep", "drop", "pad"] = "keep",
+        pad: Any = 0,
+        int_dtype: Any = None,
+        extras: Iterable[str] = (),
+        transform: Transform | None = None,
+        threads: int | None = None,
+        prefetch: int | None = None,
+    ) -> None:
+        if not isinstance(policy, Policy):
+            raise Error(f"Expected a policy such as Fixed(32) or Buckets(max_tokens=4096), found {policy!r:.80}.")
+        if transform is not None and not callable(transform):
+            raise Error(f"transform must be a function of (batch, rng), not {transform!r:.80}.")
+        one_of("remainder", remainder, ("keep", "drop", "pad"))
+        extras = (extras,) if isinstance(extras, str) else tuple(extras)
+        for extra in extras:
+            one_of("extra", extra, EXTRAS)
+        self._rank, ranks = _checked_ranks(rank, world_size)
+        self._seed, self._shuffle, self._transform = whole_number("seed", seed, 0), bool(shuffle), transform
+        local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+        default_threads = max(1, min(_MOST_THREADS, cores() // local_ranks))
+        self._threads = default_threads if threads is None else whole_number("threads", threads, 0)
+        self._prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
+        self._warns_of_filler = remainder == "keep" and not {"index", "valid"} & set(extras)
+        options = Options(
+            Settings(policy, ranks, remainder),
+            self._seed if shuffle else None,
+            self._rank,
+            partial(Batcher, pad=pad, int_dtype=int_dtype, extras=extras),
+            run_bytes=min(_RUN_BYTES, (self._prefetch or DEFAULT_BYTES) // (2 * self._threads + 2)),
+            run_steps=4 if transform else 1024,
+        )
+        kernels.load()
+        self._schedule = _schedule(dataset, options)
+        self._epoch = self._step = 0
+        self._loaded = False
+        self._prefetcher: Prefetcher[Run, Delivery] | None = None
+        self._totals = _Totals()
+
+    @property
+    def epoch(self) -> int:
+        """The current epoch. It moves on when the last batch is handed out."""
+        return self._epoch
+
+    @property
+    def shapes(self) -> list[dict[str, tuple[int, ...]]] | None:
+        """The shapes that the features of a batch can have, or None if they depend on its examples."""
+        return self._schedule.shapes()
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch."""
+        return self._schedule.length(self._epoch)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Run the current epoch from its start, or from a state that was just loaded."""
+        self.close()
+        if not self._loaded:
+            self._step = 0
+            self._schedule.seek(self._epoch)
+        self._loaded = False
+        stopping, epoch, totals = threading.Event(), self._epoch, self._totals
+        work = partial(deliver, transform=self._transform, key=key_of(self._seed, epoch, self._rank), stop=stopping)
+        runs = self._schedule.runs(stopping)
+        prefetcher = self._prefetcher = Prefetcher(runs, work, self._threads, self._prefetch, stopping)
+        try:
+            prefetcher.start()
+            while delivery := self._take(prefetcher):
+                for batch, (examples, tokens, positions) in zip(delivery.batches, delivery.counts, strict=False):
+                    if not examples and self._warns_of_filler:
+                        self._warn_of_filler()
+                    totals.batches += 1
+                    totals.examples += examples
+                    totals.tokens += tokens
+                    totals.positions += positions
+                    self._step += 1
+                    if self._step == delivery.epoch_ends_at:  # Some trainers never ask for StopIteration.
+                        self.close()
+                        self._epoch, self._step = epoch + 1, 0
+                        yield batch
+                        return
+                    yield batch
+                    if self._prefetcher is not prefetcher:
+                        raise Error("This iterator is over: its loader was closed, restarted or moved.")
+                if delivery.error:
+                    raise delivery.error
+            self._epoch, self._step = epoch + 1, 0
+        finally:
+            prefetcher.stop()
+
+    def _take(self, prefetcher: Prefetcher[Run, Delivery]) -> Delivery | None:
+        delivery, wait, fill = prefetcher.take()
+        if self._prefetcher is not prefetcher:
+            raise Error("This iterator is over: its loader was closed.")
+        self._totals.wait += wait
+        self._totals.fill += fill
+        self._totals.takes += 1
+        return delivery
+
+    def _warn_of_filler(self) -> None:
+        self._warns_of_filler = False
+        warnings.warn(
+            f"Rank {self._rank} has no example in this step, so its batch is all padding. Ask for the extra "
+            '"index" or "valid" to tell such rows from real ones, or pass remainder="drop".',
+            stacklevel=3,
+        )
+
+    def epochs(self, count: int | None = None) -> Iterator[Batch]:
+        """The batches of `count` epochs, starting with the current one. None goes on for ever."""
+        for _ in itertools.count() if count is None else range(whole_number("count", count, 0)):
+            before, resumed = self._totals.batches, self._loaded
+            yield from self
+            if count is None and self._totals.batches == before and not resumed:
+                raise Error("An epoch has no batches, so repeating it for ever would never yield one.")
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of another epoch. Naming the current one changes nothing."""
+        if whole_number("epoch", epoch, 0) != self._epoch:
+            self.close()
+            self._epoch, self._step, self._loaded = int(epoch), 0, False
+            self._schedule.seek(self._epoch)
+
+    def _state(self, mark: dict[str, Any] | None) -> State:
+        return State(self._schedule.fingerprint(), self._seed, self._shuffle, self._epoch, self._step, mark)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches delivered so far, as JSON values. It is the same on every rank."""
+        return self._state(self._schedule.mark(self._step) if self._step else None).to_json()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next iterator go on from `state`. The world size and the policy may differ from the saved ones."""
+        try:
+            saved = State.from_json(state)
+            saved.check_matches(self._state(None))
+            self.close()
+            self._schedule.seek(saved.epoch, saved.step, saved.mark)
+        except (ValueError, TypeError, LookupError, OverflowError, zlib.error) as error:
+            raise Error(f"The loader state is damaged ({error}).") from error
+        self._epoch, self._step, self._loaded = saved.epoch, saved.step, True
+
+    def stats(self) -> dict[str, float]:
+        """A flat mapping of numbers, ready to log.
+
+        `batches`, `examples`, `tokens` and `padding` (a share of positions) cover all that this loader has handed
+        out. If `wait_seconds` keeps growing and `queue_fill` is near 0, data is the bottleneck. The other counts
+        are for the latest epoch, over all ranks.
+        """
+        totals = self._totals
+        return {
+            "epoch": self._epoch,
+            "batches": totals.batches,
+            "examples": totals.examples,
+            "tokens": totals.tokens,
+            "padding": 1 - totals.tokens / totals.positions if totals.positions else 0.0,
+            "wait_seconds": totals.wait,
+            "queue_fill": totals.fill / max(1, totals.takes),
+            **self._schedule.counts(),
+        }
+
+    def close(self) -> None:
+        """Stop the threads of a running iterator. The position stays, and the loader can be used again."""
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher:
+            prefetcher.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _schedule(source: object, options: Options) -> Schedule:
+    if isinstance(source, Dataset):
+        return WholeSchedule(source, options)
+    raise Error(f"Expected a dataset from read(), from_arrays() or from_generator(), found {source!r:.80}.")
+
+
+def _checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    if rank is None and world_size is None and os.environ.get("WORLD_SIZE", "1") not in ("", "0", "1"):
+        raise Error(
+            f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, so say which share of the data this process takes: pass rank= "
+            "and world_size= of its data-parallel group, or rank=0 and world_size=1 for all of it."
+        )
+    ranks = 1 if world_size is None else whole_number("world_size", world_size)
+    if (rank is None and ranks > 1) or (rank and world_size is None):
+        raise Error("Pass rank= and world_size= together.")
+    if whole_number("rank", rank or 0, 0) >= ranks:
+        raise Error(f"rank must be below world_size={ranks}, not {rank}.")
+    return int(rank or 0), ranks

@@ -1,0 +1,25 @@
+"""What this machine offers: cores and a cache folder."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def cores() -> int:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def cache_folder() -> Path:
+    """Where indexes and staged files are kept. It may not exist, and may not be writable."""
+    return Path(os.environ.get("BATCHMILL_CACHE") or platformdirs.user_cache_dir("batchmill")).absolute()
+
+
+def kernel_folder() -> Path:
+    """Where compiled kernels are kept."""
+    return Path(os.environ.get("BATCHMILL_KERNEL_CACHE") or cache_folder() / "kernels")

@@ -1,0 +1,95 @@
+"""All that the planner knows about a dataset: how long its examples are."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from .._columns.column import Array
+from .._errors import Error, one_of
+from .._kernels.codes import Ints
+from .._schema import Schema, is_variable
+
+# The features that count toward an example's length, each with a factor. The length is the largest product.
+By: TypeAlias = tuple[tuple[str, int], ...]
+Histogram: TypeAlias = tuple[Ints, Ints]  # distinct lengths, ascending, and how many examples have each
+
+_CHUNK = 1 << 16  # Working in pieces keeps temporary arrays small, and in the processor's cache.
+
+
+def chunks(count: int) -> Iterator[slice]:
+    return (slice(start, min(count, start + _CHUNK)) for start in range(0, count, _CHUNK))
+
+
+@dataclass(frozen=True)
+class Census:
+    """`bounds(name)` gives each example's least and greatest length in any epoch. They differ only in mixtures.
+
+    Examples of different `kinds` have different schemas, and so never share a step.
+    """
+
+    schema: Schema
+    count: int
+    bounds: Callable[[str], tuple[Array, Array]]
+    describe: Callable[[int], str]
+    kinds: Array | None = None
+    _histograms: dict[By, Histogram] = field(default_factory=dict)
+
+    def sequences(self, names: str | Sequence[str] | None) -> By:
+        """The named features; by default those of variable length or, if there are none, all but scalars."""
+        if names is None:
+            variable = [name for name, feature in self.schema.items() if is_variable(feature)]
+            return tuple((name, 1) for name in variable or [n for n, f in self.schema.items() if f.shape])
+        chosen = [names] if isinstance(names, str) else list(names)
+        for name in chosen if self.schema else ():
+            one_of("feature", name, self.schema)
+            if not self.schema[name].shape:
+                raise Error(f"Feature {name!r} is a scalar, so it has no length to batch by.")
+        return tuple((name, 1) for name in chosen if self.schema)
+
+    def lengths(self, name: str) -> Array:
+        return self.bounds(name)[1]
+
+    def longest(self, by: By, part: slice | Ints, *, least: bool = False) -> Ints:
+        """The lengths of some examples."""
+        if not by:
+            return np.ones(len(range(self.count)[part]) if isinstance(part, slice) else len(part), np.int64)
+        lengths = (self.bounds(name)[not least][part] * np.int64(factor) for name, factor in by)
+        return reduce(np.maximum, lengths)
+
+    def histogram(self, by: By) -> Histogram:
+        if by not in self._histograms:
+            self._histograms[by] = merged(_counted(self.longest(by, part)) for part in chunks(self.count))
+        return self._histograms[by]
+
+    def refuse_longer(self, by: By, limit: int, advice: str) -> None:
+        lengths, counts = self.histogram(by)
+        if over := int(counts[lengths > limit].sum()):
+            first = next(
+                p.start + int(m.argmax()) for p in chunks(self.count) if (m := self.longest(by, p) > limit).any()
+            )
+            name = max(by, key=lambda item: int(self.lengths(item[0])[first]) * item[1])[0]
+            raise Error(
+                f"{self.describe(first)}: feature {name!r} has length {self.lengths(name)[first]:,}, over the limit "
+                f"of {limit:,}. In all {over:,} of {self.count:,} examples are too long, up to {lengths[-1]:,}. "
+                f"{advice}."
+            )
+
+
+def _counted(lengths: Ints) -> Histogram:
+    if lengths.max() > _CHUNK:
+        return np.unique(lengths, return_counts=True)
+    counts = np.bincount(lengths)
+    return np.flatnonzero(counts), counts[counts > 0]
+
+
+def merged(histograms: Iterable[Histogram]) -> Histogram:
+    parts = [(np.zeros(0, np.int64), np.zeros(0, np.int64)), *histograms]
+    lengths, where = np.unique(np.concatenate([part[0] for part in parts]), return_inverse=True)
+    counts = np.zeros(len(lengths), np.int64)
+    np.add.at(counts, where, np.concatenate([part[1] for part in parts]))
+    return lengths, counts

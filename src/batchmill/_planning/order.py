@@ -1,0 +1,126 @@
+"""One epoch of a plan: its steps in order, each drawing on the cells' cursors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from .. import _kernels as kernels
+from .._columns.column import Array, offsets_of, spread
+from .._kernels.codes import Ints
+from .cells import Cells
+from .keys import key_of, permutation
+from .plan import Plan
+from .steps import select
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One rank's batches for some steps in a row, all of one kind.
+
+    Batch b has `rows[b]` rows, the form of cell `lead[b]`, and the examples from `bounds[b]` to `bounds[b + 1]`.
+    `row_of` is each example's row in its batch.
+    """
+
+    plan: Plan
+    examples: Ints
+    row_of: Ints
+    bounds: Ints
+    rows: Ints
+    lead: Ints
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batch(self, number: int) -> Draw:
+        own, one = slice(*self.bounds[number : number + 2]), slice(number, number + 1)
+        bounds = np.array([0, own.stop - own.start])
+        return Draw(self.plan, self.examples[own], self.row_of[own], bounds, self.rows[one], self.lead[one])
+
+    def only(self, kept: Array) -> Draw:
+        """Leave padding where the other examples would be."""
+        return replace(
+            self, examples=self.examples[kept], row_of=self.row_of[kept], bounds=offsets_of(kept)[self.bounds]
+        )
+
+
+class Order:
+    """A `key` of 0 means no shuffling. Nothing here takes memory for each example, unless rows are packed."""
+
+    def __init__(self, plan: Plan, key: int, rank: int = 0) -> None:
+        self.plan, self._key = plan, key
+        steps, form, ranks = plan.steps, plan.form, plan.settings.ranks
+        chosen = np.arange(len(steps))
+        if key:
+            movable = len(steps) - int(plan.short[-1:].sum())
+            chosen[:movable] = permutation(movable, key_of(key, "steps"))
+        if plan.settings.remainder == "drop":
+            chosen = chosen[~plan.short[chosen]]
+        units, step_units = select(steps.step_edges, chosen)
+        if key and form.packed:
+            units = self._shuffled_rows()[units]
+        pieces, unit_pieces = select(steps.unit_edges, units)
+        self._step_pieces = unit_pieces[step_units]
+        self._pieces = _with_cursors(steps.cell[pieces], steps.count[pieces], plan.cursors)
+        self.left_over = int((plan.cells.counts - plan.cursors).sum() - self._pieces[2, -1])
+
+        # Each rank takes a run of the step's rows, and the first ranks one more if they do not divide evenly.
+        self.lead, used = steps.lead[chosen], steps.used[chosen]
+        self._first_row = offsets_of(used)[:-1] + rank * (used // ranks) + np.minimum(rank, used % ranks)
+        self.used = used // ranks + (rank < used % ranks)
+        self._row_edges = unit_pieces if form.packed else None
+        multiple = form.row_multiple
+        self.rows = form.rows[self.lead] if plan.always_full else np.maximum(1, -(-self.used // multiple)) * multiple
+
+    def _shuffled_rows(self) -> Ints:
+        steps = self.plan.steps
+        kinds = self.plan.cells.kinds[steps.lead]
+        edges = steps.step_edges[np.append(np.unique(kinds, return_index=True)[1], len(kinds))].tolist()
+        parts = [a + permutation(b - a, key_of(self._key, "rows", a)) for a, b in pairwise(edges)]
+        return np.concatenate([np.zeros(0, np.int64), *parts])
+
+    def __len__(self) -> int:
+        return len(self.lead)
+
+    def cursors(self, step: int) -> Ints:
+        """How much of each cell is used up, by all ranks, after that many steps."""
+        done = self._step_pieces[step]
+        cursors = self.plan.cursors.copy()
+        np.add.at(cursors, self._pieces[0, :done], np.diff(self._pieces[2, : done + 1]))
+        return cursors
+
+    def draw(self, start: int, stop: int) -> Draw:
+        lows, used = self._first_row[start:stop], self.used[start:stop]
+        highs, row_of = lows + used, spread(np.zeros_like(used), used)
+        if self._row_edges is not None:
+            rows = spread(lows, used)
+            row_of = np.repeat(row_of, self._row_edges[rows + 1] - self._row_edges[rows])
+            lows, highs = self._row_edges[lows], self._row_edges[highs]
+        examples = _examples(self.plan.cells, self._pieces, lows, highs, self._key)
+        return Draw(self.plan, examples, row_of, offsets_of(highs - lows), self.rows[start:stop], self.lead[start:stop])
+
+
+def _with_cursors(cell: Array, count: Ints, cursors: Ints) -> Ints:
+    """The table of pieces that the `draw` kernel takes."""
+    table = np.zeros((3, len(cell) + 1), np.int64)
+    table[0, :-1] = cell
+    np.cumsum(count, out=table[2, 1:])
+    by_cell = np.argsort(cell.astype(np.uint16), kind="stable")
+    sorted_cells, before = cell[by_cell], offsets_of(count[by_cell])
+    firsts = before[np.searchsorted(sorted_cells, np.arange(len(cursors), dtype=cell.dtype))]
+    table[1, by_cell] = before[:-1] + (cursors - firsts)[sorted_cells]
+    return table
+
+
+def _examples(cells: Cells, pieces: Ints, lows: Ints, highs: Ints, key: int) -> Ints:
+    positions = np.empty(int((highs - lows).sum()), np.int64)
+    kernels.draw(pieces, cells.edges, pieces[2].searchsorted(lows, "right") - 1, lows, highs, key, positions)
+    return cells.examples(positions)
+
+
+def consumed(cells: Cells, cursors: Ints, key: int) -> Ints:
+    """The examples before the cursors, in the epoch with this key."""
+    pieces = _with_cursors(np.arange(len(cells)), cursors, np.zeros_like(cursors))
+    return _examples(cells, pieces, pieces[2, :1], pieces[2, -1:], key)

@@ -1,0 +1,80 @@
+"""A plan: the steps of every epoch, or of the rest of one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from .._kernels.codes import Ints
+from .cells import Cells, Grouping, make_cells
+from .census import Census, chunks
+from .policy import Form, Policy
+from .steps import Steps, cut
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What decides a plan, apart from the data. `remainder` is "keep", "drop" or "pad"."""
+
+    policy: Policy
+    ranks: int = 1
+    remainder: str = "keep"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The steps that take each cell's examples from its cursor on."""
+
+    census: Census
+    settings: Settings
+    cells: Cells
+    cursors: Ints
+
+    @staticmethod
+    def of(census: Census, settings: Settings) -> Plan:
+        cells = make_cells(census, settings.policy._grouping(census).reduced(census))
+        return Plan(census, settings, cells, np.zeros(len(cells), np.int64))
+
+    def rest(self, cells: Cells, cursors: Ints) -> Plan:
+        unchanged = cells is self.cells and np.array_equal(cursors, self.cursors)
+        return self if unchanged else replace(self, cells=cells, cursors=cursors)
+
+    @cached_property
+    def form(self) -> Form:
+        return self.settings.policy._form(self.census, self.cells)
+
+    @cached_property
+    def steps(self) -> Steps:
+        return cut(self.form, self.cells, self.cursors, self.settings.ranks)
+
+    @cached_property
+    def short(self) -> np.typing.NDArray[np.bool_]:
+        """Which steps have fewer rows than they could."""
+        return self.steps.used < self.form.rows[self.steps.lead] * self.settings.ranks
+
+    @cached_property
+    def segments(self) -> int:
+        """The most examples in one packed row."""
+        return int(np.diff(self.steps.unit_edges).max(initial=1))
+
+    @property
+    def always_full(self) -> bool:
+        return self.form.always_full or self.settings.remainder != "keep"
+
+    def __len__(self) -> int:
+        return len(self.steps) - (int(self.short.sum()) if self.settings.remainder == "drop" else 0)
+
+
+def count_filtered(census: Census, grouping: Grouping, limits: dict[str, int]) -> dict[str, int]:
+    """How many examples are too short or too long to be used, and how many of the rest are cut to `limits`."""
+    counts = {"dropped_too_short": 0, "dropped_too_long": 0, "truncated": 0}
+    for part in chunks(census.count) if grouping.filters or limits else ():
+        short, long = grouping.drops(census, part)
+        over = np.zeros_like(short)
+        for name, limit in limits.items():
+            over |= census.lengths(name)[part] > np.int64(limit)
+        for reason, which in zip(counts, (short, long, over & ~short & ~long), strict=True):
+            counts[reason] += int(np.count_nonzero(which))
+    return counts

@@ -1,0 +1,133 @@
+"""tensor2tensor's batching scheme."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from .._errors import Error, one_of, whole_number
+from .._schema import is_variable
+from .cells import MAX_CELLS, Cells, Grouping
+from .census import Census
+from .policy import Form, Policy
+
+_NO_LIMIT = 10**9
+_HIGHLY_COMPOSITE = (
+    *(1, 2, 4, 6, 12, 24, 36, 48, 60, 120, 180, 240, 360, 720, 840, 1260, 1680, 2520, 5040, 7560, 10080),
+    *(15120, 20160, 25200, 27720, 45360, 50400, 55440, 83160, 110880, 166320, 221760, 277200, 332640),
+    *(498960, 554400, 665280, 720720, 1081080, 1441440, 2162160, 2882880, 3603600, 4324320, 6486480),
+    *(7207200, 8648640, 10810800, 14414400, 17297280, 21621600, 32432400, 36756720, 43243200, 61261200),
+    *(73513440, 110270160),
+)
+
+
+@dataclass(frozen=True)
+class BatchingScheme(Policy):
+    """Bucket i holds the lengths from `boundaries[i - 1]` up to, but not including, `boundaries[i]`.
+
+    `window_size` and `shuffle_queue_size` are what tensor2tensor would use; planning has no need of them.
+    """
+
+    boundaries: list[int]
+    batch_sizes: list[int]
+    min_length: int
+    max_length: int
+    window_size: int
+    shuffle_queue_size: int | None
+    padded_shapes: dict[str, int]
+
+    def _grouping(self, census: Census) -> Grouping:
+        shapes = {name: feature.shape for name, feature in census.schema.items() if feature.shape}
+        by = tuple((name, shape[1] or 1 if len(shape) > 2 else 1) for name, shape in shapes.items())
+        for name, length in self.padded_shapes.items() if census.schema else ():
+            one_of("feature of variable length", name, [n for n, f in census.schema.items() if is_variable(f)])
+            if length < self.max_length:
+                census.refuse_longer(((name, 1),), length, "Raise its padded shape, or drop long sequences")
+        return Grouping(by, "cuts", tuple(self.boundaries), self.min_length, ((by, self.max_length),))
+
+    def _form(self, census: Census, cells: Cells) -> Form:
+        rows = np.array(self.batch_sizes)[np.searchsorted(self.boundaries, cells.longest(), "right")]
+        return Form(rows, {name: np.full(len(cells), n) for name, n in self.padded_shapes.items()}, spills=False)
+
+
+def batching_scheme(
+    batch_size: int | None = None,
+    max_length: int | None = None,
+    min_length_bucket: int = 8,
+    length_bucket_step: float = 1.1,
+    *,
+    drop_long_sequences: bool = False,
+    shard_multiplier: int = 1,
+    length_multiplier: int = 1,
+    min_length: int = 0,
+    constant: bool = False,
+    boundaries: Sequence[int] | None = None,
+    batch_sizes: Sequence[int] | None = None,
+    padded_shapes: Mapping[str, int | Sequence[int | None]] | None = None,
+) -> BatchingScheme:
+    """The buckets and batch sizes that tensor2tensor derives from these options, as a policy for `Loader`.
+
+    `batch_size` counts tokens, or sequences if `constant`. `boundaries` and `batch_sizes` (one more) replace the
+    derived ones. `padded_shapes` gives features a fixed padded length.
+
+    >>> scheme = batching_scheme(64, 16, 4, 1.5)
+    >>> scheme.boundaries, scheme.batch_sizes
+    ([4, 6, 9, 13], [16, 8, 6, 4, 4])
+    """
+    shards, multiplier = (
+        whole_number("shard_multiplier", shard_multiplier),
+        whole_number("length_multiplier", length_multiplier),
+    )
+    if (batch_size is None) == (batch_sizes is None) or (batch_sizes is not None and boundaries is None):
+        raise Error("Give either batch_size, or both boundaries and batch_sizes.")
+    budget = _NO_LIMIT if batch_size is None else whole_number("batch_size", batch_size)
+    longest = whole_number("max_length", max_length or (1024 if constant else budget))
+    if whole_number("min_length", min_length, 0) > longest:
+        raise Error(f"min_length={min_length} is above max_length={longest}.")
+    if boundaries is None:
+        boundaries = _boundaries(longest, whole_number("min_length_bucket", min_length_bucket), length_bucket_step)
+    edges = [whole_number("a boundary", boundary) * multiplier for boundary in boundaries]
+    if any(a >= b for a, b in pairwise(edges)):
+        raise Error(f"The boundaries must ascend, but are {list(boundaries)}.")
+    longest *= multiplier
+
+    queue = None
+    if batch_sizes is None and not constant:
+        sizes = [max(1, budget // length) for length in (*edges, longest)]
+        window = max(number for number in _HIGHLY_COMPOSITE if number <= 3 * max(sizes))
+        small = [divisor for divisor in range(1, math.isqrt(window) + 1) if window % divisor == 0]
+        divisors = small + [window // divisor for divisor in small]
+        sizes = [max(divisor for divisor in divisors if divisor <= size) for size in sizes]
+        queue = 3 * (window // min(sizes))
+    else:
+        given = [budget] * (len(edges) + 1) if batch_sizes is None else batch_sizes
+        sizes = [whole_number("a batch size", size) for size in given]
+        if len(sizes) != len(edges) + 1:
+            raise Error(f"{len(edges)} boundaries need {len(edges) + 1} batch sizes, not {len(sizes)}.")
+        window = math.lcm(*sizes)
+    firsts = {name: np.ravel(np.array(shape, object))[:1].tolist() for name, shape in (padded_shapes or {}).items()}
+    return BatchingScheme(
+        edges,
+        [size * shards for size in sizes],
+        int(min_length),
+        longest if drop_long_sequences else _NO_LIMIT,
+        window * shards,
+        queue,
+        {n: whole_number(f"padded_shapes[{n!r}]", f[0]) for n, f in firsts.items() if f not in ([], [None], [-1])},
+    )
+
+
+def _boundaries(max_length: int, first: int, step: float) -> list[int]:
+    if not step > 1:
+        raise Error(f"length_bucket_step must be above 1, not {step!r}.")
+    boundaries = []
+    while first < max_length:
+        boundaries.append(first)
+        first = max(first + 1, int(first * step))
+        if len(boundaries) >= MAX_CELLS:
+            raise Error(f"length_bucket_step={step} makes more than {MAX_CELLS:,} buckets, which is the limit.")
+    return boundaries

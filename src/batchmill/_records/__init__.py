@@ -1,0 +1,1 @@
+"""TFRecord files: finding, framing, indexing, decoding and writing them."""

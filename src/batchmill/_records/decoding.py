@@ -1,0 +1,142 @@
+"""Decoding fetched frames into the places that a batch has for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .. import _kernels as kernels
+from .._columns.column import Array, Target, UnfitValueError, cast, offsets_of
+from .._errors import DamageError, Error
+from .._kernels import codes
+from .._kernels.codes import Ints
+from .._schema import array_dtype, is_text, step_items, step_shape
+from .fields import Field
+from .indexing import NOT_AN_EXAMPLE
+from .names import Key, Names
+from .store import Frames, Store
+from .stream import CAUSES
+
+_INT64 = np.iinfo(np.int64)
+
+
+@lru_cache(maxsize=64)
+def _names(keys: tuple[Key, ...]) -> Names:
+    return Names(keys)
+
+
+@lru_cache(maxsize=64)
+def _range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    """The stored int64 values that fit. Times and uint64 are stored bit for bit."""
+    if dtype.itemsize == 8:
+        return _INT64.min, _INT64.max
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def _mode(field: Field, wanted: np.dtype[Any]) -> tuple[int, np.dtype[Any]]:
+    """How the kernel stores a field, and as which dtype. It narrows integers itself."""
+    own = array_dtype(field.feature)
+    if is_text(field.feature):
+        return codes.TO_SPANS, np.dtype((np.void, 16))
+    if field.feature.raw:
+        return codes.TO_RAW, own
+    if field.kind == codes.FLOAT:
+        return codes.TO_FLOATS, np.dtype(np.float32)
+    if field.widths or own.kind in "fc":
+        return codes.TO_WIDTHS if field.widths else codes.TO_INTS, np.dtype(np.int64)
+    return codes.TO_INTS, own if np.uint64 in (own, wanted) else wanted
+
+
+class Decoder:
+    """Fills targets from the given records of a store."""
+
+    def __init__(self, store: Store, records: Ints) -> None:
+        self._store, self._records = store, records
+        self.frames: Frames = store.fetch(records)
+
+    def fill(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> None:
+        for widths in (False, True):  # A pass of the kernel has one sink for each key.
+            chosen = {name: target for name, target in targets.items() if fields[name].widths == widths}
+            if chosen:
+                self._fill(fields, chosen)
+
+    def _fill(self, fields: Mapping[str, Field], targets: dict[str, Target]) -> None:
+        targets = {name: self._without_defaults(name, fields[name], t) for name, t in targets.items()}
+        decoded = self.decode({name: fields[name] for name in targets}, targets)
+        for name, target in targets.items():
+            if (flat := decoded[name]) is not target:
+                try:
+                    text = fields[name].feature.dtype if is_text(fields[name].feature) else None
+                    target.copy_from(self._strings(flat, text) if text else flat.out, flat.starts)
+                except UnfitValueError as error:
+                    raise self._error(error.position, name, error.cause) from None
+
+    def _without_defaults(self, name: str, field: Field, target: Target) -> Target:
+        default = field.feature.default
+        if default is None:
+            return target
+        missing = field.lengths[self._records] == 0
+        try:
+            value = np.array(default, object) if is_text(field.feature) else np.array(default)
+            value = np.broadcast_to(value, [size or 0 for size in field.feature.shape] or 1)
+            target.only(missing).copy_from(cast(value.copy(), target.out.dtype), np.zeros(missing.sum(), int))
+        except (ValueError, UnfitValueError):
+            raise Error(f"The default of feature {name!r} does not fit {field.feature}.") from None
+        return Target(target.out, target.starts, np.where(missing, 0, target.takes))
+
+    def decode(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> dict[str, Target]:
+        """Run the kernel. Where it cannot write a target's dtype, the result has a stand-in to convert."""
+        sinks, results = [], {}
+        for name, field in fields.items():
+            target = targets[name]
+            mode, dtype = _mode(field, target.out.dtype)
+            if dtype != target.out.dtype:
+                offsets = offsets_of(target.takes)
+                target = Target(np.empty((offsets[-1], *step_shape(field.feature)), dtype), offsets[:-1], target.takes)
+            items, itemsize = step_items(field.feature), dtype.itemsize
+            sinks.append(
+                (mode, target.out.ctypes.data, target.out.nbytes, target.starts.ctypes.data, target.takes.ctypes.data)
+                + ((items * itemsize, 1) if mode == codes.TO_RAW else (items, itemsize))
+                + (_range(dtype) if mode == codes.TO_INTS else (0, 0))
+            )
+            results[name] = target
+        names, frames = _names(tuple(field.key for field in fields.values())), self.frames
+        found, report = np.zeros((3 * len(sinks), 1), np.int64), np.zeros(5, np.int64)
+        status = kernels.parse(
+            frames.data,
+            frames.starts,
+            frames.stops,
+            frames.crcs,
+            names.text,
+            names.slots,
+            np.array(sinks),
+            found,
+            report,
+        )
+        record = int(self._records[report[0]]) if status else 0
+        if status == codes.OUT_OF_RANGE:
+            name = list(fields)[report[1]]
+            raise self._error(int(report[0]), name, f"a value does not fit in {results[name].out.dtype}")
+        if status == codes.STALE:
+            raise self._store.stale(record)
+        if status != codes.OK:
+            raise DamageError(*self._store.locate(record), CAUSES.get(status, NOT_AN_EXAMPLE))
+        return results
+
+    def _strings(self, spans: Target, dtype: str) -> Array:
+        view = self.frames.data.data
+        strings = np.empty(spans.out.size, object)
+        for i, (start, stop) in enumerate(spans.out.reshape(-1).view(np.int64).reshape(-1, 2).tolist()):
+            try:
+                strings[i] = str(view[start:stop], "utf-8") if dtype == "str" else bytes(view[start:stop])
+            except UnicodeDecodeError:
+                step = i * len(spans.out) // spans.out.size
+                example = int(np.searchsorted(spans.starts, step, "right")) - 1
+                raise UnfitValueError(example, "the text is not UTF-8; read it as 'bytes'") from None
+        return strings.reshape(spans.out.shape)
+
+    def _error(self, example: int, name: str, cause: str) -> Error:
+        return Error(f"{self._store.describe(int(self._records[example]))}: feature {name!r}: {cause}.")

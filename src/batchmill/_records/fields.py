@@ -1,0 +1,127 @@
+"""Deciding how each stored feature is read: its dtype, its shape, and each record's length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._columns.column import Array, joined, narrowed, offsets_of
+from .._columns.examples import wrong_size
+from .._errors import Error, one_of
+from .._kernels import codes
+from .._schema import Feature, Schema, array_dtype, fixed_length, is_text, step_items
+from .index import Index
+from .names import Key
+
+KIND_NAMES = {codes.NO_KIND: "empty", codes.BYTES: "bytes", codes.FLOAT: "float", codes.INT64: "int64"}
+_DTYPES = {codes.NO_KIND: "int64", codes.BYTES: "bytes", codes.FLOAT: "float32", codes.INT64: "int64"}
+
+
+@dataclass(frozen=True)
+class Field:
+    """A feature of a dataset, and where it comes from.
+
+    `lengths` are the stored steps, 0 where a default stands in. `widths` marks the companion of a feature list
+    whose steps differ in width: the list reads flat, and the companion holds each step's width.
+    """
+
+    key: Key
+    kind: int
+    feature: Feature
+    lengths: Array
+    widths: bool = False
+
+
+class Catalogue:
+    """The features found in the indexes of a dataset's shards. `describe` names a record in errors."""
+
+    def __init__(self, indexes: list[Index], describe: Callable[[int], str]) -> None:
+        self._indexes, self._describe = indexes, describe
+        self._firsts = offsets_of([len(index) for index in indexes]).tolist()
+        keys = sorted({key for index in indexes for key in index.features})
+        self.names: dict[str, tuple[Key, bool]] = {key.name: (key, False) for key in keys if not key.is_list}
+        taken = {key.name for key in keys}
+        for key in (key for key in keys if key.is_list):
+            name = _unused(key.name + "_steps", taken) if key.name in self.names else key.name
+            self.names[name] = key, False
+            if not self._width(key):
+                self.names[_unused(name + "_widths", taken)] = key, True
+
+    def _width(self, key: Key) -> int:
+        widths = {index.features[key].width for index in self._indexes if key in index.features} - {None}
+        return 0 if len(widths) > 1 else next(iter(widths), 1) or 0
+
+    def _kind(self, key: Key) -> int:
+        found = []
+        for first, index in zip(self._firsts, self._indexes, strict=False):
+            if stored := index.features.get(key):
+                empty = not stored.counts.any()
+                found += [(empty, first + record, kind) for kind, record in stored.kinds.items()]
+        found.sort()
+        kind = found[0][2] if found else codes.NO_KIND
+        for empty, record, other in found:
+            if other == codes.MIXED:
+                raise Error(f"{self._describe(record)}: the steps of feature {key.name!r} differ in kind.")
+            if other != kind and not empty:
+                raise Error(
+                    f"{self._describe(record)}: feature {key.name!r} is {KIND_NAMES[other]} here, but "
+                    f"{KIND_NAMES[kind]} in earlier records. Leave it out with columns= to read the rest."
+                )
+        return kind
+
+    def _per_record(self, key: Key, sizes: bool) -> Array:
+        parts = []
+        for index in self._indexes:
+            stored = index.features.get(key)
+            absent = np.broadcast_to(np.uint8(0), len(index))
+            parts.append(absent if stored is None else stored.sizes if sizes else stored.counts)
+        return joined(parts)
+
+    def field(self, name: str, feature: Feature | None = None) -> Field:
+        """Read `name` as `feature`, or else as the list that is stored."""
+        key, widths = self.names.get(name, (Key(name), False))
+        kind = codes.INT64 if widths else self._kind(key)
+        if feature is None:
+            width = self._width(key) if key.is_list else 0
+            feature = Feature(_DTYPES[kind], (None, width) if width else (None,))
+        as_text = feature.raw or is_text(feature)
+        wrong_kind = as_text != (kind == codes.BYTES) or (kind == codes.FLOAT and feature.dtype[0] not in "fc")
+        items = self._per_record(key, sizes=widths or feature.raw)
+        if (wrong_kind and self._per_record(key, widths).any()) or (feature.raw and key.is_list):
+            advice = " Numbers stored as bytes need raw=True." if kind == codes.BYTES and not as_text else ""
+            where = self._describe(int((self._per_record(key, widths) > 0).argmax()))
+            raise Error(f"{where}: feature {name!r} holds {KIND_NAMES[kind]} values, not {feature}.{advice}")
+        unit = array_dtype(feature).itemsize if feature.raw else 1
+        if (wrong := wrong_size(items, feature, unit)) is not None:
+            advice = " Give it a default, or a variable length." if items[wrong] == 0 else ""
+            raise Error(
+                f"{self._describe(wrong)}: feature {name!r} has {items[wrong]:,} "
+                f"{'bytes' if feature.raw else 'values'}, which do not make {feature}.{advice}"
+            )
+        step = step_items(feature) * unit
+        if fixed_length(feature) is not None and feature.default is None:
+            lengths: Array = np.broadcast_to(np.int64(fixed_length(feature) or 0), len(items))
+        else:
+            lengths = items if step == 1 else narrowed(items // np.int64(step))
+        return Field(key, codes.NO_KIND if wrong_kind else kind, feature, lengths, widths)
+
+    def fields(self, written: Schema, declared: Schema, columns: Sequence[str] | None) -> dict[str, Field]:
+        """The chosen features, as the user `declared` them, or else as they were `written`."""
+        known = list(dict.fromkeys([*written, *self.names]))
+        for name, feature in declared.items():
+            if feature.default is None and self._firsts[-1]:
+                one_of("feature", name, known)
+        known = list(dict.fromkeys([*known, *declared]))
+        for name in (columns or ()) if known else ():
+            one_of("column", name, known)
+        chosen = known if columns is None else columns
+        return {name: self.field(name, declared.get(name, written.get(name))) for name in chosen}
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name

@@ -1,0 +1,109 @@
+"""Building an index from records as they are read or written."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .. import _kernels as kernels
+from .._columns.column import Array, joined, narrowed
+from .._errors import Error, place
+from .._kernels import codes
+from .._kernels.codes import Ints, Words
+from .index import Index, Stored
+from .names import Key, Names
+from .stream import Chunk, Loss
+
+MAX_FEATURES = 4096
+NOT_AN_EXAMPLE = "not an Example or SequenceExample"
+_TABLE_CELLS = 1 << 18
+_NO_CRCS = np.zeros(0, np.uint32)
+
+
+class Indexer:
+    """Parses every record of one file. One that is no Example is an error, unless `losses` can take it."""
+
+    def __init__(self, path: str, losses: list[Loss] | None = None) -> None:
+        self._path, self._losses = path, losses
+        self._names = Names()
+        self._spans: list[Array] = []
+        self._crcs: list[Words] = []
+        self._tables: list[Array] = []
+        self._last_start = self._end = 0
+
+    def add(self, chunk: Chunk) -> None:
+        report = np.zeros(5, np.int64)
+        done = 0
+        while done < len(chunk.crcs):
+            features = len(self._names.keys)
+            count = min(len(chunk.crcs) - done, _TABLE_CELLS // (3 * features + 1))
+            offsets = chunk.offsets[done : done + count + 1]
+            found, sinks = np.zeros((3 * features, count), np.int64), np.zeros((features, 9), np.int64)
+            status = kernels.parse(
+                chunk.data,
+                offsets[:-1],
+                offsets[1:],
+                _NO_CRCS,
+                self._names.text,
+                self._names.slots,
+                sinks,
+                found,
+                report,
+            )
+            count = count if status == codes.OK else int(report[0])
+            if count:
+                self._keep(offsets[: count + 1] + chunk.byte, chunk.crcs[done : done + count], found[:, :count])
+            done += count
+            if status != codes.OK and not (status == codes.NEW_NAME and self._learn(chunk, done, report)):
+                self._refuse(chunk, done)
+                done += 1
+
+    def _keep(self, offsets: Ints, crcs: Words, found: Array) -> None:
+        self._spans.append(narrowed(np.diff(offsets[:-1], prepend=self._last_start)))
+        self._last_start, self._end = int(offsets[-2]), int(offsets[-1])
+        self._crcs.append(crcs.copy())
+        self._tables.append(found.astype(np.min_scalar_type(found.max(initial=0))))
+
+    def _where(self, chunk: Chunk, record: int) -> tuple[int, int]:
+        return chunk.record + record, chunk.byte + int(chunk.offsets[record])
+
+    def _learn(self, chunk: Chunk, record: int, report: Ints) -> bool:
+        try:
+            name = chunk.data[report[3] : report[4]].tobytes().decode()
+        except UnicodeDecodeError:
+            return False
+        if len(self._names.keys) == MAX_FEATURES:
+            where = place(self._path, *self._where(chunk, record))
+            raise Error(f"{where}: the file has more than {MAX_FEATURES:,} features, which is the limit.")
+        self._names.add(Key(name, bool(report[2])))
+        return True
+
+    def _refuse(self, chunk: Chunk, record: int) -> None:
+        if self._losses is None:
+            where = place(self._path, *self._where(chunk, record))
+            raise Error(f"{where}: {NOT_AN_EXAMPLE}. read_records() reads records of any kind.")
+        size = int(chunk.offsets[record + 1] - chunk.offsets[record])
+        self._losses.append(Loss(*self._where(chunk, record), size, NOT_AN_EXAMPLE))
+
+    def finish(self) -> Index:
+        spans = joined([*self._spans, narrowed(np.array([self._end - self._last_start]))])
+        features = {key: self._stored(number, key) for number, key in enumerate(self._names.keys)}
+        features = {key: stored for key, stored in features.items() if stored.present}
+        crcs = np.concatenate([_NO_CRCS, *self._crcs])
+        unread = any(loss.cause == NOT_AN_EXAMPLE for loss in self._losses or ())
+        if not features and (unread or spans.max() > codes.FRAMING + 4):  # Most messages parse as empty Examples.
+            raise Error(f"{self._path}: its records are not Examples. read_records() reads records of any kind.")
+        return Index(spans, crcs, features, self._losses or [])
+
+    def _stored(self, number: int, key: Key) -> Stored:
+        rows = slice(3 * number, 3 * number + 3)
+        parts = [t[rows] if len(t) > rows.start else np.zeros((3, t.shape[1]), np.uint8) for t in self._tables]
+        flags, counts, sizes = np.concatenate([np.zeros((3, 0), np.uint8), *parts], axis=1)
+        kinds = flags & codes.KIND_BITS
+        kinds = np.where(counts > 0, kinds, 0) if counts.any() else kinds
+        firsts = {kind: int(match.argmax()) for kind in range(1, 5) if (match := kinds == kind).any()}
+        width = None
+        if key.is_list and sizes.any():
+            width = int(counts[sizes.argmax()]) // int(sizes.max())
+            if (flags & codes.UNEVEN).any() or (counts != sizes * np.int64(width)).any():
+                width = 0
+        return Stored(firsts, int(np.count_nonzero(flags)), width, narrowed(counts.copy()), narrowed(sizes.copy()))

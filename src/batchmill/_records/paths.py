@@ -1,0 +1,99 @@
+"""The names of shards and their side files, and the files that a user's path stands for."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from .._errors import Error
+from . import storage
+from .storage import File, PathLike
+
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+SIDE_FOLDER = "_batchmill"
+_SHARD = re.compile(r"(?P<name>.*)-(?P<number>\d{5,9})-of-(?P<count>\d{5,9})(?P<suffix>(?:\.[^/]*)?)", re.DOTALL)
+# What lies beside records in a published folder. A glob or a full name still reads these.
+_COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".pbtxt")
+
+
+def shard_path(prefix: str, number: int, count: int) -> str:
+    return f"{prefix}-{number:05d}-of-{count:05d}"
+
+
+def prefix_of(path: str) -> str:
+    """The dataset that a file belongs to: its path without the shard number."""
+    match = _SHARD.fullmatch(path)
+    return match["name"] if match and not match["suffix"] else path
+
+
+def side_path(path: str, ending: str) -> str:
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, SIDE_FOLDER, name + ending)
+
+
+def shards_of(prefix: str) -> list[File]:
+    files = storage.files_in(posixpath.dirname(prefix))
+    name = posixpath.basename(prefix)
+    return _in_order(file for file in files if prefix_of(file.name) == name)
+
+
+def _in_order(files: Iterable[File]) -> list[File]:
+    """Sorted with numbers as numbers, so that train-2 comes before train-10."""
+
+    def key(file: File) -> tuple[list[int | str], str]:
+        parts = re.split(r"([0-9]+)", file.path)
+        return [int(part) if i % 2 else part for i, part in enumerate(parts)], file.path
+
+    return sorted(files, key=key)
+
+
+def _expand_one(path: str) -> tuple[list[File], bool]:
+    """The files, and whether they were matched rather than named."""
+    is_pattern = re.search(r"[*?[]", path)
+    if not (is_pattern and storage.is_remote(path) and "*" in path) and (file := storage.stat(path)):
+        return [file], False
+    if is_pattern and not os.path.isdir(path) and (files := storage.glob(path)):
+        files = [f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path]
+        return _in_order(files), True
+    files = [f for f in storage.files_in(path) if f.name[0] not in "._" and not f.name.endswith(_COMPANIONS)]
+    return _in_order(files) or shards_of(path), True
+
+
+def expand(paths: Paths, *, warn: bool = True) -> list[File]:
+    """The files that `paths` names, each once: files, folders, globs, and prefixes as given to `write`."""
+    names = [paths] if isinstance(paths, (str, os.PathLike)) or not isinstance(paths, Iterable) else list(paths)
+    if not names:
+        raise Error("No paths were given.")
+    found: dict[str, File] = {}
+    matched = []
+    for path in map(storage.locate, names):
+        files, is_match = _expand_one(path)
+        if not files:
+            raise Error(f"No files match {path}.")
+        found.update((file.path, file) for file in files)
+        matched += files if is_match else []
+    if warn and matched:
+        for gap in missing_shards(found.values()):
+            warnings.warn(gap, stacklevel=3)
+    return list(found.values())
+
+
+def missing_shards(files: Iterable[File]) -> list[str]:
+    """A sentence for each set of `-of-N` shards that is not all there."""
+    sets: dict[tuple[str, int, str], set[int]] = defaultdict(set)
+    for file in files:
+        if match := _SHARD.fullmatch(file.path):
+            sets[match["name"], int(match["count"]), match["suffix"]].add(int(match["number"]))
+    gaps = []
+    for (name, count, suffix), numbers in sets.items():
+        if len(numbers) < count:
+            first = next(number for number in range(count) if number not in numbers)
+            example = shard_path(name, first, count) + suffix
+            gaps.append(f"{count - len(numbers):,} of {count:,} shards are missing, the first being {example}.")
+    return gaps

@@ -1,0 +1,72 @@
+"""Records of any kind, as bytes or as protobuf messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .._errors import Error, place
+from . import storage
+from .encoding import encode_payloads, payload_of
+from .manifest import finished_manifests
+from .paths import Paths, expand, prefix_of
+from .storage import File, PathLike
+from .stream import read_chunks
+from .writer import ShardWriter, checked_compression
+
+_PENDING_BYTES = 4 << 20
+
+
+def read_records(paths: Paths, *, proto: Any = None) -> Iterator[Any]:
+    """Yield each record of these files in order, with its CRCs checked.
+
+    Records are `bytes`, or instances of the protobuf message class `proto`. Files are streamed, not cached.
+    """
+    files = expand(paths)
+    finished_manifests({prefix_of(file.path) for file in files})
+    if proto is not None and not hasattr(proto, "FromString"):
+        raise Error(f"proto= must be a protobuf message class, not {proto!r:.80}.")
+    return _records(files, proto)
+
+
+def _records(files: list[File], proto: Any) -> Iterator[Any]:
+    for file in files:
+        for chunk in read_chunks(file):
+            if proto is None:
+                yield from chunk.payloads()
+                continue
+            for i, payload in enumerate(chunk.payloads()):
+                try:
+                    message = proto.FromString(payload)
+                except Exception as error:
+                    where = place(file.path, chunk.record + i, chunk.byte + int(chunk.offsets[i]))
+                    raise Error(f"{where}: not a {proto.__name__} ({error}).") from error
+                yield message
+
+
+def write_records(
+    path: PathLike, records: Iterable[Any], *, compression: str | None = None, overwrite: bool = False
+) -> int:
+    """Write bytes or protobuf messages to one TFRecord file, whole or not at all, and return their number."""
+    path = storage.locate(path)
+
+    def refuse_overwriting() -> None:
+        if not overwrite and storage.stat(path):
+            raise Error(f"{path} exists. Pass overwrite=True to replace it.")
+
+    refuse_overwriting()
+    with ShardWriter(path, checked_compression(compression)) as writer:
+        pending: list[bytes] = []
+        size = 0
+        for number, record in enumerate(records):
+            if (payload := payload_of(record)) is None:
+                raise Error(f"Record {number:,} is {record!r:.60}, not bytes or a protobuf message.")
+            pending.append(payload)
+            size += len(payload) + 64
+            if size >= _PENDING_BYTES:
+                writer.add(encode_payloads(pending))
+                pending, size = [], 0
+        writer.add(encode_payloads(pending))
+        refuse_overwriting()
+        writer.finish()
+    return writer.records

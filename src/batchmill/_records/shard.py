@@ -1,0 +1,131 @@
+"""One file of a dataset: finding or building its index, and making it readable at any offset."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from .. import _kernels as kernels
+from .._errors import Error
+from .._machine import cores
+from .._progress import progress
+from . import cache, storage
+from .compression import detect
+from .index import Index, dump_index, load_index
+from .indexing import Indexer
+from .manifest import digest
+from .paths import side_path
+from .storage import File
+from .stream import Loss, read_chunks
+
+T = TypeVar("T")
+END_BYTES = 256
+
+
+def identify(size: int, head: bytes, tail: bytes) -> str:
+    """Sum up a file by its size and both ends, which survive a copy, as its time does not."""
+    return f"{size}:{hashlib.sha256(head + tail).hexdigest()[:16]}"
+
+
+def index_beside(path: str) -> str:
+    return side_path(path, ".index")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """With `salvage`, damaged places are left out of the index instead of being an error."""
+
+    file: File
+    file_id: str
+    compression: str | None
+    salvage: bool
+
+    @staticmethod
+    def of(file: File, salvage: bool = False) -> Shard:
+        head = storage.read_range(file.path, 0, min(file.size, END_BYTES))
+        tail = storage.read_range(file.path, max(0, file.size - END_BYTES), file.size)
+        return Shard(file, identify(file.size, head, tail), detect(head), salvage)
+
+    @property
+    def key(self) -> str:
+        return digest([self.file.path, self.file.stamp, self.file_id, self.salvage])
+
+    @property
+    def needs_staging(self) -> bool:
+        return bool(self.compression) or storage.is_remote(self.file.path)
+
+    @property
+    def plain_path(self) -> str:
+        return str(cache.staged_path(self.key)) if self.needs_staging else self.file.path
+
+    def index(self, allowance: cache.Allowance | None) -> Index:
+        """Load the index, or else build and cache it. With an `allowance`, that same pass stages the file."""
+        if not self.salvage:  # The index beside a file cannot know about damage that came later.
+            beside = load_index(storage.read_if_present(index_beside(self.file.path)), self.file_id)
+            if beside is not None and not beside.losses:
+                return beside
+        if (index := self._cached_index()) is not None:
+            return index
+        with cache.exclusive(self.key):
+            if (index := self._cached_index()) is None:
+                index = self.scan(allowance if self.needs_staging else None)
+                with contextlib.suppress(Error):  # Without a cache it is rebuilt each time.
+                    storage.write_bytes(str(cache.index_path(self.key)), dump_index(index, self.file_id))
+        return index
+
+    def _cached_index(self) -> Index | None:
+        try:
+            return load_index(cache.index_path(self.key).read_bytes(), self.file_id)
+        except OSError:
+            return None
+
+    def scan(self, allowance: cache.Allowance | None = None) -> Index:
+        losses: list[Loss] | None = [] if self.salvage else None
+        indexer = Indexer(self.file.path, losses)
+        with allowance.staging(self.key, self.file.path) if allowance else contextlib.nullcontext() as copy:
+            for chunk in read_chunks(self.file, losses, copy):
+                indexer.add(chunk)
+            return indexer.finish()
+
+    def stage(self, plain_size: int, allowance: cache.Allowance) -> None:
+        """See that `plain_path` holds the file's `plain_size` bytes of records."""
+        with cache.exclusive(self.key):
+            with contextlib.suppress(OSError):
+                if os.path.getsize(self.plain_path) >= plain_size:
+                    allowance.claim(self.key, plain_size, self.file.path)
+                    with contextlib.suppress(OSError):
+                        os.utime(self.plain_path)
+                    return
+            with allowance.staging(self.key, self.file.path) as copy:
+                for _ in read_chunks(self.file, [] if self.salvage else None, copy):
+                    pass
+
+    def unstage(self) -> None:
+        if self.needs_staging:
+            with contextlib.suppress(OSError):
+                os.unlink(self.plain_path)
+
+
+def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T]) -> list[T]:
+    """Run `work(i)` for each file on threads, with more of them where they wait for a network."""
+    kernels.load()
+    threads = min(len(files), 16 if any(storage.is_remote(file.path) for file in files) else min(cores(), 32))
+    with progress(label, sum(file.size for file in files)) as advance:
+
+        def tracked(number: int) -> T:
+            result = work(number)
+            advance(files[number].size)
+            return result
+
+        if threads <= 1:
+            return [tracked(number) for number in range(len(files))]
+        pool = ThreadPoolExecutor(threads, "batchmill-files")
+        try:
+            return list(pool.map(tracked, range(len(files))))
+        finally:
+            pool.shutdown(cancel_futures=True)

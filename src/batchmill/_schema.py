@@ -1,0 +1,138 @@
+"""The type and shape of a feature."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ._errors import Error
+
+
+@dataclass(frozen=True, init=False)
+class Feature:
+    """The dtype and shape of one feature of an example.
+
+    `dtype` is a NumPy number, bool or time type, or "bytes" or "str". `shape` is () for a scalar, and may start
+    with None for a length that varies. `raw` means that the values are stored as one string of little-endian
+    bytes. `default` stands in where a record lacks a feature of fixed shape.
+
+    >>> Feature("float16", shape=(896, 5313), raw=True)
+    Feature('float16', shape=(896, 5313), raw=True)
+    """
+
+    dtype: str
+    shape: tuple[int | None, ...]
+    raw: bool
+    default: Any
+
+    def __init__(
+        self, dtype: Any, shape: Sequence[int | None] = (None,), *, raw: bool = False, default: Any = None
+    ) -> None:
+        vars(self).update(dtype=_dtype_name(dtype), shape=_checked_shape(shape), raw=raw, default=default)
+        if raw and is_text(self):
+            raise Error(f"raw=True reads bytes as numbers, so it needs a number type, not {self.dtype!r}.")
+        if default is not None and is_variable(self):
+            raise Error("A default needs a fixed shape; a missing feature of variable length is just empty.")
+
+    def __repr__(self) -> str:
+        raw = ", raw=True" if self.raw else ""
+        default = "" if self.default is None else f", default={self.default!r}"
+        return f"Feature({self.dtype!r}, shape={self.shape}{raw}{default})"
+
+
+Schema: TypeAlias = Mapping[str, Feature]
+
+
+def _dtype_name(dtype: Any) -> str:
+    try:
+        parsed = np.dtype("str" if dtype == "string" else dtype)
+    except (TypeError, ValueError, SyntaxError):
+        raise Error(f"{dtype!r} is not a dtype.") from None
+    if parsed.kind not in "biufcmMSUT" or parsed.char in "gG":
+        raise Error(f"A feature holds numbers, times, 'bytes' or 'str', not {parsed}.")
+    return {"S": "bytes", "U": "str", "T": "str"}.get(parsed.kind, parsed.name)
+
+
+def _checked_shape(shape: Any) -> tuple[int | None, ...]:
+    sizes = [None if size == -1 else size for size in (shape if isinstance(shape, Sequence) else [shape])]
+    for axis, size in enumerate(sizes):
+        if not (isinstance(size, numbers.Integral) and int(size) >= min(axis, 1)) and (axis or size is not None):
+            raise Error(f"Shape {shape!r}: only the first axis may be None or 0; the rest must be positive.")
+    return tuple(None if size is None else int(size) for size in sizes)
+
+
+def is_text(feature: Feature) -> bool:
+    return feature.dtype in ("bytes", "str")
+
+
+def is_variable(feature: Feature) -> bool:
+    return feature.shape[:1] == (None,)
+
+
+def array_dtype(feature: Feature) -> np.dtype[Any]:
+    return np.dtype(object if is_text(feature) else feature.dtype)
+
+
+def fixed_length(feature: Feature) -> int | None:
+    """The steps in every example, if they all have the same number. A scalar is one step."""
+    return feature.shape[0] if feature.shape else 1
+
+
+def step_shape(feature: Feature) -> tuple[int, ...]:
+    return tuple(size or 0 for size in feature.shape[1:])
+
+
+def step_items(feature: Feature) -> int:
+    return math.prod(step_shape(feature))
+
+
+def merge(a: Feature, b: Feature) -> Feature | None:
+    """The feature that holds the examples of both without loss, or None if there is none."""
+    for empty, other in ((a, b), (b, a)):
+        if empty.shape == (0,) and other.shape and a != b:  # Empty lists say nothing about their type.
+            return other if other.shape == (0,) else replace(other, shape=(None, *other.shape[1:]), default=None)
+    if len(a.shape) != len(b.shape) or a.shape[1:] != b.shape[1:]:
+        return None
+    dtype = a.dtype
+    if a.dtype != b.dtype:
+        dtypes = array_dtype(a), array_dtype(b)
+        if a.raw or b.raw or any(d.kind not in "iub" for d in dtypes) or np.result_type(*dtypes).kind == "f":
+            return None
+        dtype = np.result_type(*dtypes).name
+    if a.shape == b.shape:
+        return replace(a, dtype=dtype)
+    return replace(a, dtype=dtype, shape=(None, *a.shape[1:]), default=None)
+
+
+def merge_schemas(a: Schema, b: Schema) -> dict[str, Feature]:
+    """Merge feature by feature. The error's message completes a sentence about where `b` comes from."""
+    if a.keys() != b.keys():
+        raise Error(f"has the features {sorted(b)}, but earlier ones have {sorted(a)}")
+    merged = {}
+    for name, feature in a.items():
+        if (both := merge(feature, b[name])) is None:
+            raise Error(f"has feature {name!r} as {b[name]}, but earlier ones have it as {feature}")
+        merged[name] = both
+    return merged
+
+
+def schema_to_json(schema: Schema) -> dict[str, Any]:
+    return {name: {"dtype": f.dtype, "shape": list(f.shape), "raw": f.raw} for name, f in schema.items()}
+
+
+def schema_from_json(stored: Mapping[str, Any]) -> dict[str, Feature]:
+    return {name: Feature(f["dtype"], f["shape"], raw=f["raw"]) for name, f in stored.items()}
+
+
+def checked_schema(features: object) -> dict[str, Feature]:
+    """The `features=` option as a dict."""
+    if features is None:
+        return {}
+    if not isinstance(features, Mapping) or not all(isinstance(f, Feature) for f in features.values()):
+        raise Error(f"features= must map names to batchmill.Feature, not {features!r}.")
+    return dict(features)

@@ -1,0 +1,1 @@
+"""Datasets over records, arrays and generators, and views of them."""

@@ -1,0 +1,209 @@
+"""The `Dataset` interface, and the views that every dataset offers."""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from .._columns.column import Array, Block, Column, Target, offsets_of
+from .._errors import Error, whole_number
+from .._kernels.codes import Ints
+from .._planning.census import Census
+from .._schema import Feature, Schema, array_dtype, fixed_length, step_items, step_shape
+
+_BLOCK_BYTES = 8 << 20
+_BLOCK_EXAMPLES = 1 << 14
+
+
+class Dataset(ABC):
+    """Examples with a known length, each a dict of arrays. `read`, `from_arrays` and `mix` make them.
+
+    A dataset never changes, and any thread may read it. The members with an underscore are what the loader needs
+    of a source.
+    """
+
+    _schema: dict[str, Feature]
+
+    @property
+    def schema(self) -> Mapping[str, Feature]:
+        """Each feature's dtype and shape."""
+        return MappingProxyType(self._schema)
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def _lengths(self, name: str) -> Array:
+        """Every example's steps in one feature, as non-negative integers of any dtype."""
+
+    @abstractmethod
+    def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+        """Write these examples, of which there is at least one, to their places. Touch nothing else."""
+
+    @abstractmethod
+    def _fingerprint(self, thorough: bool = False) -> str:
+        """Identifies the examples and their order, wherever they are kept. Unless `thorough`, it may sample them."""
+
+    def _open(self) -> None:  # noqa: B027
+        """Get ready for many calls of `_fill`."""
+
+    def _describe(self, example: int) -> str:
+        return f"example {example:,}"
+
+    def _damage(self) -> dict[str, int]:
+        """What `on_corrupt="skip"` passed over."""
+        return {"damaged_records": 0, "damaged_bytes": 0}
+
+    # Only mixtures, and views of them, override these.
+
+    def _in_epoch(self, epoch: int) -> Dataset:
+        return self
+
+    def _bounds(self, name: str) -> tuple[Array, Array]:
+        """The least and greatest length at each position, over all epochs."""
+        return self._lengths(name), self._lengths(name)
+
+    def _origins(self) -> Array | None:
+        """The source of each example."""
+        return None
+
+    def _schemas(self) -> list[Schema]:
+        """The one schema, or if sources differ in theirs, that of each source."""
+        return [self._schema]
+
+    def _census(self, *, any_epoch: bool = True) -> Census:
+        bounds = self._bounds if any_epoch else lambda name: (self._lengths(name),) * 2
+        kinds = self._origins() if len(self._schemas()) > 1 else None
+        return Census(self._schema, len(self), cache(bounds), self._describe, kinds)
+
+    def _lengths_of(self, name: str, feature: Feature, examples: Ints) -> Ints:
+        length = fixed_length(feature)
+        return self._lengths(name)[examples].astype(np.int64) if length is None else np.full(len(examples), length)
+
+    def _block(self, examples: Ints) -> Block:
+        """These examples, which have one schema, with no padding."""
+        schemas, origins = self._schemas(), self._origins()
+        schema = schemas[origins[examples[0]] if origins is not None and len(schemas) > 1 else 0]
+        block, targets = {}, {}
+        for name, feature in schema.items():
+            lengths = self._lengths_of(name, feature, examples)
+            offsets = offsets_of(lengths)
+            block[name] = Column(feature, np.empty((offsets[-1], *step_shape(feature)), array_dtype(feature)), offsets)
+            targets[name] = Target(block[name].values, offsets[:-1], lengths)
+        self._fill(examples, targets)
+        return block
+
+    def _spans(self, start: int, stop: int) -> Iterator[Ints]:
+        """The positions from `start` to `stop`, in runs that make blocks of moderate size."""
+        kinds = self._origins() if len(self._schemas()) > 1 else None
+        for first in range(start, stop, _BLOCK_EXAMPLES):
+            examples = np.arange(first, min(stop, first + _BLOCK_EXAMPLES))
+            sizes = np.zeros_like(examples)
+            for name, feature in self._schema.items():
+                step_size = 1024 if array_dtype(feature).hasobject else array_dtype(feature).itemsize
+                sizes += self._lengths_of(name, feature, examples) * (step_size * step_items(feature))
+            breaks = np.diff(sizes.cumsum() // _BLOCK_BYTES) != 0
+            if kinds is not None:
+                breaks |= np.diff(kinds[examples]) != 0
+            yield from np.split(examples, np.flatnonzero(breaks) + 1)
+
+    def __getitem__(self, index: Any) -> Any:
+        """The example at a position, or a view of a slice."""
+        if isinstance(index, slice):
+            return self.select(range(len(self))[index])
+        position = operator.index(index)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"There is no example {position:,}: the dataset has {len(self):,}.")
+        return {name: column.examples()[0] for name, column in self._block(np.array([position % len(self)])).items()}
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for examples in self._spans(0, len(self)):
+            block = self._block(examples)
+            rows = zip(examples, *(column.examples() for column in block.values()), strict=True)
+            yield from (dict(zip(block, row[1:], strict=True)) for row in rows)
+
+    def select(self, indices: Sequence[int] | Array | range) -> Dataset:
+        """A view of the examples at these positions, in this order, or of those where a mask is True."""
+        chosen = (
+            np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else np.asarray(indices)
+        )
+        if chosen.dtype == bool and chosen.shape == (len(self),):
+            chosen = np.flatnonzero(chosen)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+            raise Error(f"select() takes a list of positions, or a mask with {len(self):,} entries.")
+        if (outside := chosen[(chosen < -len(self)) | (chosen >= len(self))]).size:
+            raise Error(f"There is no example {outside[0]:,} to select: the dataset has {len(self):,}.")
+        return View(self, chosen.astype(np.int64) % max(1, len(self)))
+
+    def repeat(self, times: int) -> Dataset:
+        """A view of the dataset that many times over, so that batches run across its ends."""
+        return View(self, None, whole_number("times", times, 0))
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} examples: {self._schema}>"
+
+
+class View(Dataset):
+    """The examples of `base` at `positions`, or else all of them `times` over."""
+
+    def __init__(self, base: Dataset, positions: Ints | None, times: int = 1) -> None:
+        self._base, self._positions, self._times, self._schema = base, positions, times, base._schema
+
+    def __len__(self) -> int:
+        return len(self._base) * self._times if self._positions is None else len(self._positions)
+
+    def _resolve(self, examples: Ints) -> Ints:
+        return examples % len(self._base) if self._positions is None else self._positions.take(examples)
+
+    def _own(self, values: Array) -> Array:
+        if values.strides == (0,) and len(values):
+            return np.broadcast_to(values[0], len(self))
+        return np.tile(values, self._times) if self._positions is None else values[self._positions]
+
+    def _lengths(self, name: str) -> Array:
+        return self._own(self._base._lengths(name))
+
+    def _lengths_of(self, name: str, feature: Feature, examples: Ints) -> Ints:
+        return self._base._lengths_of(name, feature, self._resolve(examples))
+
+    def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+        self._base._fill(self._resolve(examples), targets)
+
+    def _fingerprint(self, thorough: bool = False) -> str:
+        chosen = b"" if self._positions is None else self._positions.data
+        return hashlib.sha256(f"{self._base._fingerprint(thorough)} x{self._times} ".encode() + chosen).hexdigest()[:32]
+
+    def _open(self) -> None:
+        self._base._open()
+
+    def _describe(self, example: int) -> str:
+        return self._base._describe(int(self._resolve(np.array([example]))[0]))
+
+    def _damage(self) -> dict[str, int]:
+        return self._base._damage()
+
+    def _in_epoch(self, epoch: int) -> Dataset:
+        base = self._base._in_epoch(epoch)
+        return self if base is self._base else View(base, self._positions, self._times)
+
+    def _bounds(self, name: str) -> tuple[Array, Array]:
+        low, high = self._base._bounds(name)
+        return (own := self._own(low)), (own if high is low else self._own(high))
+
+    @cached_property
+    def _own_origins(self) -> Array | None:
+        origins = self._base._origins()
+        return None if origins is None else self._own(origins)
+
+    def _origins(self) -> Array | None:
+        return self._own_origins
+
+    def _schemas(self) -> list[Schema]:
+        return self._base._schemas()

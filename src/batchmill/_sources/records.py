@@ -1,0 +1,71 @@
+"""Datasets of TFRecord files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from .._columns.column import Array, Target
+from .._kernels.codes import Ints
+from .._records.decoding import Decoder
+from .._records.fields import Catalogue, Field
+from .._records.opening import Opened, open_files
+from .._records.paths import Paths
+from .._records.store import Store
+from .._schema import Feature, Schema, checked_schema, fixed_length
+from .dataset import Dataset
+
+
+class Records(Dataset):
+    def __init__(self, store: Store, fields: dict[str, Field], damage: dict[str, int]) -> None:
+        self._store, self._fields, self._lost = store, fields, damage
+        self._schema = {name: field.feature for name, field in fields.items()}
+
+    @staticmethod
+    def of(opened: Opened, declared: Schema, columns: Sequence[str] | None) -> Records:
+        store = Store(opened.shards, opened.indexes)
+        fields = Catalogue(opened.indexes, store.describe).fields(opened.schema, declared, columns)
+        losses = [loss for index in opened.indexes for loss in index.losses]
+        return Records(store, fields, {"damaged_records": len(losses), "damaged_bytes": sum(x.size for x in losses)})
+
+    def __len__(self) -> int:
+        return len(self._store)
+
+    def _lengths(self, name: str) -> Array:
+        length = fixed_length(self._schema[name])
+        return self._fields[name].lengths if length is None else np.broadcast_to(np.int64(length), len(self))
+
+    def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+        for part in self._store.portions(examples):
+            Decoder(self._store, examples[part]).fill(self._fields, {n: t.only(part) for n, t in targets.items()})
+
+    @cached_property
+    def _identity(self) -> str:
+        return self._store.fingerprint()
+
+    def _fingerprint(self, thorough: bool = False) -> str:
+        return self._identity
+
+    def _open(self) -> None:
+        self._store.open()
+
+    def _describe(self, example: int) -> str:
+        return self._store.describe(example)
+
+    def _damage(self) -> dict[str, int]:
+        return self._lost
+
+
+def read(
+    paths: Paths, *, columns: Sequence[str] | None = None, features: Mapping[str, Feature] | None = None
+) -> Dataset:
+    """Open TFRecord files of `Example`s or `SequenceExample`s: plain, gzip or zlib.
+
+    `paths` is a file, folder, glob or URL, a prefix as given to `write`, or a list of those. `columns` chooses
+    features, and `features` says how to read some of them. The rest come back as they were written or, from other
+    people's files, as lists of int64, float32 or bytes.
+    """
+    chosen = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+    return Records.of(open_files(paths), checked_schema(features), chosen)

@@ -1,0 +1,26 @@
+"""Plain-text tables that are safe to print, whatever is in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+
+def printable(text: str) -> str:
+    """The text with control characters written as escapes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Columns that hold numbers are aligned to the right. Nothing is wrapped or cut, so names can be copied."""
+    body = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    lines: list[list[str]] = [[] for _ in range(len(body) + 1)]
+    for column in zip(header, *body, strict=True):
+        width = max(map(cell_len, column))
+        numeric = all(cell.strip("0123456789,.%-") in ("", " s") for cell in column[1:])
+        for line, cell in zip(lines, column, strict=True):
+            gap = " " * (width - cell_len(cell))
+            line.append(gap + cell if numeric else cell + gap)
+    return "\n".join("  ".join(line).rstrip() for line in lines)

@@ -1,0 +1,168 @@
+"""The `Problem` class."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._building.engine import build
+from .._building.identity import fingerprint
+from .._building.job import Job, Output, Task
+from .._building.sink import Sink
+from .._building.workers import Workers
+from .._errors import Error, one_of, whole_number
+from .._records import storage
+from .._records.manifest import read_manifest
+from .._records.paths import shards_of
+from .._records.storage import PathLike
+from .._schema import Feature
+from .._sources.dataset import Dataset
+from .._sources.records import read
+
+TASK_EXAMPLES = 100_000
+
+
+def snake_case(name: str) -> str:
+    """Digits stay with what precedes them: Foo32K becomes foo32_k."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower()
+
+
+class Problem:
+    """A named dataset with its splits, its features and what a model needs to know about them.
+
+    A subclass sets `vocab_size` and writes `examples`. Its annotated attributes are settings, which the
+    constructor can override. Id 0 is padding and id 1 ends a sequence.
+    """
+
+    name: ClassVar[str] = "problem"
+    features: ClassVar[Mapping[str, Feature]] = {"inputs": Feature("int32"), "targets": Feature("int32")}
+    input_space_id: ClassVar[int] = 0
+    target_space_id: ClassVar[int] = 0
+
+    train_size: int = 100_000
+    dev_size: int = 10_000
+    num_shards: int = 10
+    seed: int = 429459  # tensor2tensor's
+
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", snake_case(cls.__name__))
+
+    def __init__(self, **settings: Any) -> None:
+        known = self.settings
+        for name, value in settings.items():
+            one_of(f"setting of {self.name}", name, known)
+            if type(known[name]) is int:
+                value = whole_number(name, value, 0 if name in ("seed", "train_size", "dev_size") else 1)
+            setattr(self, name, value)
+        if self.seed >> 32:
+            raise Error(f"seed must be below 2**32, not {self.seed}.")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The options that decide what is generated."""
+        annotated = {n: a for cls in reversed(type(self).__mro__) for n, a in inspect.get_annotations(cls).items()}
+        return {name: getattr(self, name) for name, kind in annotated.items() if "ClassVar" not in str(kind)}
+
+    @property
+    def splits(self) -> dict[str, int]:
+        """Each split, with its number of shards."""
+        return {"train": self.num_shards, "dev": 1}
+
+    @property
+    def vocab_size(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must set vocab_size.")
+
+    @property
+    def hparams(self) -> SimpleNamespace:
+        """The vocabulary size, and the modality and space id of inputs and targets."""
+        symbols = ("symbol", self.vocab_size)
+        return SimpleNamespace(
+            vocab_size=self.vocab_size,
+            input_modality=symbols if "inputs" in self.features else None,
+            target_modality=symbols,
+            input_space_id=self.input_space_id,
+            target_space_id=self.target_space_id,
+        )
+
+    def examples(self, split: str, count: int, rng: np.random.RandomState) -> Iterable[Mapping[str, Any]]:
+        """Yield `count` examples, with all randomness from `rng`. A large split is made in several calls."""
+        raise NotImplementedError(f"{type(self).__name__} must define examples().")
+
+    def _prefix(self, data_dir: PathLike, split: str) -> str:
+        one_of("split", split, self.splits)
+        return posixpath.join(storage.locate(data_dir), f"{self.name}-{split}")
+
+    def _job(self, data_dir: PathLike, source: str | None, overwrite: bool) -> Job:
+        if source is not None:
+            raise Error(f"{self.name} is generated from random numbers, so it takes no source.")
+        metadata = {"problem": self.name, "settings": {name: repr(value) for name, value in self.settings.items()}}
+        outputs = {
+            split: Output(self._prefix(data_dir, split), shards, "dealt", None, self.features, metadata)
+            for split, shards in self.splits.items()
+        }
+        sizes = {split: getattr(self, f"{split}_size") for split in self.splits}
+        # The first task draws the start of every split from one stream, as tensor2tensor does.
+        tasks = [_Generate(self, self.seed, {split: (0, min(size, TASK_EXAMPLES)) for split, size in sizes.items()})]
+        for number, (split, size) in enumerate(sizes.items()):
+            for first in range(TASK_EXAMPLES, size, TASK_EXAMPLES):
+                seed = [self.seed, number, first // TASK_EXAMPLES]
+                tasks.append(_Generate(self, seed, {split: (first, min(size - first, TASK_EXAMPLES))}))
+        return Job(outputs, tasks, fingerprint(self), heavy=True, reuse=True, overwrite=overwrite)
+
+    def generate(
+        self,
+        data_dir: PathLike,
+        *,
+        source: PathLike | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        overwrite: bool = False,
+    ) -> dict[str, list[str]]:
+        """Write every split as `NAME-SPLIT-00000-of-0000N`, and return the paths by split.
+
+        Data that was made with the same settings is left as it is, so every process of a job may call this.
+        """
+        job = self._job(data_dir, None if source is None else os.fspath(source), overwrite)
+        build(job, Workers(workers, executor))
+        return {split: output.paths for split, output in job.outputs.items()}
+
+    def dataset(self, data_dir: PathLike, split: str = "train") -> Dataset:
+        """A generated split, with ids as int32. Files that tensor2tensor wrote serve as well."""
+        prefix = self._prefix(data_dir, split)
+        if not shards_of(prefix):
+            raise Error(f'There is no {prefix}. Call generate() first, or run "batchmill generate {self.name}".')
+        return self._read(prefix)
+
+    def _count(self, data_dir: PathLike, split: str) -> int | None:
+        """The examples in a split, 0 if another program wrote it, or None if its build is unfinished."""
+        manifest = read_manifest(self._prefix(data_dir, split))
+        return 0 if manifest is None else sum(manifest.records.values()) if manifest.complete else None
+
+    def _read(self, prefix: str) -> Dataset:
+        return read(prefix, features=self.features)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"
+
+
+@dataclass(frozen=True)
+class _Generate(Task):
+    problem: Problem
+    seed: int | list[int]
+    ranges: dict[str, tuple[int, int]]  # the first example and the count, by split
+
+    def run(self, sink: Sink) -> None:
+        sink.describe = lambda split, n: f"{self.problem.name}: {split} example {self.ranges[split][0] + n:,}"
+        rng = np.random.RandomState(self.seed)  # Unlike a Generator's, its stream is frozen.
+        for split, (_, count) in self.ranges.items():
+            for example in self.problem.examples(split, count, rng):
+                sink.add_example(split, example)

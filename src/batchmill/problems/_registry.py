@@ -1,0 +1,33 @@
+"""Problems by name."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from .._errors import Error, one_of
+from ._problem import Problem
+
+P = TypeVar("P", bound=type[Problem])
+_problems: dict[str, type[Problem]] = {}
+
+
+def register(problem: P) -> P:
+    """Class decorator that makes a problem known to `get`, under its class name in snake case."""
+    if not (isinstance(problem, type) and issubclass(problem, Problem)):
+        raise Error(f"register() takes a subclass of Problem, not {problem!r}.")
+    known = _problems.get(problem.name, problem)
+    if (known.__module__, known.__qualname__) != (problem.__module__, problem.__qualname__):  # Cells get rerun.
+        raise Error(f"The name {problem.name!r} is taken by {known.__module__}.{known.__qualname__}.")
+    _problems[problem.name] = problem
+    return problem
+
+
+def names() -> list[str]:
+    """The names of the registered problems, sorted."""
+    return sorted(_problems)
+
+
+def get(name: str, **settings: Any) -> Problem:
+    """The problem of that name. `settings` override its own, as in `get(name, train_size=1_000_000)`."""
+    one_of("problem", name, names())
+    return _problems[name](**settings)
