@@ -1,6 +1,6 @@
 """Sequence data from its raw form to the training step."""
 
-from . import problems
+from . import problems, transforms
 from ._building.write import write
 from ._errors import Error
 from ._loading.loader import Loader
@@ -8,7 +8,10 @@ from ._planning.policies import Buckets, Fixed, Pack
 from ._planning.scheme import batching_scheme
 from ._records.raw import read_records, write_records
 from ._schema import Feature
+from ._sources.arrays import from_arrays
 from ._sources.dataset import Dataset
+from ._sources.generator import from_generator
+from ._sources.mixture import mix
 from ._sources.records import read
 
 __version__ = "0.1.0"
@@ -21,9 +24,13 @@ __all__ = [
     "Loader",
     "Pack",
     "batching_scheme",
+    "from_arrays",
+    "from_generator",
+    "mix",
     "problems",
     "read",
     "read_records",
+    "transforms",
     "write",
     "write_records",
 ]

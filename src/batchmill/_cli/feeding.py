@@ -17,7 +17,7 @@ from .._sources.dataset import Dataset
 from .._sources.records import read
 from . import options
 from .generating import Import, import_module
-from .rendering import say, show_example, show_json
+from .rendering import brief, say, show_example, show_json
 
 _SHOWN_BATCHES = 3
 
@@ -74,6 +74,9 @@ def feed(
         return show_json({"example": example, "shapes": first_shapes, **stats, **speed})
     say(f"Example 0 of {len(dataset):,}:" if example else "The dataset is empty.")
     show_example(example)
+    for name, encoder in problems.get(names[0]).encoders.items() if names[0] in problems.names() else ():
+        if name in example:
+            say(f"  {name} decoded: {brief(encoder.decode(example[name][:80]))}")
     say(f"First batches of {len(loader):,}:")
     for each in first_shapes:
         say("  " + "  ".join(f"{name} {shape}" for name, shape in list(each.items())[:6]) + " ..." * (len(each) > 6))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from .. import _kernels as kernels
 from .._kernels.codes import Bytes, Ints
-from .._schema import Feature
+from .._schema import Feature, array_dtype, merge, step_shape
 
 Array: TypeAlias = NDArray[Any]
 
@@ -102,6 +103,19 @@ Block: TypeAlias = dict[str, Column]
 
 def block_length(block: Block) -> int:
     return len(next(iter(block.values()), ()))
+
+
+def concatenated(blocks: list[Block]) -> Block:
+    """Join blocks whose features can be merged."""
+    whole = {}
+    for name in blocks[0]:
+        columns = [block[name] for block in blocks]
+        feature = reduce(lambda a, b: merge(a, b) or a, (column.feature for column in columns))
+        parts = [np.empty((0, *step_shape(feature)), array_dtype(feature))]
+        parts += [c.values[c.offsets[0] : c.offsets[-1]] for c in columns if c.offsets[-1] > c.offsets[0]]
+        lengths = np.concatenate([np.diff(column.offsets) for column in columns])
+        whole[name] = Column(feature, np.concatenate(parts), offsets_of(lengths))
+    return whole
 
 
 @dataclass(frozen=True)

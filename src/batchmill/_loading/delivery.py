@@ -52,7 +52,7 @@ def deliver(run: Run, transform: Transform | None, key: int, stop: threading.Eve
 
 
 def _fill(run: Run, draw: Draw, delivery: Delivery) -> None:
-    filled = run.batcher.fill(run.dataset, draw)
+    filled = run.batcher.fill(run.dataset, draw, run.positions)
     delivery.batches += filled.batches
     delivery.counts += filled.counts
     delivery.size += filled.size

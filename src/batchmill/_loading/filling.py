@@ -113,7 +113,7 @@ class Batcher:
         for cell, kind in enumerate(plan.cells.kinds):
             shapes = {}
             for name, output in self._outputs[kind].items():
-                width = int(_widths(plan, name, output.feature, np.array([cell]))[0])
+                width = int(plan.widths(name, output.feature, np.array([cell]))[0])
                 if width < 0 or not (plan.always_full or not plan.short.any()):
                     return None
                 shapes[name] = (
@@ -124,7 +124,8 @@ class Batcher:
             found += [shapes] * (shapes not in found)
         return found
 
-    def fill(self, dataset: Dataset, draw: Draw) -> Filled:
+    def fill(self, dataset: Dataset, draw: Draw, positions: Ints | None) -> Filled:
+        """`positions` are those of the dataset's examples in what the user gave, if it is a part of that."""
         plan, examples = draw.plan, draw.examples
         outputs = self._outputs[plan.cells.kinds[draw.lead[0]] if len(draw.lead) and len(plan.cells) else 0]
         layouts = {name: self._layout(dataset, draw, name, output.feature) for name, output in outputs.items()}
@@ -133,7 +134,8 @@ class Batcher:
             dataset._fill(examples, targets)
         columns = {name: layouts[name].split(target.out) for name, target in targets.items()}
         if self._extras or plan.form.packed:
-            columns |= self._extra_columns(dataset, draw, outputs, layouts)
+            index = examples if positions is None else positions[examples]
+            columns |= self._extra_columns(dataset, draw, index, outputs, layouts)
 
         counts = np.zeros((len(draw), 3), np.int64)
         counts[:, 0] = np.diff(draw.bounds)
@@ -146,13 +148,10 @@ class Batcher:
         return Filled([dict(zip(columns, row[1:], strict=True)) for row in rows], counts.tolist(), size)
 
     def _layout(self, dataset: Dataset, draw: Draw, name: str, feature: Feature) -> _Layout:
-        takes = dataset._lengths_of(name, feature, draw.examples)
-        if name in draw.plan.form.limits:
-            np.minimum(takes, draw.plan.form.limits[name], out=takes)
-        return _laid_out(draw, name, feature, takes)
+        return _laid_out(draw, name, feature, draw.takes(name, dataset._lengths_of(name, feature, draw.examples)))
 
     def _extra_columns(
-        self, dataset: Dataset, draw: Draw, outputs: dict[str, _Output], layouts: dict[str, _Layout]
+        self, dataset: Dataset, draw: Draw, index: Ints, outputs: dict[str, _Output], layouts: dict[str, _Layout]
     ) -> dict[str, list[Array]]:
         columns = {}
         each = _laid_out(draw, None, Feature("int64", ()), np.ones_like(draw.examples))
@@ -169,7 +168,7 @@ class Batcher:
                 kernels.pad_gaps(as_bytes(valid), layout.starts, layout.takes, 1, _NO_PATTERN)
                 columns[f"{name}_valid"] = layout.split(valid)
         if "index" in self._extras:
-            columns["index"] = each.holding(draw.examples, -1)
+            columns["index"] = each.holding(index, -1)
         if "source" in self._extras and (origins := dataset._origins()) is not None:
             columns["source"] = each.holding(origins[draw.examples].astype(np.int32), -1)
         return columns
@@ -182,19 +181,6 @@ def _size(arrays: list[Array]) -> int:
     return int(flat.nbytes) + strings
 
 
-def _widths(plan: Plan, name: str | None, feature: Feature, leads: Ints) -> Ints:
-    """The steps in a row of each batch, or -1 where that depends on its examples."""
-    if name in plan.form.widths:
-        return plan.form.widths[name][leads]
-    length = fixed_length(feature)
-    if length is None:
-        return np.full(len(leads), -1)
-    return np.full(
-        len(leads),
-        length * plan.segments if plan.form.packed else min(length, plan.form.limits.get(name or "", length)),
-    )
-
-
 def _row_shape(plan: Plan, name: str | None, feature: Feature, width: int) -> tuple[int, ...]:
     if plan.form.packed and name not in plan.form.limits:
         return (plan.segments, width // plan.segments) if feature.shape else (plan.segments,)
@@ -202,12 +188,9 @@ def _row_shape(plan: Plan, name: str | None, feature: Feature, width: int) -> tu
 
 
 def _laid_out(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> _Layout:
-    plan = draw.plan
-    widths, starts = _widths(plan, name, feature, draw.lead), np.empty_like(takes)
-    kernels.place(takes, draw.row_of, draw.bounds, draw.rows, plan.form.multiple, widths, starts)
-    shapes = [
-        (rows, *_row_shape(plan, name, feature, w)) for rows, w in zip(draw.rows.tolist(), widths.tolist(), strict=True)
-    ]
+    starts, widths = draw.place(name, feature, takes)
+    sizes = zip(draw.rows.tolist(), widths.tolist(), strict=True)
+    shapes = [(rows, *_row_shape(draw.plan, name, feature, width)) for rows, width in sizes]
     return _Layout(starts, takes, offsets_of(draw.rows * widths).tolist(), shapes)
 
 

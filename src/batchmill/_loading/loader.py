@@ -19,11 +19,13 @@ from .._planning.keys import key_of
 from .._planning.plan import Settings
 from .._planning.policy import Policy
 from .._sources.dataset import Dataset
+from .._sources.generator import Stream
 from .delivery import Delivery, Transform, deliver
 from .filling import EXTRAS, Batch, Batcher
 from .prefetch import DEFAULT_BYTES, Prefetcher
 from .schedule import Options, Run, Schedule, WholeSchedule
 from .state import State
+from .streaming import StreamSchedule
 
 _RUN_BYTES = 2 << 20
 _MOST_THREADS = 8
@@ -53,7 +55,7 @@ class Loader:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | Stream,
         policy: Policy,
         *,
         shuffle: bool = True,
@@ -90,6 +92,7 @@ class Loader:
             partial(Batcher, pad=pad, int_dtype=int_dtype, extras=extras),
             run_bytes=min(_RUN_BYTES, (self._prefetch or DEFAULT_BYTES) // (2 * self._threads + 2)),
             run_steps=4 if transform else 1024,
+            background=self._threads > 0,
         )
         kernels.load()
         self._schedule = _schedule(dataset, options)
@@ -117,10 +120,8 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         """Run the current epoch from its start, or from a state that was just loaded."""
-        self.close()
         if not self._loaded:
-            self._step = 0
-            self._schedule.seek(self._epoch)
+            self._go_to(self._epoch, 0)
         self._loaded = False
         stopping, epoch, totals = threading.Event(), self._epoch, self._totals
         work = partial(deliver, transform=self._transform, key=key_of(self._seed, epoch, self._rank), stop=stopping)
@@ -179,9 +180,12 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch. Naming the current one changes nothing."""
         if whole_number("epoch", epoch, 0) != self._epoch:
-            self.close()
-            self._epoch, self._step, self._loaded = int(epoch), 0, False
-            self._schedule.seek(self._epoch)
+            self._go_to(int(epoch), 0)
+
+    def _go_to(self, epoch: int, step: int, mark: dict[str, Any] | None = None) -> None:
+        self.close()
+        self._schedule.seek(epoch, step, mark)
+        self._epoch, self._step, self._loaded = epoch, step, step > 0
 
     def _state(self, mark: dict[str, Any] | None) -> State:
         return State(self._schedule.fingerprint(), self._seed, self._shuffle, self._epoch, self._step, mark)
@@ -195,11 +199,9 @@ class Loader:
         try:
             saved = State.from_json(state)
             saved.check_matches(self._state(None))
-            self.close()
-            self._schedule.seek(saved.epoch, saved.step, saved.mark)
+            self._go_to(saved.epoch, saved.step, saved.mark)
         except (ValueError, TypeError, LookupError, OverflowError, zlib.error) as error:
             raise Error(f"The loader state is damaged ({error}).") from error
-        self._epoch, self._step, self._loaded = saved.epoch, saved.step, True
 
     def stats(self) -> dict[str, float]:
         """A flat mapping of numbers, ready to log.
@@ -236,6 +238,8 @@ class Loader:
 def _schedule(source: object, options: Options) -> Schedule:
     if isinstance(source, Dataset):
         return WholeSchedule(source, options)
+    if isinstance(source, Stream):
+        return StreamSchedule(source, options)
     raise Error(f"Expected a dataset from read(), from_arrays() or from_generator(), found {source!r:.80}.")
 
 

@@ -12,12 +12,17 @@ from typing import Any
 import numpy as np
 
 from .._columns.column import offsets_of
+from .._kernels.codes import Ints
 from .._planning.keys import key_of
 from .._planning.order import Draw, Order
 from .._planning.plan import Plan, Settings, count_filtered
 from .._planning.resume import Pass, resume
 from .._sources.dataset import Dataset
 from .filling import Batcher
+
+NO_COUNTS = dict.fromkeys(
+    ("dropped_too_short", "dropped_too_long", "truncated", "dropped_remainder", "damaged_records", "damaged_bytes"), 0
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Run:
     step: int
     size: int  # about the most bytes that the batches take
     last: bool
+    positions: Ints | None = None  # of the examples of `dataset`, if it is a part of the source
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Options:
     make_batcher: Callable[[Dataset, Plan], Batcher]
     run_bytes: int
     run_steps: int
+    background: bool
 
     def key(self, *parts: int | str) -> int:
         return 0 if self.seed is None else key_of(self.seed, *parts)

@@ -34,7 +34,7 @@ def bucket_cuts(histogram: Histogram, level: int) -> list[int]:
     """
     lengths, counts = histogram
     examples, tokens = max(1, int(counts.sum())), int(lengths @ counts)
-    most = min(30_000, examples * 3 // 4 + 1) * tokens**3 << level // 2
+    most = min(34_000, examples * 3 // 4 + 1) * tokens**3 << level // 2
     scale = 1000 * examples**3
     return _greedy(
         histogram,

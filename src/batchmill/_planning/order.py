@@ -10,6 +10,7 @@ import numpy as np
 from .. import _kernels as kernels
 from .._columns.column import Array, offsets_of, spread
 from .._kernels.codes import Ints
+from .._schema import Feature
 from .cells import Cells
 from .keys import key_of, permutation
 from .plan import Plan
@@ -34,6 +35,17 @@ class Draw:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def takes(self, name: str, lengths: Ints) -> Ints:
+        """How much of each example goes into its batch."""
+        limits = self.plan.form.limits
+        return np.minimum(lengths, limits[name]) if name in limits else lengths
+
+    def place(self, name: str | None, feature: Feature, takes: Ints) -> tuple[Ints, Ints]:
+        """Each example's start when the batches lie end to end, and each batch's steps in a row."""
+        starts, widths = np.empty_like(takes), self.plan.widths(name, feature, self.lead)
+        kernels.place(takes, self.row_of, self.bounds, self.rows, self.plan.form.multiple, widths, starts)
+        return starts, widths
+
     def batch(self, number: int) -> Draw:
         own, one = slice(*self.bounds[number : number + 2]), slice(number, number + 1)
         bounds = np.array([0, own.stop - own.start])
@@ -56,7 +68,7 @@ class Order:
         if key:
             movable = len(steps) - int(plan.short[-1:].sum())
             chosen[:movable] = permutation(movable, key_of(key, "steps"))
-        if plan.settings.remainder == "drop":
+        if plan.omits_short_steps:
             chosen = chosen[~plan.short[chosen]]
         units, step_units = select(steps.step_edges, chosen)
         if key and form.packed:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from .._kernels.codes import Ints
+from .._schema import Feature, fixed_length
 from .cells import Cells, Grouping, make_cells
 from .census import Census, chunks
 from .policy import Form, Policy
@@ -25,17 +26,21 @@ class Settings:
 
 @dataclass(frozen=True)
 class Plan:
-    """The steps that take each cell's examples from its cursor on."""
+    """The steps that take each cell's examples from its cursor on.
+
+    If it is `open_ended`, more examples are to come, so those that do not fill a step are left for later.
+    """
 
     census: Census
     settings: Settings
     cells: Cells
     cursors: Ints
+    open_ended: bool = False
 
     @staticmethod
-    def of(census: Census, settings: Settings) -> Plan:
+    def of(census: Census, settings: Settings, open_ended: bool = False) -> Plan:
         cells = make_cells(census, settings.policy._grouping(census).reduced(census))
-        return Plan(census, settings, cells, np.zeros(len(cells), np.int64))
+        return Plan(census, settings, cells, np.zeros(len(cells), np.int64), open_ended)
 
     def rest(self, cells: Cells, cursors: Ints) -> Plan:
         unchanged = cells is self.cells and np.array_equal(cursors, self.cursors)
@@ -63,8 +68,21 @@ class Plan:
     def always_full(self) -> bool:
         return self.form.always_full or self.settings.remainder != "keep"
 
+    @property
+    def omits_short_steps(self) -> bool:
+        return self.open_ended or self.settings.remainder == "drop"
+
+    def widths(self, name: str | None, feature: Feature, leads: Ints) -> Ints:
+        """A feature's steps in a row, for steps that start in these cells. -1 means that its examples decide."""
+        if name in self.form.widths:
+            return self.form.widths[name][leads]
+        if (length := fixed_length(feature)) is None:
+            return np.full(len(leads), -1)
+        width = length * self.segments if self.form.packed else min(length, self.form.limits.get(name or "", length))
+        return np.full(len(leads), width)
+
     def __len__(self) -> int:
-        return len(self.steps) - (int(self.short.sum()) if self.settings.remainder == "drop" else 0)
+        return len(self.steps) - (int(self.short.sum()) if self.omits_short_steps else 0)
 
 
 def count_filtered(census: Census, grouping: Grouping, limits: dict[str, int]) -> dict[str, int]:

@@ -84,7 +84,7 @@ def batching_scheme(
     )
     if (batch_size is None) == (batch_sizes is None) or (batch_sizes is not None and boundaries is None):
         raise Error("Give either batch_size, or both boundaries and batch_sizes.")
-    budget = _NO_LIMIT if batch_size is None else whole_number("batch_size", batch_size)
+    budget = _NO_LIMIT if batch_size is None else whole_number("batch_size", batch_size, 0)
     longest = whole_number("max_length", max_length or (1024 if constant else budget))
     if whole_number("min_length", min_length, 0) > longest:
         raise Error(f"min_length={min_length} is above max_length={longest}.")

@@ -60,7 +60,7 @@ class Inflater(io.RawIOBase):
             starved = self._stream.needs_input and not data
             try:
                 plain = self._stream.decompress(data, min(len(buffer), 1 << 20))
-            except igzip_lib.IsalError as error:
+            except igzip_lib.IsalError as error:  # type: ignore[misc]
                 raise BrokenStreamError(f"the {self._compression} stream is damaged ({error})") from None
             if plain:
                 memoryview(buffer)[: len(plain)] = plain

@@ -18,6 +18,7 @@ from .._kernels.codes import Bytes, Ints, Table, Words
 from . import cache, storage
 from .index import Index
 from .shard import Shard, for_each_file
+from .stream import Chunk
 
 HELD_BYTES = 512 << 20
 _FETCH_BYTES = 32 << 20
@@ -50,6 +51,12 @@ class Store:
             np.cumsum(index.spans, out=self._offsets[first : first + len(index) + 1], dtype=self._offsets.dtype)
         self._largest = max([1, *(int(index.spans.max()) for index in indexes)])
         self._reset()
+
+    @staticmethod
+    def in_memory(name: str, chunk: Chunk, index: Index) -> Store:
+        store = Store([Shard(storage.File(name, len(chunk.data), ""), "", None, False)], [index])
+        store._held, store._is_open = (chunk.data, chunk.offsets), True
+        return store
 
     def _reset(self) -> None:
         self._held: tuple[Bytes, Array] | None = None

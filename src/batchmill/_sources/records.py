@@ -10,7 +10,9 @@ import numpy as np
 from .._columns.column import Array, Target
 from .._kernels.codes import Ints
 from .._records.decoding import Decoder
+from .._records.encoding import encode_payloads
 from .._records.fields import Catalogue, Field
+from .._records.indexing import Indexer
 from .._records.opening import Opened, open_files
 from .._records.paths import Paths
 from .._records.store import Store
@@ -29,6 +31,16 @@ class Records(Dataset):
         fields = Catalogue(opened.indexes, store.describe).fields(opened.schema, declared, columns)
         losses = [loss for index in opened.indexes for loss in index.losses]
         return Records(store, fields, {"damaged_records": len(losses), "damaged_bytes": sum(x.size for x in losses)})
+
+    @staticmethod
+    def of_payloads(payloads: list[bytes], features: Schema, needed: str) -> Records:
+        """Serialised Examples in memory, with those of the `features` that they have, and the `needed` one."""
+        chunk, indexer = encode_payloads(payloads), Indexer("examples")
+        indexer.add(chunk)
+        store = Store.in_memory("examples", chunk, index := indexer.finish())
+        catalogue = Catalogue([index], store.describe)
+        chosen = [name for name in features if name in catalogue.names or name == needed]
+        return Records(store, {name: catalogue.field(name, features[name]) for name in chosen}, {})
 
     def __len__(self) -> int:
         return len(self._store)

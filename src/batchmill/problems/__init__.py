@@ -1,7 +1,8 @@
 """Named datasets that generate themselves, as in tensor2tensor."""
 
 from . import _algorithmic  # noqa: F401  (registers its problems)
+from ._encoders import ByteEncoder, SymbolEncoder
 from ._problem import Problem
 from ._registry import get, names, register
 
-__all__ = ["Problem", "get", "names", "register"]
+__all__ = ["ByteEncoder", "Problem", "SymbolEncoder", "get", "names", "register"]

@@ -12,19 +12,18 @@ from numpy.random import RandomState
 
 from .._errors import Error
 from .._kernels.codes import Ints
+from .._vocabulary import EOS, RESERVED
 from ._draws import Draws
+from ._encoders import SymbolEncoder
 from ._problem import Problem
 from ._registry import register
-
-_RESERVED, _EOS = 2, 1
-
 
 Case = tuple[list[int], list[int]]
 
 
 def _stored(symbols: list[int]) -> Ints:
-    ids = np.fromiter([*symbols, _EOS - _RESERVED], np.int64, len(symbols) + 1)
-    ids += _RESERVED
+    ids = np.fromiter([*symbols, EOS - RESERVED], np.int64, len(symbols) + 1)
+    ids += RESERVED
     return ids
 
 
@@ -41,7 +40,7 @@ class Algorithmic(Problem):
 
     @property
     def vocab_size(self) -> int:
-        return _RESERVED + self.num_symbols + self.extra_symbols
+        return RESERVED + self.num_symbols + self.extra_symbols
 
     def case(self, max_length: int, draws: Draws) -> Case:
         raise NotImplementedError
@@ -143,7 +142,12 @@ class AlgorithmicReverseNlplike32k(AlgorithmicReverseNlplike8k):
 class AlgorithmicAdditionBinary40(Algorithmic):
     """Add two binary numbers, least significant digit first."""
 
-    extra_symbols = 1  # the separator
+    extra_symbols = 1
+    separator: ClassVar[str] = "+"
+
+    @property
+    def encoders(self) -> dict[str, Any]:
+        return dict.fromkeys(self.features, SymbolEncoder(self.num_symbols, self.separator))
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -187,6 +191,8 @@ class AlgorithmicAdditionDecimal40(AlgorithmicAdditionBinary40):
 @register
 class AlgorithmicMultiplicationBinary40(AlgorithmicAdditionBinary40):
     """Multiply two binary numbers, least significant digit first."""
+
+    separator = "*"
 
     def combine(self, a: list[int], b: list[int]) -> Iterable[int]:
         return list(np.convolve(a, b).tolist())

@@ -19,7 +19,12 @@ from .._building.identity import fingerprint
 from .._building.job import Job, Output, Task
 from .._building.sink import Sink
 from .._building.workers import Workers
+from .._columns.column import UnfitValueError, cast
 from .._errors import Error, one_of, whole_number
+from .._loading.filling import Batch
+from .._loading.loader import Loader
+from .._planning.policies import Fixed
+from .._planning.policy import Policy
 from .._records import storage
 from .._records.manifest import read_manifest
 from .._records.paths import shards_of
@@ -27,6 +32,10 @@ from .._records.storage import PathLike
 from .._schema import Feature
 from .._sources.dataset import Dataset
 from .._sources.records import read
+from .._vocabulary import RESERVED
+from ._encoders import SymbolEncoder
+from ._metrics import symbol_metrics
+from ._serving import dataset_of
 
 TASK_EXAMPLES = 100_000
 
@@ -97,6 +106,19 @@ class Problem:
         """Yield `count` examples, with all randomness from `rng`. A large split is made in several calls."""
         raise NotImplementedError(f"{type(self).__name__} must define examples().")
 
+    @property
+    def encoders(self) -> dict[str, Any]:
+        """For each feature, an object with `encode(text)`, `decode(ids)` and `vocab_size`."""
+        return dict.fromkeys(self.features, SymbolEncoder(self.vocab_size - RESERVED))
+
+    def metrics(self) -> dict[str, Any]:
+        """New accumulators by name, each with `update(predictions, targets, weights=None)` and `result()`."""
+        return symbol_metrics()
+
+    def preprocess(self, batch: Batch, mode: str) -> Batch:
+        """Changes the batches of `loader` and `serving_input`, if overridden. `mode` is "train", "eval" or "predict"."""
+        return batch
+
     def _prefix(self, data_dir: PathLike, split: str) -> str:
         one_of("split", split, self.splits)
         return posixpath.join(storage.locate(data_dir), f"{self.name}-{split}")
@@ -140,15 +162,45 @@ class Problem:
         prefix = self._prefix(data_dir, split)
         if not shards_of(prefix):
             raise Error(f'There is no {prefix}. Call generate() first, or run "batchmill generate {self.name}".')
-        return self._read(prefix)
+        return self._view(read(prefix, features=self.features))
+
+    def loader(self, data_dir: PathLike, split: str, policy: Policy, **options: Any) -> Loader:
+        """A `Loader` of a split that applies `preprocess` before any `transform`. Only "train" is shuffled."""
+        mode, after = "train" if split == "train" else "eval", options.get("transform")
+
+        def transform(batch: Batch, rng: np.random.Generator) -> Any:
+            batch = self.preprocess(batch, mode)
+            return after(batch, rng) if after else batch
+
+        if type(self).preprocess is not Problem.preprocess:
+            options["transform"] = transform
+        return Loader(self.dataset(data_dir, split), policy, **{"shuffle": mode == "train", **options})
+
+    def serving_input(self, examples: Iterable[Any]) -> dict[str, Any]:
+        """A model's input for dicts or serialised `Example`s, preprocessed as in training.
+
+        It has int32 `inputs` of shape [batch, length, 1, 1], `input_space_id`, `target_space_id` and
+        `problem_choice`. A problem without inputs gives `targets` instead, and no input space id.
+        """
+        name = "inputs" if "inputs" in self.features else "targets"
+        dataset = self._view(dataset_of(examples, self.features, name))
+        (batch,) = Loader(dataset, Fixed(len(dataset)), shuffle=False, rank=0, world_size=1, threads=0)
+        try:
+            ids = cast(np.asarray(self.preprocess(batch, "predict")[name]), np.dtype(np.int32))
+        except UnfitValueError as error:
+            raise Error(f"example {error.position:,}: feature {name!r}: {error.cause}.") from None
+        spaces = {"input_space_id": self.input_space_id} if name == "inputs" else {}
+        scalars = spaces | {"target_space_id": self.target_space_id, "problem_choice": 0}
+        return {name: ids.reshape(ids.shape + (1,) * (4 - ids.ndim)), **{k: np.int32(v) for k, v in scalars.items()}}
 
     def _count(self, data_dir: PathLike, split: str) -> int | None:
         """The examples in a split, 0 if another program wrote it, or None if its build is unfinished."""
         manifest = read_manifest(self._prefix(data_dir, split))
         return 0 if manifest is None else sum(manifest.records.values()) if manifest.complete else None
 
-    def _read(self, prefix: str) -> Dataset:
-        return read(prefix, features=self.features)
+    def _view(self, stored: Dataset) -> Dataset:
+        """What a model sees of the stored examples."""
+        return stored
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"

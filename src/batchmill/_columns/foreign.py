@@ -1,0 +1,188 @@
+"""Columns from NumPy, pandas and Arrow, without a copy where the layout allows.
+
+A missing value never becomes a number: it is NaN, NaT or None, and integers and bools with gaps become float64.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .._kernels.codes import Ints
+from .._schema import Feature, fixed_length, is_text, is_variable, step_shape
+from .column import Array, Column, UnfitValueError
+from .examples import column_of
+
+
+@dataclass(frozen=True)
+class Held:
+    """Like a `Column`, but with no offsets if every example has the same length."""
+
+    feature: Feature
+    values: Array
+    offsets: Ints | None
+    count: int
+
+    @staticmethod
+    def of(column: Column) -> Held:
+        if is_variable(column.feature):
+            return Held(column.feature, np.ascontiguousarray(column.values), column.offsets, len(column))
+        values = column.values[column.offsets[0] : column.offsets[-1]]
+        return Held(column.feature, np.ascontiguousarray(values), None, len(column))
+
+    def column(self) -> Column:
+        offsets = (
+            np.arange(self.count + 1) * (fixed_length(self.feature) or 0) if self.offsets is None else self.offsets
+        )
+        return Column(self.feature, self.values, offsets)
+
+
+def held(values: Any) -> Held:
+    """One feature's values for all examples. An `UnfitValueError` gives the row at fault."""
+    if hasattr(values, "iloc") and values.ndim == 1:
+        return _from_pandas(values)
+    if hasattr(values, "__arrow_c_array__") or (hasattr(values, "__arrow_c_stream__") and not hasattr(values, "iloc")):
+        import pyarrow
+
+        return from_arrow(values if isinstance(values, pyarrow.Array) else pyarrow.chunked_array(values))
+    if hasattr(values, "__array__"):
+        return _from_numpy(np.asanyarray(values))
+    if isinstance(values, Sequence) and not isinstance(values, (str, bytes)):
+        return _from_objects(list(values))
+    raise UnfitValueError(0, f"expected an array or a list, found {values!r:.60}")
+
+
+def _from_numpy(array: Array) -> Held:
+    if not array.ndim:
+        raise UnfitValueError(0, f"expected a value for each row, found the single value {array[()]!r:.60}")
+    if array.dtype.kind in "OSUT":
+        flat = _from_objects(array.ravel().tolist())
+        return flat if array.ndim == 1 else _reshaped(flat, array.shape)
+    if np.ma.is_masked(array):
+        missing = np.ma.getmaskarray(array).ravel()
+        return _reshaped(_with_gaps(_from_numpy(np.asarray(array).ravel()[~missing]), missing), array.shape)
+    feature = Feature(array.dtype, array.shape[1:])
+    values = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    return Held(feature, values.reshape(-1, *step_shape(feature)), None, len(array))
+
+
+def _reshaped(scalars: Held, shape: tuple[int, ...]) -> Held:
+    if scalars.feature.shape:
+        raise UnfitValueError(0, "an array of arrays must have one axis")
+    feature = replace(scalars.feature, shape=shape[1:])
+    return Held(feature, scalars.values.reshape(-1, *step_shape(feature)), None, shape[0])
+
+
+def _from_objects(cells: list[Any]) -> Held:
+    pandas = sys.modules.get("pandas")
+    blanks = {type(None), *((type(pandas.NA), type(pandas.NaT)) if pandas else ())}
+    kinds = set(map(type, cells))
+    if not kinds & blanks and not (float in kinds and kinds & {str, bytes}):
+        return Held.of(column_of(cells))
+    missing = np.array([type(cell) in blanks or (type(cell) is float and cell != cell) for cell in cells])
+    present = np.flatnonzero(~missing)
+    try:
+        column = column_of([cells[i] for i in present])
+    except UnfitValueError as error:
+        raise UnfitValueError(int(present[error.position]), error.cause) from None
+    return _with_gaps(Held.of(column), missing)
+
+
+def _with_gaps(present: Held, missing: Array) -> Held:
+    """Spread the values that are `present` over the rows that are not `missing`."""
+    values = present.values
+    if not missing.any():
+        return present
+    if present.feature.shape:
+        raise UnfitValueError(int(missing.argmax()), "the list is missing. Make it an empty one, or drop the row")
+    if values.dtype.kind in "iub":
+        if (inexact := (values > 1 << 53) | (values < -(1 << 53))).any() if values.itemsize == 8 else False:
+            cause = f"the column has missing values, so it must be float64, which cannot hold {values[inexact][0]}"
+            raise UnfitValueError(int(np.flatnonzero(~missing)[inexact.argmax()]), cause)
+        values = values.astype(np.float64)
+    filled = np.full(len(missing), {"O": None, "M": "NaT", "m": "NaT"}.get(values.dtype.kind, np.nan), values.dtype)
+    filled[~missing] = values
+    return Held(present.feature if is_text(present.feature) else Feature(values.dtype, ()), filled, None, len(missing))
+
+
+def _from_pandas(series: Any) -> Held:
+    """Categories give their values, periods their starts, and times with a zone are in UTC."""
+    import pandas
+
+    dtype = series.dtype
+    if isinstance(dtype, pandas.ArrowDtype):
+        return from_arrow(series.array.__arrow_array__())
+    if isinstance(dtype, np.dtype):
+        return _from_numpy(series.to_numpy())
+    if isinstance(dtype, pandas.DatetimeTZDtype):
+        return _from_pandas(series.dt.tz_convert(None))
+    if isinstance(dtype, pandas.PeriodDtype):
+        return _from_pandas(series.dt.to_timestamp())
+    missing = series.isna().to_numpy()
+    present = series[~missing] if missing.any() else series
+    if isinstance(dtype, pandas.CategoricalDtype):
+        return _with_gaps(_from_pandas(present.astype(dtype.categories.dtype)), missing)
+    if isinstance(dtype, pandas.StringDtype):
+        return _with_gaps(Held(Feature("str", ()), present.to_numpy(object), None, len(present)), missing)
+    return _with_gaps(_from_numpy(present.to_numpy(getattr(dtype, "numpy_dtype", None))), missing)
+
+
+def from_arrow(array: Any) -> Held:
+    """A column in several chunks is joined, which copies it."""
+    import pyarrow as pa
+
+    types = pa.types
+    if isinstance(array, pa.ChunkedArray):
+        if array.num_chunks > 1 and types.is_list(array.type):  # The joined offsets may pass 32 bits.
+            array = array.cast(pa.large_list(array.type.value_field))
+        elif array.num_chunks > 1 and (types.is_string(array.type) or types.is_binary(array.type)):
+            array = array.cast(pa.large_string() if types.is_string(array.type) else pa.large_binary())
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    kind = array.type
+    if isinstance(kind, pa.FixedShapeTensorType) and not array.null_count:
+        return _from_numpy(array.to_numpy_ndarray())
+    if isinstance(kind, pa.BaseExtensionType):
+        return from_arrow(array.storage)
+    if types.is_dictionary(kind):
+        return from_arrow(
+            array.dictionary.cast(pa.large_string()).take(array.indices)
+            if types.is_string_view(kind.value_type)
+            else array.dictionary_decode()
+        )
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        return from_arrow(array.cast(pa.large_string() if types.is_string_view(kind) else pa.large_binary()))
+    if types.is_decimal(kind) or types.is_null(kind):
+        return from_arrow(array.cast(pa.float64()))
+    if array.null_count:
+        return _with_gaps(from_arrow(array.drop_null()), array.is_null().to_numpy(zero_copy_only=False))
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        return _from_arrow_lists(array, kind.list_size if types.is_fixed_size_list(kind) else None)
+    if types.is_nested(kind) or types.is_time(kind) or types.is_interval(kind):
+        raise UnfitValueError(0, f"a feature cannot hold {kind}. Leave the column out, or convert it")
+    values = array.to_numpy(zero_copy_only=False)
+    if values.dtype.hasobject:
+        return Held(Feature("str" if "string" in str(kind) else "bytes", ()), values, None, len(values))
+    return _from_numpy(values)
+
+
+def _from_arrow_lists(array: Any, length: int | None) -> Held:
+    offsets = np.arange(len(array) + 1) * length if length is not None else array.offsets.to_numpy().astype(np.int64)
+    offsets = offsets - offsets[0] if offsets[0] else offsets
+    try:
+        steps = from_arrow(array.flatten())
+        shape = steps.feature.shape
+        if steps.offsets is not None:
+            widths = np.diff(steps.offsets)
+            if (uneven := (widths != widths[:1]) | (widths == 0)).any():
+                raise UnfitValueError(int(uneven.argmax()), "only the first axis may vary in length")
+            shape = (int(widths[0]) if len(widths) else 1, *shape[1:])
+    except UnfitValueError as error:
+        raise UnfitValueError(int(offsets.searchsorted(error.position, "right")) - 1, error.cause) from None
+    feature = Feature(steps.feature.dtype, (length, *shape))
+    return Held(
+        feature, steps.values.reshape(-1, *step_shape(feature)), offsets if length is None else None, len(array)
+    )

@@ -1,0 +1,58 @@
+"""Examples from a function, read one buffer at a time."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .._columns.column import Block
+from .._columns.examples import Collector
+from .._errors import Error, whole_number
+from .._schema import Feature, Schema, checked_schema
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What `from_generator` returns: a source for `Loader` that has no length."""
+
+    _function: Callable[[], Iterable[Mapping[str, Any]]]
+    _buffer: int
+    _declared: Schema
+
+    def __iter__(self) -> Iterator[Mapping[str, Any]]:
+        rows = self._function()
+        if not isinstance(rows, Iterable) or isinstance(rows, Mapping):
+            raise Error(f"The function given to from_generator() must return an iterable of dicts, not {rows!r:.60}.")
+        return iter(rows)
+
+    def _buffers(self, stop: threading.Event) -> Iterator[tuple[list[Block], bool]]:
+        """One pass over the rows: each buffer's blocks, and whether it is the last."""
+        collector, blocks, held = Collector(self._declared, "row {:,}".format), list[Block](), 0
+        for row in self:
+            if held == self._buffer:
+                full, blocks, held = [*blocks, collector.flush()] if collector.rows else blocks, [], 0
+                yield full, False
+            if stop.is_set():
+                return
+            if collector.add(row):
+                blocks.append(collector.flush())
+            held += 1
+        yield [*blocks, collector.flush()] if collector.rows else blocks, True
+
+
+def from_generator(
+    function: Callable[[], Iterable[Mapping[str, Any]]],
+    *,
+    buffer: int = 10_000,
+    features: Mapping[str, Feature] | None = None,
+) -> Stream:
+    """A source that calls `function` in each epoch, and shuffles and batches its rows `buffer` at a time.
+
+    Every rank runs the whole function and keeps its share, and resuming replays it, so it must yield the same rows
+    each time. `features` declares dtypes and shapes that the first rows would not show.
+    """
+    if not callable(function):
+        raise Error(f"from_generator() takes a function, so that each epoch can start anew, not {function!r:.60}.")
+    return Stream(function, whole_number("buffer", buffer), checked_schema(features))

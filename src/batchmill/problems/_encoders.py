@@ -1,0 +1,69 @@
+"""Encoders: text to ids and back. Id 0 is padding and id 1 ends a sequence; `encode` adds neither."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._errors import Error
+from .._kernels.codes import Ints
+from .._vocabulary import RESERVED, RESERVED_NAMES, checked_ids
+
+
+@dataclass(frozen=True)
+class SymbolEncoder:
+    """Numbers below `symbols`, apart by spaces, which may be left out between single digits.
+
+    `signs` are further symbols, such as an operator.
+
+    >>> encoder = SymbolEncoder(10, signs="+")
+    >>> encoder.encode("21+3"), encoder.decode([4, 3, 12, 5, 1])
+    (array([ 4,  3, 12,  5]), '2 1 + 3 <EOS>')
+    """
+
+    symbols: int
+    signs: Sequence[str] = ()
+
+    @property
+    def vocab_size(self) -> int:
+        return RESERVED + self.symbols + len(self.signs)
+
+    def encode(self, text: str) -> Ints:
+        ids = []
+        for match in re.finditer(r"\S" if self.symbols <= 10 else r"[0-9]{1,18}|\S", text):
+            if match[0] in self.signs:
+                ids.append(self.symbols + self.signs.index(match[0]))
+            elif match[0].isascii() and match[0].isdigit() and int(match[0]) < self.symbols:
+                ids.append(int(match[0]))
+            else:
+                raise Error(f"{match[0]!r} at position {match.start():,} is not a symbol from 0 to {self.symbols - 1}.")
+        return np.array(ids, np.int64) + RESERVED
+
+    def decode(self, ids: Any) -> str:
+        names = dict(enumerate(RESERVED_NAMES)) | dict(enumerate(self.signs, RESERVED + self.symbols))
+        return " ".join(names.get(i, str(i - RESERVED)) for i in checked_ids(ids, self.vocab_size).tolist())
+
+
+@dataclass(frozen=True)
+class ByteEncoder:
+    """Any text, as its UTF-8 bytes.
+
+    >>> ByteEncoder().encode("hé"), ByteEncoder().decode([106, 197, 171, 1])
+    (array([106, 197, 171]), 'hé<EOS>')
+    """
+
+    @property
+    def vocab_size(self) -> int:
+        return RESERVED + 256
+
+    def encode(self, text: str) -> Ints:
+        return np.frombuffer(text.encode(), np.uint8).astype(np.int64) + RESERVED
+
+    def decode(self, ids: Any) -> str:
+        known = checked_ids(ids, self.vocab_size).tolist()
+        pieces = (RESERVED_NAMES[i].encode() if i < RESERVED else bytes([i - RESERVED]) for i in known)
+        return b"".join(pieces).decode(errors="replace")

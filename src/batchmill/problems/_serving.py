@@ -1,0 +1,34 @@
+"""Turning a request's examples into a dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .._columns.column import concatenated
+from .._columns.examples import Collector, blocks_of
+from .._errors import Error
+from .._records.encoding import payload_of
+from .._schema import Schema
+from .._sources.arrays import Arrays
+from .._sources.dataset import Dataset
+from .._sources.records import Records
+
+
+def dataset_of(examples: Iterable[Any], features: Schema, needed: str) -> Dataset:
+    """Those `features` that the examples have, which must include the `needed` one."""
+    given = [] if isinstance(examples, (Mapping, bytes, str)) else list(examples)
+    if not given:
+        raise Error("serving_input() takes a list of one or more examples: dicts, or serialised Examples.")
+    payloads = [payload for example in given if (payload := payload_of(example)) is not None]
+    if len(payloads) == len(given):
+        dataset = Records.of_payloads(payloads, features, needed)
+        if not (lengths := dataset._lengths(needed)).all():
+            raise Error(f"example {int(lengths.argmin()):,} lacks the feature {needed!r}.")
+        return dataset
+    for number, example in enumerate(given):
+        if not isinstance(example, Mapping) or needed not in example:
+            raise Error(f"example {number:,}: expected a dict with {needed!r}, found {example!r:.60}.")
+    present = {name: feature for name, feature in features.items() if all(name in example for example in given)}
+    chosen = ({name: example[name] for name in present} for example in given)
+    return Arrays.of(concatenated(list(blocks_of(chosen, Collector(present)))))

@@ -1,0 +1,143 @@
+"""Batches as PyTorch tensors, for plain loops, Lightning, Accelerate and the Hugging Face Trainer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from ._errors import Error, require
+from ._loading import loader as _core
+from ._planning.policy import Policy
+
+if TYPE_CHECKING:
+    import torch
+else:
+    torch = require("torch", "torch")
+
+__all__ = ["Loader"]
+
+
+class Loader(_core.Loader):
+    """`batchmill.Loader`, with the same options, yielding tensors that share the arrays' memory.
+
+    The rank and world size default to those of `torch.distributed`. Unless `int_dtype` is given, int32, uint16 and
+    uint32 features come as int64, which losses need. Strings come as lists, and times stay NumPy arrays.
+    `pin_memory` and `device` are applied on the loader's threads, ahead of the training loop.
+
+    Use it in place of a `DataLoader`, not inside one: it batches, shards and prefetches already.
+    """
+
+    def __init__(
+        self, dataset: Any, policy: Policy, *, pin_memory: bool = False, device: Any = None, **options: Any
+    ) -> None:
+        if options.get("rank") is None and options.get("world_size") is None and _is_distributed():
+            options |= {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
+        if options.get("int_dtype") is None:
+            schema = getattr(dataset, "schema", {})
+            options["int_dtype"] = {n: "int64" for n, f in schema.items() if f.dtype in ("int32", "uint16", "uint32")}
+        self._stream = None
+        device = None if device is None else torch.device(device)
+        if device is not None and device.type == "cuda":
+            if not torch.cuda.is_available():
+                raise Error(f"device={str(device)!r} was asked for, but PyTorch finds no CUDA device.")
+            self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+            device = self._stream.device  # Threads do not inherit the current device.
+        pin = self._stream is not None or (pin_memory and torch.cuda.is_available())
+        if pin or device is not None:
+            home = torch.cuda.current_device() if pin and device is None else None
+            options["transform"] = partial(_moved, options.get("transform"), pin, device, self._stream, home)
+        super().__init__(dataset, policy, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        worker = torch.utils.data.get_worker_info()
+        if worker is not None and worker.num_workers > 1:
+            raise Error(f"Each of the DataLoader's {worker.num_workers} workers would repeat all the data. {_ADVICE}")
+        with closing(super().__iter__()) as batches:  # type: ignore[type-var]
+            for batch in batches:
+                yield _mapped(batch, self._claim if self._stream else _unchanged)
+
+    def _claim(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Keep the allocator from reusing a tensor's memory for a later copy while the model still reads it."""
+        tensor.record_stream(torch.cuda.current_stream(tensor.device))
+        return tensor
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise Error(f"A DataLoader would batch and shard the batches again. {_ADVICE}")
+
+    # What trainers look for on a DataLoader. Lightning sets the epoch on `sampler`. To resume, the Trainer builds a
+    # DataLoader from the other three, which asks for the remaining steps by number.
+
+    @property
+    def sampler(self) -> Any:
+        return _Steps(self)
+
+    batch_sampler = dataset = sampler
+
+    @staticmethod
+    def collate_fn(batch: Any) -> Any:
+        return batch
+
+
+_ADVICE = "Use batchmill.torch.Loader in its place; with the Trainer, return it from get_train_dataloader()."
+
+
+class _Steps:
+    """A loader's epoch as a sampler of step numbers, and as a dataset that must be asked for them in order."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader, self._batches, self._next = loader, iter(list[Any]()), -1
+
+    def set_epoch(self, epoch: int) -> None:
+        self._loader.set_epoch(epoch)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return ([step] for step in range(len(self)))
+
+    def __getitems__(self, steps: list[int]) -> Any:
+        if steps[0] != self._next:
+            self._loader._go_to(self._loader.epoch, steps[0])
+            self._batches = iter(self._loader)
+        self._next = steps[0] + 1
+        return next(self._batches)
+
+
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def _unchanged(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor
+
+
+def _mapped(value: Any, action: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Make a tensor of each array in a batch, and apply `action` to each tensor."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind not in "biufc":
+            return value.tolist() if value.dtype.hasobject else value
+        shareable = value.flags.writeable and min(value.strides, default=0) >= 0
+        return action(torch.from_numpy(value if shareable else value.copy()))
+    if isinstance(value, dict):
+        return {name: _mapped(item, action) for name, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)(_mapped(item, action) for item in value)
+    return action(value) if isinstance(value, torch.Tensor) else value
+
+
+def _moved(transform: Any, pin: bool, device: Any, stream: Any, home: int | None, batch: Any, rng: Any) -> Any:
+    def move(tensor: torch.Tensor) -> torch.Tensor:
+        tensor = tensor.pin_memory() if pin and tensor.is_cpu else tensor
+        return tensor if device is None else tensor.to(device, non_blocking=stream is not None)
+
+    batch = transform(batch, rng) if transform else batch
+    with torch.cuda.stream(stream) if stream else nullcontext() if home is None else torch.cuda.device(home):
+        batch = _mapped(batch, move)
+    if stream:
+        stream.synchronize()
+    return batch

@@ -1,0 +1,204 @@
+"""batchmill.torch with the real PyTorch, Lightning, Accelerate and Transformers."""
+
+import json
+import socket
+
+import numpy as np
+import pytest
+
+import batchmill as bm
+
+from support import ROOT, python
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+
+
+@pytest.fixture
+def torch():
+    import torch
+
+    import batchmill.torch  # noqa: F401
+
+    return torch
+
+
+def documents(count=40):
+    rng = np.random.default_rng(0)
+    return bm.from_arrays({"input_ids": [rng.integers(1, 50, 3 + i % 11, np.int32) for i in range(count)]})
+
+
+def expected_epochs(policy, epochs):
+    return [batch["index"].tolist() for batch in bm.Loader(documents(), policy, extras=["index"]).epochs(epochs)]
+
+
+def tiny_model(torch, attention="sdpa"):
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, initializer_range=0.5, attn_implementation=attention, **sizes)
+    return transformers.LlamaForCausalLM(config)
+
+
+def test_tensors_share_the_arrays_memory_and_suit_losses(torch):
+    arrays = []
+    dataset = bm.from_arrays({"ids": np.int32([[1, 2]]), "bases": np.uint8([[3]]), "name": ["a"]})
+    (batch,) = bm.torch.Loader(dataset, bm.Fixed(1), transform=lambda batch, rng: arrays.append(batch) or batch)
+    assert batch["ids"].data_ptr() == arrays[0]["ids"].ctypes.data
+    assert (batch["ids"].dtype, batch["bases"].dtype, batch["name"]) == (torch.int64, torch.uint8, ["a"])
+
+
+def test_batches_are_moved_to_the_device_after_the_transform(torch):
+    options = {"device": "meta", "pin_memory": True, "transform": lambda batch, rng: (batch["input_ids"][::-1], 7)}
+    (tensor, number), *_ = bm.torch.Loader(documents(), bm.Fixed(4), **options)
+    assert (tensor.device.type, len(tensor), number) == ("meta", 4, 7)
+
+
+def test_misuse_inside_a_data_loader_raises(torch):
+    loader = bm.torch.Loader(documents(), bm.Fixed(4))
+
+    class Wrapped(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(loader)
+
+    for dataset, message in ((loader, "batch and shard the batches again"), (Wrapped(), "2 workers would repeat")):
+        with pytest.raises(bm.Error, match=message):
+            next(
+                iter(
+                    torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=2, multiprocessing_context="fork")
+                )
+            )
+
+
+JOB = """
+import itertools, json, sys, accelerate, torch, batchmill as bm, batchmill.torch
+folder, steps = sys.argv[1], json.loads(sys.argv[2])
+accelerator = accelerate.Accelerator(cpu=True)
+assert torch.distributed.get_backend() == "gloo"
+loader = accelerator.prepare(bm.torch.Loader(bm.read(f"{folder}/data"), bm.Buckets(64), extras=["index"]))
+if steps is None:
+    loader.load_state_dict(torch.load(f"{folder}/state.pt", weights_only=True))
+seen = []
+for batch in itertools.islice(loader, steps):
+    torch.distributed.all_reduce(torch.ones(1))  # This would hang if ranks were out of step.
+    seen += batch["index"].tolist()
+json.dump(seen, open(f"{folder}/seen-{steps}-{accelerator.process_index}", "w"))
+if steps and accelerator.is_main_process:
+    torch.save(loader.state_dict(), f"{folder}/state.pt")
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_a_job_stopped_on_two_processes_and_resumed_on_three_sees_each_example_once(tmp_path):
+    bm.write(tmp_path / "data", documents(500), shards=3)
+    (tmp_path / "job.py").write_text(JOB)
+    for processes, steps in ((2, "9"), (3, "null")):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        launch = f"-m torch.distributed.run --nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}"
+        python(
+            *launch.split(), tmp_path / "job.py", tmp_path, steps, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+        )
+    shares = [json.loads(path.read_text()) for path in tmp_path.glob("seen-*")]
+    assert [len(share) > 50 for share in shares] == [True] * 5
+    assert sorted(i for share in shares for i in share if i >= 0) == list(range(500))
+
+
+@pytest.mark.parametrize("stop", [13, 10], ids=["mid-epoch", "at the end of an epoch"])
+def test_lightning_gets_a_new_order_each_epoch_and_resumes_on_the_same_batches(torch, tmp_path, stop):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+        def training_step(self, batch):
+            self.seen.append(batch["index"].tolist())
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def fit(checkpoint=None):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=stop, save_top_k=-1)
+        trainer = lightning.Trainer(
+            max_epochs=3, callbacks=[saver], logger=False, enable_progress_bar=False, accelerator="cpu"
+        )
+        trainer.fit(
+            module := Module(), bm.torch.Loader(documents(), bm.Fixed(4), extras=["index"]), ckpt_path=checkpoint
+        )
+        return module.seen
+
+    expected = expected_epochs(bm.Fixed(4), 3)
+    assert expected[:10] != expected[10:20]
+    assert fit() == expected
+    assert fit(tmp_path / f"step={stop}.ckpt") == expected[stop:]
+
+
+def test_the_trainer_gets_a_new_order_each_epoch_and_resumes_on_the_same_batches(torch, tmp_path):
+    import transformers
+
+    layout = bm.transforms.hugging_face()
+
+    def train(checkpoint=None):
+        seen = []
+
+        class Trainer(transformers.Trainer):
+            def get_train_dataloader(self):
+                options = {
+                    "extras": ["index"],
+                    "transform": lambda batch, rng: layout(batch, rng) | {"index": batch["index"]},
+                }
+                return bm.torch.Loader(documents(), bm.Pack(32, 2), **options)
+
+            def compute_loss(self, model, inputs, **options):
+                seen.append(inputs.pop("index").tolist())
+                return super().compute_loss(model, inputs, **options)
+
+        arguments = transformers.TrainingArguments(
+            tmp_path, num_train_epochs=3, save_steps=7, use_cpu=True, report_to=[], disable_tqdm=True
+        )
+        Trainer(model := tiny_model(torch), arguments).train(checkpoint)
+        return seen, model.lm_head.weight
+
+    expected = expected_epochs(bm.Pack(32, 2), 3)
+    assert len(expected) // 3 < 7 < len(expected) // 3 * 2
+    (whole, weights), (resumed, resumed_weights) = train(), train(str(tmp_path / "checkpoint-7"))
+    assert (whole, resumed) == (expected, expected[7:])
+    assert torch.allclose(weights, resumed_weights)
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_a_model_has_the_same_loss_packed_as_unpacked(torch, attention):
+    model, options = tiny_model(torch, attention), {"extras": ["valid"], "transform": bm.transforms.hugging_face()}
+    (padded,) = bm.torch.Loader(documents(), bm.Fixed(40), **options)
+    (packed,) = bm.torch.Loader(documents(), bm.Pack(48, 8), remainder="pad", **options)
+    loss = model(**padded).loss.item()
+    assert model(**packed).loss.item() == pytest.approx(loss, rel=1e-5)
+    leaky = {name: packed[name] for name in ("input_ids", "labels")}
+    assert model(**leaky).loss.item() != pytest.approx(loss, rel=1e-3)
+
+
+def test_the_pytorch_example_learns_and_predicts(tmp_path):
+    lines = dict(
+        line.split(": ") for line in python(ROOT / "examples/train_torch.py", tmp_path).stdout.splitlines()[1:]
+    )
+    assert float(lines["accuracy_per_sequence"]) > 0.9
+    assert lines["3 1 4 1 5 9 2 6 reversed"] == "6 2 9 5 1 4 1 3 <EOS>"
+
+
+def test_the_jax_example_compiles_once_for_each_listed_shape(tmp_path):
+    lines = dict(line.split(": ") for line in python(ROOT / "examples/train_jax.py", tmp_path).stdout.splitlines())
+    assert lines["compiled"] == lines["listed"]
+    assert (lines["listed"].count("("), float(lines["loss"]) < 0.05) == (4, True)
+
+
+def test_a_hugging_face_dataset_is_read_as_selected():
+    import datasets
+
+    dataset = datasets.Dataset.from_dict({"ids": [[1], [2, 3], []], "text": ["a", "b", "c"]}).select([2, 1])
+    assert [(e["ids"].tolist(), e["text"]) for e in bm.from_arrays(dataset)] == [([], "c"), ([2, 3], "b")]
+    assert [b["ids"].shape for b in bm.Loader(bm.from_generator(dataset.to_iterable_dataset), bm.Fixed(2))] == [(2, 2)]
+    with pytest.raises(bm.Error, match=r"Choose one, as in data\['train'\]"):
+        bm.from_arrays(datasets.DatasetDict({"train": dataset}))
