@@ -33,14 +33,14 @@ def as_bytes(array: Array) -> Bytes:
 
 def offsets_of(lengths: Any) -> Ints:
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
+    np.add.accumulate(lengths, out=offsets[1:], dtype=np.int64)
     return offsets
 
 
 def spread(starts: Ints, lengths: Ints) -> Ints:
     """The ranges that begin at `starts`, end to end."""
     offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return (starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])
 
 
 def narrowed(values: Array) -> Array:

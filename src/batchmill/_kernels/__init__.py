@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from .runtime import address_of as address_of
 from .runtime import load as load
 
 if TYPE_CHECKING:
@@ -33,4 +34,4 @@ else:
     def __getattr__(name):
         if name.startswith("_") or name in ("codes", "compiler") or name not in load():
             raise AttributeError(name)
-        return load()[name]
+        return globals().setdefault(name, load()[name])

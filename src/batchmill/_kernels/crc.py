@@ -8,9 +8,10 @@ import numpy as np
 from llvmlite import ir
 
 from .codes import HEADER, Bytes, Words
-from .intrinsics import I8, I32, I64, Code, helper, kernel, load8, load32, load64, operation
+from .intrinsics import I8, I32, I64, Code, helper, kernel, load8, load32, load64, operation, prefetch
 from .runtime import processor
 
+_AHEAD = 1024  # bytes; the CRC is the first to touch a record, so it is what waits for memory
 _FEATURES = processor()[1].split(",")
 
 
@@ -36,7 +37,7 @@ def _advance(code: Code, crc: Any, data: Any, size: int) -> Any:
         name, kind = ("llvm.aarch64.crc32cx", I64) if size == 8 else ("llvm.aarch64.crc32cb", I32)
         result = code.call(name, I32, build.trunc(crc, I32), build.trunc(data, kind))
     else:
-        tables, mixed = code.constant("crc32c_tables", _tables()), build.xor(crc, data)
+        tables, mixed = code.constant("crc32c_tables", _tables, I32), build.xor(crc, data)
         result = ir.Constant(I32, 0) if size == 8 else build.trunc(build.lshr(crc, I64(8)), I32)
         for k in range(size):
             byte = build.and_(build.lshr(mixed, I64(8 * k)), I64(255))
@@ -59,6 +60,12 @@ def _masked(crc: int) -> int:
 @helper
 def masked_crc(data: Bytes, start: int, stop: int) -> int:
     crc = 0xFFFFFFFF
+    while start + 64 <= stop:
+        if start + _AHEAD < stop:
+            prefetch(data, start + _AHEAD)
+        for word in range(8):
+            crc = _feed_word(crc, load64(data, start + 8 * word))
+        start += 64
     while start + 8 <= stop:
         crc = _feed_word(crc, load64(data, start))
         start += 8

@@ -71,16 +71,21 @@ class Code:
                 cgutils.do_boundscheck(self.context, self.ir, offset, beyond)
         return self.ir.bitcast(self.ir.gep(array.data, [start]), kind.as_pointer())
 
+    def prefetch(self, array: Any, index: Any) -> None:
+        """Ask for a cache line. This never faults, so the index is not checked."""
+        address = self.ir.bitcast(self.ir.gep(array.data, [index]), I8.as_pointer())
+        self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
     def call(self, name: str, returns: Any, *arguments: Any) -> Any:
         kind = ir.FunctionType(returns, [argument.type for argument in arguments])
         return self.ir.call(cgutils.get_or_insert_function(self.ir.module, kind, name), arguments)
 
-    def constant(self, name: str, values: Any) -> Any:
-        """A pointer to the first element of a read-only copy of a NumPy array."""
-        data = cgutils.make_bytearray(values.tobytes())
-        table = self.ir.module.globals.get(name) or cgutils.global_constant(self.ir, name, data)
-        table.align = 64
-        return self.ir.bitcast(table, ir.IntType(8 * values.itemsize).as_pointer())
+    def constant(self, name: str, make: Callable[[], Any], kind: Any = I8) -> Any:
+        """A pointer to the first element of a read-only copy of the NumPy array that `make` returns."""
+        if (table := self.ir.module.globals.get(name)) is None:
+            table = cgutils.global_constant(self.ir, name, cgutils.make_bytearray(make().tobytes()), "linkonce_odr")
+            table.align = 64
+        return self.ir.bitcast(table, kind.as_pointer())
 
 
 def array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
@@ -123,11 +128,7 @@ def zero(code: Code, target: Any, at: Any, size: Any) -> None:
     cgutils.memset(code.ir, code.pointer(target, at, size), size, 0)
 
 
-@operation()
-def prefetch(code: Code, array: Any, index: Any) -> None:
-    """Ask for a cache line. This never faults, so the index is not checked."""
-    address = code.ir.bitcast(code.ir.gep(array.data, [index]), I8.as_pointer())
-    code.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+prefetch = operation()(Code.prefetch)
 
 
 @operation()

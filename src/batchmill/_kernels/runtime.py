@@ -6,6 +6,7 @@ command and every worker process would otherwise pay. Compiling in other process
 
 from __future__ import annotations
 
+import array
 import base64
 import contextlib
 import ctypes
@@ -28,6 +29,7 @@ from .._machine import cores, kernel_folder
 _GROUPS = (("parsing", "crc", "files"), ("framing", "encoding", "layout", "ordering", "packing"))
 _SETTINGS = ("NUMBA_BOUNDSCHECK", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
+_HEADER, _word_at = object.__basicsize__, ctypes.c_int64.from_address
 
 _lock = threading.Lock()
 _kernels: dict[str, Callable[..., int]] = {}
@@ -129,10 +131,14 @@ def _link(compiled: list[dict[str, Any]]) -> dict[str, Callable[..., int]]:
     return linked
 
 
+def address_of(values: np.ndarray[Any, Any]) -> int:
+    """`values.ctypes.data`, in a tenth of the time: NumPy's ABI puts it first after the object's header."""
+    return _word_at(id(values) + _HEADER).value
+
+
 def _caller(name: str, entry: Any, parameters: list[tuple[str, int]]) -> Callable[..., int]:
     """Wrap an entry point, which takes one word for an int, and an address and a shape for an array."""
     expected = [(np.dtype(dtype), ndim) for dtype, ndim in parameters]
-    call_frame = ctypes.c_int64 * (2 + sum(1 + ndim for _, ndim in parameters))
 
     def call(*arguments: Any) -> int:
         words = [0, 0]  # The result, and Numba's description of an exception.
@@ -140,13 +146,14 @@ def _caller(name: str, entry: Any, parameters: list[tuple[str, int]]) -> Callabl
             if ndim == 0:
                 words.append(argument)
             elif argument.dtype == dtype and argument.ndim == ndim and argument.flags.c_contiguous:
-                words += (argument.ctypes.data, *argument.shape)
+                words.append(address_of(argument))
+                words += argument.shape
             else:
                 raise TypeError(f"kernel {name} needs a contiguous {ndim}-D array of {dtype}")
-        frame = call_frame(*words)
-        address = ctypes.addressof(frame)
+        frame = array.array("q", words)
+        address = frame.buffer_info()[0]
         if entry(address, address + 8, address + 16):
             raise IndexError(f"kernel {name} went out of bounds")
-        return int(frame[0])
+        return frame[0]
 
     return call

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 
 from .codes import Bytes
 from .intrinsics import (
@@ -27,70 +30,99 @@ from .runtime import processor
 from .wire import varint
 
 _TOP_BITS = 0x8080808080808080 - (1 << 64)
-_LANES = ir.VectorType(I32, 8)
+_LANES, _WINDOW = ir.VectorType(I32, 8), ir.VectorType(I8, 16)
 _HAS_AVX2 = "+avx2" in processor()[1].split(",")
 
-# Row m lists the lanes whose bit in m is clear: those where a varint ends.
-_ENDS = np.array([sorted(range(8), key=lambda lane: m >> lane & 1) for m in range(256)], np.uint8)
+
+@cache
+def _shuffles() -> Bytes:
+    """For each pattern of continuation bits in a window's last ten bytes, where the varints that end in its last
+    eight have their bytes: four indices for each of eight lanes. Index 0 stands for a zero byte.
+    """
+    table = np.zeros((1024, 8, 4), np.uint8)
+    for pattern in range(1024):
+        ends = [byte for byte in range(6, 16) if not pattern >> byte - 6 & 1]
+        spans = [range(before + 1, end + 1)[:4] for before, end in zip([5, *ends], ends, strict=False) if end >= 8]
+        for lane, span in enumerate(spans):
+            table[pattern, lane, : len(span)] = span
+    return table
 
 
-def _all(value: int) -> Any:
-    return ir.Constant(_LANES, [value] * 8)
+def _vector(kind: Any, values: list[int]) -> Any:
+    return ir.Constant(ir.VectorType(kind, len(values)), values)
 
 
-def _compact(code: Code, values: Any, continued: Any) -> Any:
-    """Move the lanes where a varint ends to the front."""
-    build = code.ir
-    row = build.gep(code.constant("varint_ends", _ENDS), [build.mul(continued, I64(8))])
-    order = build.zext(build.load(build.bitcast(row, ir.VectorType(I8, 8).as_pointer())), _LANES)
+def _gathered(code: Code, window: Any, pattern: Any) -> Any:
+    """The values of the varints that end in the window's last eight bytes, in order, and zeros after them."""
+    build, wide = code.ir, ir.VectorType(I8, 32)
+    row = build.gep(code.constant("varint_shuffles", _shuffles), [build.mul(pattern, I64(32))])
+    order = build.load(build.bitcast(row, wide.as_pointer()))
+    digits = build.and_(window, _vector(I8, [0] + [127] * 15))
     if _HAS_AVX2:
-        return code.call("llvm.x86.avx2.permd", _LANES, values, order)
-    result = _all(0)
-    for lane in map(I32, range(8)):
-        value = build.extract_element(values, build.extract_element(order, lane))
-        result = build.insert_element(result, value, lane)
-    return result
+        twice = build.shuffle_vector(digits, digits, _vector(I32, [*range(16)] * 2))
+        spread, halves = code.call("llvm.x86.avx2.pshuf.b", wide, twice, order), ir.VectorType(ir.IntType(16), 16)
+        pairs = code.call("llvm.x86.avx2.pmadd.ub.sw", halves, _vector(I8, [1, -128] * 16), spread)
+        return code.call("llvm.x86.avx2.pmadd.wd", _LANES, pairs, _vector(halves.element, [1, 1 << 14] * 8))
+    spread = _vector(I8, [0] * 32)
+    for byte in map(I32, range(32)):
+        spread = build.insert_element(spread, build.extract_element(digits, build.extract_element(order, byte)), byte)
+    lanes, values = build.bitcast(spread, _LANES), _vector(I32, [0] * 8)
+    for k in range(3):
+        digit = build.and_(build.lshr(lanes, _vector(I32, [k] * 8)), _vector(I32, [127 << 7 * k] * 8))
+        values = build.or_(values, digit)
+    return values
 
 
-@operation()
-def _decode_eight(code: Code, data: Any, at: Any, out: Any, to: Any, itemsize: Any, most: Any) -> Any:
-    """Decode the varints that end in the eight bytes at `at`, store eight items, and return how many count.
+def _vector_loop(code: Code, data: Any, at: Any, stop: Any, out: Any, to: Any, end: Any, size: int) -> Any:
+    """Emit the loop for one item size. `at` and `to` are variables. Return all the values' bits, or-ed."""
+    build, items = code.ir, ir.VectorType(ir.IntType(8 * size), 8)
+    seen = cgutils.alloca_once_value(build, _vector(I32, [0] * 8))
+    last_at, last_to = build.sub(stop, I64(8)), build.sub(end, I64(8 * size))
+    test, look, body, done = (build.append_basic_block() for _ in range(4))
+    build.branch(test)
+    build.position_at_end(test)
+    source, target = build.load(at), build.load(to)
+    build.cbranch(
+        build.and_(build.icmp_signed("<=", source, last_at), build.icmp_signed("<=", target, last_to)), look, done
+    )
+    build.position_at_end(look)
+    window = build.load(code.pointer(data, build.sub(source, I64(8)), I64(16), _WINDOW), align=1)
+    bits = build.zext(build.bitcast(build.icmp_signed("<", window, _vector(I8, [0] * 16)), ir.IntType(16)), I64)
+    pattern = build.lshr(bits, I64(6))
+    too_long = build.and_(pattern, build.and_(build.lshr(bits, I64(7)), build.lshr(bits, I64(8))))
+    build.cbranch(build.icmp_signed("==", too_long, I64(0)), body, done)
+    build.position_at_end(body)
+    values = _gathered(code, window, pattern)
+    build.store(build.or_(build.load(seen), values), seen)
+    stored = build.zext(values, items) if size == 8 else build.trunc(values, items)
+    build.store(stored, code.pointer(out, target, I64(8 * size), items), align=1)
+    code.prefetch(out, build.add(target, I64(512)))
+    found = build.sub(I64(8), build.ctpop(build.lshr(bits, I64(8))))
+    build.store(build.add(target, build.mul(found, I64(size))), to)
+    build.store(build.add(source, I64(8)), at)
+    build.branch(test)
+    build.position_at_end(done)
+    return build.zext(code.call("llvm.vector.reduce.or.v8i32", I32, build.load(seen)), I64) if size < 4 else I64(0)
 
-    Each lane looks back for the start of its own varint, so no step waits for the one before. The result is
-    -1 if a varint is longer than three bytes or above `most`. The three bytes before `at` must be readable.
+
+@operation(types.UniTuple(types.int64, 3))
+def _decode_vectors(code: Code, data: Any, start: Any, stop: Any, out: Any, first: Any, end: Any, itemsize: Any) -> Any:
+    """Decode eight bytes at a time, while eight items fit before byte `end` and no varint is over three bytes.
+
+    Each step looks back for the start of its first varint, so none waits for the one before. Return how far `data`
+    and `out` got, and for items under four bytes a value with every bit that any had.
     """
     build = code.ir
-
-    def lanes(back: int) -> Any:
-        pointer = code.pointer(data, build.sub(at, I64(back)), I64(8), ir.VectorType(I8, 8))
-        return build.sext(build.load(pointer, align=1), _LANES)
-
-    def bits(flags: Any) -> Any:
-        return build.zext(build.bitcast(flags, I8), I64)
-
-    values, inside = lanes(0), _all(-1)
-    continued = bits(build.icmp_signed("<", values, _all(0)))
-    for back in (1, 2):
-        byte = lanes(back)
-        inside = build.and_(inside, byte)
-        longer = build.or_(build.shl(values, _all(7)), build.and_(byte, _all(127)))
-        values = build.select(build.icmp_signed("<", inside, _all(0)), longer, values)
-    limit = build.shuffle_vector(build.insert_element(_all(0), build.trunc(most, I32), I32(0)), _all(0), _all(0))
-    unfit = build.or_(build.and_(inside, lanes(3)), build.sext(build.icmp_signed(">", values, limit), _LANES))
-    refused = build.icmp_signed("!=", bits(build.icmp_signed("<", unfit, _all(0))), I64(0))
-    values = _compact(code, values, continued)
-
+    at, to, bits = (cgutils.alloca_once_value(build, value) for value in (start, first, I64(0)))
     done = build.append_basic_block()
     switch = build.switch(itemsize, done)
     for size in (1, 2, 4, 8):
         switch.add_case(I64(size), block := build.append_basic_block())
         build.position_at_end(block)
-        kind = ir.VectorType(ir.IntType(8 * size), 8)
-        items = build.zext(values, kind) if size == 8 else build.trunc(values, kind)
-        build.store(items, code.pointer(out, to, I64(8 * size), kind), align=1)
+        build.store(_vector_loop(code, data, at, stop, out, to, end, size), bits)
         build.branch(done)
     build.position_at_end(done)
-    return build.select(refused, I64(-1), build.sub(I64(8), build.ctpop(continued)))
+    return cgutils.pack_array(build, [build.load(variable) for variable in (at, to, bits)])
 
 
 @helper
@@ -111,28 +143,27 @@ def decode_varints(
 ) -> int:
     """Store up to `room` varints at byte `to`, and return how many, or -1 if one is out of range.
 
-    The byte before `at` must end a varint, as a field's tag or length does, and 0 must be in range.
+    The eight bytes before `at` must be readable, and the last must end a varint, as a field's tag or length does.
+    `most` is one less than a power of two, and `least` is at most 0.
     """
-    count, most_in_lane = 0, min(most, 1 << 30)
-    while at + 8 <= stop and count + 8 <= room:
-        found = _decode_eight(data, at, out, to + count * itemsize, itemsize, most_in_lane)
-        if found < 0:
-            break
-        count += found
-        at += 8
+    first, end = to, to + room * itemsize
+    at, to, bits = _decode_vectors(data, at, stop, out, to, end, itemsize)
+    if bits > most:
+        return -1
     while load8(data, at - 1) > 127:
         at -= 1
-    while at < stop and count < room:
-        value = load8(data, at)
-        if value < 128:
-            at += 1
-        else:
+    while at < stop and to < end:
+        value, second = load8(data, at), load8(data, at + 1)
+        longer = value >> 7  # One or two bytes, without a branch between them.
+        if longer & second >> 7:
             value, at = varint(data, at, stop)
-        if at < 0 or value < least or value > most:
+        else:
+            value, at = value & 127 | (second << 7 & -longer), at + 1 + longer
+        if not 0 <= at <= stop or value < least or value > most:
             return -1
-        store(out, to + count * itemsize, itemsize, value)
-        count += 1
-    return count
+        store(out, to, itemsize, value)
+        to += itemsize
+    return (to - first) >> count_ones(itemsize - 1)
 
 
 @helper

@@ -5,11 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .. import _kernels as kernels
+from .._columns import buffers
 from .._columns.column import Array, Target, UnfitValueError, as_bytes, cast, offsets_of
 from .._errors import Error, one_of
 from .._kernels.codes import Ints
@@ -48,18 +50,21 @@ class _Layout:
 
     starts: Ints
     takes: Ints
-    edges: list[int]
+    edges: Ints
     shapes: list[tuple[int, ...]]
 
     def split(self, flat: Array) -> list[Array]:
-        tail, edges = flat.shape[1:], self.edges
-        return [flat[edges[i] : edges[i + 1]].reshape(shape + tail) for i, shape in enumerate(self.shapes)]
+        tail = flat.shape[1:]
+        if self.shapes.count(self.shapes[0]) == len(self.shapes):
+            return list(flat.reshape(len(self.shapes), *self.shapes[0], *tail))
+        spans = zip(pairwise(self.edges.tolist()), self.shapes, strict=True)
+        return [flat[start:stop].reshape(shape + tail) for (start, stop), shape in spans]
 
     def padded(self, dtype: np.dtype[Any], pad: Array, tail: tuple[int, ...] = ()) -> Target:
         """An array with `pad` wherever no example goes, so that each byte is written once."""
         if dtype.hasobject:
             return Target(np.full((self.edges[-1], *tail), pad, dtype), self.starts, self.takes)
-        out = np.empty((self.edges[-1], *tail), dtype)
+        out = buffers.empty((self.edges[-1], *tail), dtype)
         pattern = as_bytes(pad) if any(pad.tobytes()) else _NO_PATTERN
         kernels.pad_gaps(as_bytes(out), self.starts, self.takes, out.strides[0], pattern)
         return Target(out, self.starts, self.takes)
@@ -109,23 +114,20 @@ class Batcher:
 
     def shapes(self, plan: Plan) -> list[dict[str, tuple[int, ...]]] | None:
         """The shapes that features can have in a batch, if they are known in advance."""
-        found = []
-        for cell, kind in enumerate(plan.cells.kinds):
-            shapes = {}
-            for name, output in self._outputs[kind].items():
-                width = int(plan.widths(name, output.feature, np.array([cell]))[0])
-                if width < 0 or not (plan.always_full or not plan.short.any()):
+        found: list[dict[str, tuple[int, ...]]] = [{} for _ in range(len(plan.cells))]
+        for kind, outputs in enumerate(self._outputs):
+            cells = np.flatnonzero(plan.cells.kinds == kind)
+            for name, output in outputs.items():
+                widths = plan.widths(name, output.feature, cells)
+                if (widths < 0).any() or (plan.short.any() and not plan.always_full):
                     return None
-                shapes[name] = (
-                    int(plan.form.rows[cell]),
-                    *_row_shape(plan, name, output.feature, width),
-                    *step_shape(output.feature),
-                )
-            found += [shapes] * (shapes not in found)
-        return found
+                shapes = _batch_shapes(plan, name, output.feature, plan.form.rows[cells], widths)
+                for cell, shape in zip(cells, shapes, strict=True):
+                    found[cell][name] = shape + step_shape(output.feature)
+        return list({str(shapes): shapes for shapes in found}.values())
 
-    def fill(self, dataset: Dataset, draw: Draw, positions: Ints | None) -> Filled:
-        """`positions` are those of the dataset's examples in what the user gave, if it is a part of that."""
+    def fill(self, dataset: Dataset, draw: Draw, numbers: Ints | None) -> Filled:
+        """`numbers` are those of the dataset's examples in what the user gave, if it is a part of that."""
         plan, examples = draw.plan, draw.examples
         outputs = self._outputs[plan.cells.kinds[draw.lead[0]] if len(draw.lead) and len(plan.cells) else 0]
         layouts = {name: self._layout(dataset, draw, name, output.feature) for name, output in outputs.items()}
@@ -134,18 +136,20 @@ class Batcher:
             dataset._fill(examples, targets)
         columns = {name: layouts[name].split(target.out) for name, target in targets.items()}
         if self._extras or plan.form.packed:
-            index = examples if positions is None else positions[examples]
+            index = examples if numbers is None else numbers[examples]
             columns |= self._extra_columns(dataset, draw, index, outputs, layouts)
 
-        counts = np.zeros((len(draw), 3), np.int64)
-        counts[:, 0] = np.diff(draw.bounds)
+        tokens = positions = np.zeros(len(draw) + 1, np.int64)
         sequences = plan.cells.maxima or [name for name, output in outputs.items() if is_variable(output.feature)]
         for name in layouts.keys() & sequences:
-            counts[:, 1] += np.diff(offsets_of(layouts[name].takes)[draw.bounds])
-            counts[:, 2] += np.diff(layouts[name].edges)
-        rows = zip(range(len(draw)), *columns.values(), strict=True)
+            tokens, positions = tokens + offsets_of(layouts[name].takes)[draw.bounds], positions + layouts[name].edges
+        totals = np.array([draw.bounds, tokens, positions]).T
         size = sum(_size(arrays) for arrays in columns.values()) + _BATCH_OVERHEAD * len(draw)
-        return Filled([dict(zip(columns, row[1:], strict=True)) for row in rows], counts.tolist(), size)
+        batches: list[Batch] = [{} for _ in range(len(draw))]
+        for name, arrays in columns.items():
+            for batch, array in zip(batches, arrays, strict=True):
+                batch[name] = array
+        return Filled(batches, (totals[1:] - totals[:-1]).tolist(), size)
 
     def _layout(self, dataset: Dataset, draw: Draw, name: str, feature: Feature) -> _Layout:
         return _laid_out(draw, name, feature, draw.takes(name, dataset._lengths_of(name, feature, draw.examples)))
@@ -181,17 +185,18 @@ def _size(arrays: list[Array]) -> int:
     return int(flat.nbytes) + strings
 
 
-def _row_shape(plan: Plan, name: str | None, feature: Feature, width: int) -> tuple[int, ...]:
+def _batch_shapes(plan: Plan, name: str | None, feature: Feature, rows: Ints, widths: Ints) -> list[tuple[int, ...]]:
+    """Up to the feature's first axis. Beside packed features, the others have a column for each segment."""
+    axes = [rows, widths]
     if plan.form.packed and name not in plan.form.limits:
-        return (plan.segments, width // plan.segments) if feature.shape else (plan.segments,)
-    return (width,) if feature.shape else ()
+        axes = [rows, np.full_like(rows, plan.segments), widths // plan.segments]
+    return list(zip(*(axis.tolist() for axis in (axes if feature.shape else axes[:-1])), strict=True))
 
 
 def _laid_out(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> _Layout:
     starts, widths = draw.place(name, feature, takes)
-    sizes = zip(draw.rows.tolist(), widths.tolist(), strict=True)
-    shapes = [(rows, *_row_shape(draw.plan, name, feature, width)) for rows, width in sizes]
-    return _Layout(starts, takes, offsets_of(draw.rows * widths).tolist(), shapes)
+    shapes = _batch_shapes(draw.plan, name, feature, draw.rows, widths)
+    return _Layout(starts, takes, offsets_of(draw.rows * widths), shapes)
 
 
 def _output(name: str, feature: Feature, pad: Any, int_dtype: Any) -> _Output:

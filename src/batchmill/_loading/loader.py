@@ -27,7 +27,7 @@ from .schedule import Options, Run, Schedule, WholeSchedule
 from .state import State
 from .streaming import StreamSchedule
 
-_RUN_BYTES = 2 << 20
+_RUN_BYTES = 8 << 20
 _MOST_THREADS = 8
 
 

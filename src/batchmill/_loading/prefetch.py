@@ -13,7 +13,7 @@ from typing import Generic, Protocol, TypeVar
 
 from .._errors import Error
 
-DEFAULT_BYTES = 32 << 20
+DEFAULT_BYTES = 64 << 20
 
 
 class Sized(Protocol):

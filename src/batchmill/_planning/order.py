@@ -105,10 +105,10 @@ class Order:
 
     def draw(self, start: int, stop: int) -> Draw:
         lows, used = self._first_row[start:stop], self.used[start:stop]
-        highs, row_of = lows + used, spread(np.zeros_like(used), used)
+        highs, row_of = lows + used, spread(np.zeros(len(used), np.int64), used)
         if self._row_edges is not None:
             rows = spread(lows, used)
-            row_of = np.repeat(row_of, self._row_edges[rows + 1] - self._row_edges[rows])
+            row_of = row_of.repeat(self._row_edges[rows + 1] - self._row_edges[rows])
             lows, highs = self._row_edges[lows], self._row_edges[highs]
         examples = _examples(self.plan.cells, self._pieces, lows, highs, self._key)
         return Draw(self.plan, examples, row_of, offsets_of(highs - lows), self.rows[start:stop], self.lead[start:stop])

@@ -98,7 +98,13 @@ class Decoder:
                 target = Target(np.empty((offsets[-1], *step_shape(field.feature)), dtype), offsets[:-1], target.takes)
             items, itemsize = step_items(field.feature), dtype.itemsize
             sinks.append(
-                (mode, target.out.ctypes.data, target.out.nbytes, target.starts.ctypes.data, target.takes.ctypes.data)
+                (
+                    mode,
+                    kernels.address_of(target.out),
+                    target.out.nbytes,
+                    kernels.address_of(target.starts),
+                    kernels.address_of(target.takes),
+                )
                 + ((items * itemsize, 1) if mode == codes.TO_RAW else (items, itemsize))
                 + (_range(dtype) if mode == codes.TO_INTS else (0, 0))
             )

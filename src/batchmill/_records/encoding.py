@@ -67,7 +67,15 @@ def encode_block(block: Block) -> Chunk:
     names, edges = _concatenated([name.encode() for name in block])
     encoded = [_encode_values(name, column) for name, column in block.items()]
     table = [
-        (data.ctypes.data, len(data), offsets.ctypes.data, kind, not is_text(column.feature), start, stop - start)
+        (
+            kernels.address_of(data),
+            len(data),
+            kernels.address_of(offsets),
+            kind,
+            not is_text(column.feature),
+            start,
+            stop - start,
+        )
         for (kind, data, offsets), column, start, stop in zip(encoded, block.values(), edges, edges[1:], strict=False)
     ]
     sizes = sum(np.diff(offsets) for _, _, offsets in encoded) + len(names) + _FIELD_BYTES * (1 + 5 * len(block))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels as kernels
+from .._columns import buffers
 from .._columns.column import Array, offsets_of
 from .._errors import DamageError, Error, place
 from .._kernels.codes import Bytes, Ints, Table, Words
@@ -141,7 +142,7 @@ class Store:
         return Frames(self._read(which, offsets, bounds), starts, stops, crcs)
 
     def _read(self, which: Ints, offsets: Ints, bounds: Ints) -> Bytes:
-        out = np.empty(bounds[-1], np.uint8)
+        out = buffers.empty((bounds[-1],), np.dtype(np.uint8))
         done = 0
         while (
             failed := kernels.read_spans(self._files, self._paths, which[done:], offsets[done:], bounds[done:], out)

@@ -85,7 +85,10 @@ class Dataset(ABC):
 
     def _lengths_of(self, name: str, feature: Feature, examples: Ints) -> Ints:
         length = fixed_length(feature)
-        return self._lengths(name)[examples].astype(np.int64) if length is None else np.full(len(examples), length)
+        if length is not None:
+            return np.full(len(examples), length)
+        lengths = self._lengths(name)  # `take` is the faster, but would first copy an array that is broadcast.
+        return (lengths.take(examples) if lengths.flags.c_contiguous else lengths[examples]).astype(np.int64)
 
     def _block(self, examples: Ints) -> Block:
         """These examples, which have one schema, with no padding."""

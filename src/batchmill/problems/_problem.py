@@ -116,7 +116,7 @@ class Problem:
         return symbol_metrics()
 
     def preprocess(self, batch: Batch, mode: str) -> Batch:
-        """Changes the batches of `loader` and `serving_input`, if overridden. `mode` is "train", "eval" or "predict"."""
+        """Changes the batches of `loader` and `serving_input`, if overridden. Modes: "train", "eval" or "predict"."""
         return batch
 
     def _prefix(self, data_dir: PathLike, split: str) -> str:
