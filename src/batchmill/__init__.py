@@ -1,6 +1,6 @@
 """Sequence data from its raw form to the training step."""
 
-from . import problems, transforms
+from . import pipelines, problems, transforms
 from ._building.write import write
 from ._errors import Error
 from ._loading.loader import Loader
@@ -27,6 +27,7 @@ __all__ = [
     "from_arrays",
     "from_generator",
     "mix",
+    "pipelines",
     "problems",
     "read",
     "read_records",

@@ -69,13 +69,14 @@ class Loader(_core.Loader):
         raise Error(f"A DataLoader would batch and shard the batches again. {_ADVICE}")
 
     # What trainers look for on a DataLoader. Lightning sets the epoch on `sampler`. To resume, the Trainer builds a
-    # DataLoader from the other three, which asks for the remaining steps by number.
+    # DataLoader from the rest, which asks for the remaining steps by number.
 
     @property
     def sampler(self) -> Any:
         return _Steps(self)
 
     batch_sampler = dataset = sampler
+    prefetch_factor = None
 
     @staticmethod
     def collate_fn(batch: Any) -> Any:

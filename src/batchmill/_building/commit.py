@@ -80,7 +80,7 @@ def refuse_overwriting(job: Job) -> None:
             raise Error(f"{existing[0].path} exists{made}. Pass overwrite=True (--overwrite) to replace it.")
 
 
-def commit(job: Job, folder: str, finished: list[Finished]) -> None:
+def commit(job: Job, folder: str, finished: list[Finished], files: dict[str, bytes]) -> None:
     refuse_overwriting(job)
     names = [posixpath.basename(each.output.prefix) for each in finished]
     storage.write_bytes(f"{builds_folder(job)}/{_COMMITTING}", json.dumps(names).encode())
@@ -95,6 +95,8 @@ def commit(job: Job, folder: str, finished: list[Finished]) -> None:
             if f"{name}.index" in present:
                 storage.move(f"{folder}/{name}.index", index_beside(path))
             storage.move(f"{folder}/{name}", path)
+    for path, data in files.items():
+        storage.write_bytes(path, data)
     for each in finished:
         write_manifest(each.output.prefix, each.manifest)
     storage.remove(f"{builds_folder(job)}/{_COMMITTING}")

@@ -55,7 +55,9 @@ class _Run:
     def __init__(self, job: Job, workers: Workers) -> None:
         self._job, self._workers = job, workers
         options = [[n, o.shards, o.order, o.compression, repr(o.features)] for n, o in job.outputs.items()]
-        identity = digest([job.identity or os.urandom(16).hex(), job.seed, job.direct, options])
+        identity = digest(
+            [job.identity.digest if job.identity else os.urandom(16).hex(), job.seed, job.direct, options]
+        )
         builds = commit.builds_folder(job)
         self.folder = f"{builds}/{identity}"
         for other in os.listdir(builds) if os.path.isdir(builds) else ():  # The lock says that they are dead.
@@ -66,9 +68,10 @@ class _Run:
 
     def to_the_end(self) -> Built:
         job = self._job
+        files = job.identity.files if job.identity else []
         works = (
-            Work(self.folder, f"task{number}-{digest(task.key())}", (number,), RunTask(task, job.outputs, job.direct))
-            for number, task in enumerate(job.tasks)
+            Work(self.folder, f"task{i}-{digest(task.key())}", (i,), RunTask(task, job.outputs, job.direct), files)
+            for i, task in enumerate(job.tasks)
         )
         total = len(job.tasks) if isinstance(job.tasks, Sized) else None
         results = self._complete(f"building {self._label}", works, total, self._workers)
@@ -77,23 +80,26 @@ class _Run:
         schemas = {name: _schema(job.outputs[name], written[name]) for name in job.outputs}
         records = {name: sum(part[1] for part in parts[name]) for name in job.outputs}
         reports = [result["report"] for result in results]
-        metadata = job.finish(reports, records)
+        summary = job.finish(reports)
         finished = []
         for name, output in job.outputs.items():
-            shards, counts = self._shards(name, output, parts[name], indexed=schemas[name] is not None)
+            stem = digest(
+                [name, [result.get("attempt") for result in results]]
+            )  # If a task was redone, so is all this.
+            shards, counts = self._shards(name, stem, parts[name], indexed=schemas[name] is not None)
             counted = dict(zip(map(posixpath.basename, output.paths), counts, strict=True))
-            manifest = Manifest(True, counted, schemas[name], output.metadata | metadata)
+            manifest = Manifest(True, counted, schemas[name], output.metadata | summary.metadata)
             finished.append(commit.Finished(output, shards, manifest))
-        commit.commit(job, self.folder, finished)
+        commit.commit(job, self.folder, finished, summary.files)
         return Built(records, reports)
 
-    def _shards(self, name: str, output: Output, parts: list[Part], indexed: bool) -> tuple[list[str], list[int]]:
+    def _shards(self, name: str, stem: str, parts: list[Part], indexed: bool) -> tuple[list[str], list[int]]:
         """The names of the output's shards in the build's folder, and their records."""
         if self._job.direct:
             return [part[0] for part in parts], [part[1] for part in parts]
+        output = self._job.outputs[name]
         records, size = sum(part[1] for part in parts), sum(part[2] for part in parts)
         arrangement = Arrangement(output, records, size, key_of(self._job.seed, "shuffle", name))
-        stem = digest([name, parts])
         workers = replace(self._workers, isolate=False, threads=True)
 
         def files(label: str, actions: list[Any]) -> list[str]:
@@ -136,7 +142,7 @@ class _Run:
                     again.extend(unfinished(_split(work)))
                     advance(1)
                 elif isinstance(work.action, RunTask):
-                    accept(work, {"outputs": {}, "report": work.action.task.failed("crashed")})
+                    accept(work, {"outputs": {}, "report": work.action.task.failed()})
                 else:
                     raise Error(f"A worker crashed twice while {label}. Run the build again to resume it.")
         return [results[place] for place in sorted(results)]
@@ -147,7 +153,9 @@ def _split(work: Work) -> list[Work]:
     actions: list[Any] = (
         [replace(action, task=task) for task in action.task.split()] if isinstance(action, RunTask) else [action]
     )
-    return [Work(work.folder, f"{work.name}.{i}", (*work.place, i), each) for i, each in enumerate(actions)]
+    return [
+        replace(work, name=f"{work.name}.{i}", place=(*work.place, i), action=each) for i, each in enumerate(actions)
+    ]
 
 
 def _schema(output: Output, written: list[dict[str, Any]]) -> dict[str, Feature] | None:

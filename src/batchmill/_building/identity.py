@@ -11,7 +11,7 @@ import os
 import sys
 import sysconfig
 import types
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,27 @@ _OWN = os.path.dirname(os.path.dirname(__file__))
 _CLASS_MACHINERY = ("__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl")
 
 
-def fingerprint(value: object) -> str:
-    """Follows functions into the globals that they use, except in installed libraries, and paths to their files."""
+class Identity(NamedTuple):
+    """A hash of a value, and the local files that strings and paths in it name."""
+
+    digest: str
+    files: list[str]
+
+
+def identify(value: object) -> Identity:
+    """Follows functions into the globals that they use, except in installed libraries."""
     walk = _Walk()
     walk.add(value)
-    return walk.hash.hexdigest()[:32]
+    return Identity(walk.hash.hexdigest()[:32], sorted(walk.files))
+
+
+def stamps(files: list[str]) -> dict[str, list[int]]:
+    """The size and time of each file that is there."""
+    found = {}
+    for path in files:
+        with contextlib.suppress(OSError):
+            found[path] = [(status := os.stat(path)).st_size, status.st_mtime_ns]
+    return found
 
 
 def _is_installed(module_name: str | None) -> bool:
@@ -43,6 +59,7 @@ def _names(code: types.CodeType) -> list[str]:
 class _Walk:
     def __init__(self) -> None:
         self.hash = hashlib.sha256()
+        self.files: set[str] = set()
         self._seen: dict[int, tuple[int, object]] = {}  # Keeping each object keeps its id from being reused.
 
     def _text(self, *parts: object) -> None:
@@ -58,9 +75,8 @@ class _Walk:
             self.hash.update(value)
         elif isinstance(value, (str, os.PathLike)):
             self._text(str(value))
-            with contextlib.suppress(OSError, ValueError):
-                if len(str(value)) < 4096 and os.path.isfile(value):
-                    self._text(os.path.getsize(value), os.stat(value).st_mtime_ns)
+            if len(str(value)) < 4096 and os.path.isfile(value):
+                self.files.add(os.path.abspath(value))
         elif type(value) is tuple:
             self._each(value)
         elif id(value) in self._seen:
@@ -78,7 +94,9 @@ class _Walk:
         if type(value) in (list, dict):
             self._each(value if type(value) is list else list(value.items()))
         elif type(value) in (set, frozenset):
-            self._text(sorted(map(fingerprint, value)))
+            members = sorted(map(identify, value))
+            self._text([member.digest for member in members])
+            self.files.update(path for member in members for path in member.files)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             self._text(value.dtype.str, value.shape)
             self.hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)

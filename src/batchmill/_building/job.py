@@ -12,6 +12,7 @@ from .._records import storage
 from .._records.paths import shard_path
 from .._records.writer import checked_compression
 from .._schema import Schema
+from .identity import Identity
 
 if TYPE_CHECKING:
     from .sink import Sink
@@ -63,9 +64,17 @@ class Task(ABC):
         """Tasks that together write the same records, used to find the input that a failure is due to."""
         return [self]
 
-    def failed(self, cause: str) -> Any:
+    def failed(self) -> Any:
         """The report of a task that cannot be split and whose worker died twice. By default, an error."""
-        raise Error(f"A worker {cause}. The build can be resumed by running it again.")
+        raise Error("A worker crashed twice on the same task. Run the build again to resume it.")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a job adds once all its tasks are done: metadata for the manifests, and other files to commit, by path."""
+
+    metadata: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,16 +83,16 @@ class Job:
 
     With `direct`, task i writes shard i of the one output. `heavy` tasks are worth starting workers for at once.
     `on_report` sees each report as it arrives, and `finish` all of them in order before anything is committed; it
-    may refuse the build, or return more metadata. With `reuse`, outputs that have the same metadata are kept.
+    may refuse the build. With `reuse`, outputs that have the same metadata are kept.
     """
 
     outputs: dict[str, Output]
     tasks: Iterable[Task]
-    identity: str | None = None
+    identity: Identity | None = None
     seed: int = 0
     direct: bool = False
     heavy: bool = False
     reuse: bool = False
     overwrite: bool = False
     on_report: Callable[[Any], None] = lambda report: None
-    finish: Callable[[list[Any], dict[str, int]], dict[str, Any]] = lambda reports, records: {}
+    finish: Callable[[list[Any]], Summary] = lambda reports: Summary()

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._records import storage
+from .identity import stamps
 from .job import Output, Task
 from .sink import Sink
 
 
 @dataclass(frozen=True)
 class Work:
-    """`action(folder, name)` returns a result whose "files" maps the names of those it wrote to their sizes."""
+    """`action(folder, name)` returns a result whose "files" maps the names of those it wrote to their sizes.
+
+    The job's code may name files. One that changes while the work runs, such as a log, is taken to be written by
+    it. The others may have been read, so the result holds only while they stay as they are.
+    """
 
     folder: str
     name: str
     place: tuple[int, ...]  # results are used in this order
     action: Callable[[str, str], dict[str, Any]]
+    named_files: list[str] = field(default_factory=list)
 
     def __call__(self) -> dict[str, Any]:
+        before = stamps(self.named_files)
         result = self.action(self.folder, self.name)
-        text = json.dumps(result)
+        steady = {path: stamp for path, stamp in stamps(self.named_files).items() if stamp == before.get(path)}
+        text = json.dumps(result | {"steady": steady, "attempt": os.urandom(8).hex()})
         storage.write_bytes(f"{self.folder}/{self.name}.done", text.encode())
         return dict(json.loads(text))
 
@@ -33,7 +42,8 @@ class Work:
             return None
         try:
             result = dict(json.loads(storage.read_if_present(f"{self.folder}/{self.name}.done") or b""))
-            return result if result["files"].items() <= present.items() else None
+            whole = result["files"].items() <= present.items()
+            return result if whole and stamps(list(result["steady"])) == result["steady"] else None
         except (ValueError, KeyError):
             return None
 

@@ -21,7 +21,7 @@ W = TypeVar("W", bound=Callable[[], Any])
 
 _INLINE_SECONDS = 1.0  # about what starting workers costs
 _MOST_THREADS = 4  # each may hold a slice of a shuffle
-_EXECUTOR_WINDOW = 1024
+_EXECUTOR_WINDOW = 256  # tasks in flight, unless `workers` says how large the cluster is
 
 
 class Crash:
@@ -142,7 +142,9 @@ class Workers:
 def _outcome(future: Future[Any]) -> Any:
     error = future.exception()
     if isinstance(error, PicklingError) or "un-serialize" in str(error):
-        raise Error(f"The work cannot be sent to another process ({error}). Pass workers=1.") from error
+        raise Error(
+            f"The work cannot be sent to another process ({error}). Use workers=1, with no skipping or timeout."
+        ) from error
     if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":  # as Dask calls it
         return Crash()
     return future.result()

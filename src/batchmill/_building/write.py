@@ -14,6 +14,7 @@ from .._records.storage import PathLike
 from .._schema import Feature, checked_schema
 from .._sources.dataset import Dataset
 from .engine import build
+from .identity import Identity
 from .job import Job, Output, Task
 from .sink import Sink
 from .workers import Workers
@@ -85,7 +86,7 @@ def write(
     tasks = [_WriteRange(examples, start, stop) for start, stop in pairwise(edges)]
     declared = {name: replace(feature, default=None) for name, feature in examples.schema.items()}
     output = replace(output, features={**declared, **output.features})
-    identity = f"{examples._fingerprint(thorough=True)} {dict(examples.schema)}"
+    identity = Identity(f"{examples._fingerprint(thorough=True)} {dict(examples.schema)}", [])
     job = replace(job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity, direct=not shuffle)
     build(job, Workers(workers, executor, threads=True))
     return output.paths

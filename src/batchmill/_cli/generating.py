@@ -44,6 +44,7 @@ def problems(modules: Import = None, as_json: options.Json = False) -> None:
 def generate(
     name: Annotated[str, typer.Argument(help='A problem, as listed by "batchmill problems".')],
     data_dir: Annotated[str, typer.Option(help="The folder or URL for the shards.")] = "data",
+    source: Annotated[str | None, typer.Option(help="The file or URL to build from, if it needs one.")] = None,
     train_size: int | None = None,
     dev_size: int | None = None,
     train_length: int | None = None,
@@ -52,6 +53,7 @@ def generate(
     settings: Annotated[list[str] | None, typer.Option("--set", help="Any other setting, as NAME=VALUE.")] = None,
     modules: Import = None,
     workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -66,7 +68,8 @@ def generate(
     named = dict(train_size=train_size, dev_size=dev_size, train_length=train_length, dev_length=dev_length, seed=seed)  # noqa: C408
     problem = registry.get(name, **chosen | {setting: n for setting, n in named.items() if n is not None})
     start = time.perf_counter()
-    paths = problem.generate(data_dir, workers=workers, overwrite=overwrite)
+    with options.cluster(scheduler) as executor:
+        paths = problem.generate(data_dir, source=source, workers=workers, executor=executor, overwrite=overwrite)
     seconds = time.perf_counter() - start
     splits = {split: {"examples": problem._count(data_dir, split), "files": files} for split, files in paths.items()}
     if as_json:

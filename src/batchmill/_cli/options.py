@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
-from .._errors import Error
+from .._errors import Error, require
 from .._planning.policies import Buckets, Fixed, Pack
 from .._planning.policy import Policy
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
 Workers = Annotated[int | None, typer.Option(help="Processes to build with.  [default: all cores]")]
+Scheduler = Annotated[str | None, typer.Option(help="Build on the Dask cluster at this address.")]
+Compression = Annotated[str | None, typer.Option(help="gzip or zlib.")]
+Shuffle = Annotated[bool, typer.Option("--shuffle", help="Shuffle records across all shards.")]
+OnError = Annotated[str, typer.Option(help="raise, or skip to count bad inputs and go on.")]
+MaxErrors = Annotated[int, typer.Option(help="The most inputs to skip.")]
 Columns = Annotated[list[str] | None, typer.Option("--column", help="Read only this feature. Repeatable.")]
 
 MaxTokens = Annotated[int | None, typer.Option(help="Bucket to this many tokens a batch.  [default: 4096]")]
@@ -48,6 +56,19 @@ def policy_from(
     if pack is None:
         return Fixed(batch_size or 0)
     return Pack(dict.fromkeys(by, pack) if by else pack, 8 if batch_size is None else batch_size, **options)
+
+
+@contextmanager
+def cluster(scheduler: str | None) -> Iterator[Executor | None]:
+    if scheduler is None:
+        yield None
+        return
+    try:
+        client = require("distributed", "dask").Client(scheduler)
+    except (OSError, ValueError) as error:
+        raise Error(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from error
+    with client:
+        yield client.get_executor(pure=False)
 
 
 def pairs(option: str, items: list[str] | None) -> dict[str, str]:

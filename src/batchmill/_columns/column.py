@@ -40,7 +40,8 @@ def offsets_of(lengths: Any) -> Ints:
 def spread(starts: Ints, lengths: Ints) -> Ints:
     """The ranges that begin at `starts`, end to end."""
     offsets = offsets_of(lengths)
-    return (starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])
+    positions: Ints = (starts - offsets[:-1]).repeat(lengths)
+    return positions + np.arange(offsets[-1])
 
 
 def narrowed(values: Array) -> Array:

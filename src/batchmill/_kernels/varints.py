@@ -163,7 +163,7 @@ def decode_varints(
             return -1
         store(out, to, itemsize, value)
         to += itemsize
-    return (to - first) >> count_ones(itemsize - 1)
+    return int((to - first) >> count_ones(itemsize - 1))
 
 
 @helper

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import Error
 from .._schema import Feature, schema_from_json, schema_to_json
 from . import storage
-from .paths import side_path
+from .paths import Paths, expand, located, missing_shards, prefix_of, side_path
+from .storage import File
 
 VERSION = 1
 
@@ -80,3 +82,12 @@ def finished_manifests(prefixes: set[str]) -> dict[str, Manifest]:
         if not manifest.complete:
             raise Error(f"{prefix} is unfinished: its build is running or was interrupted. Run it again.")
     return manifests
+
+
+def find_dataset(paths: Paths) -> tuple[list[File], dict[str, Manifest]]:
+    """The files and their manifests. Warn if shards are missing, unless each file was chosen by name."""
+    files = expand(names := located(paths))
+    manifests = finished_manifests({prefix_of(file.path) for file in files})
+    for gap in missing_shards(files) if {file.path for file in files} != set(names) else ():
+        warnings.warn(gap, stacklevel=4)
+    return files, manifests

@@ -9,8 +9,8 @@ from .._errors import DamageError, Error
 from .._schema import Feature, merge
 from . import cache, storage
 from .index import Index
-from .manifest import Manifest, finished_manifests
-from .paths import Paths, expand, prefix_of
+from .manifest import Manifest, find_dataset, finished_manifests
+from .paths import Paths, prefix_of
 from .shard import Shard, for_each_file
 from .stream import Loss
 
@@ -25,9 +25,8 @@ class Opened:
 
 def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Opened:
     """With `stage`, a compressed or remote file that has to be read for its index is kept in the cache."""
-    files = expand(paths)
+    files, manifests = find_dataset(paths)
     prefixes = {prefix_of(file.path) for file in files}
-    manifests = finished_manifests(prefixes)
     allowance = cache.Allowance() if stage else None
 
     def open_one(number: int) -> tuple[Shard, Index]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -53,34 +52,30 @@ def _in_order(files: Iterable[File]) -> list[File]:
     return sorted(files, key=key)
 
 
-def _expand_one(path: str) -> tuple[list[File], bool]:
-    """The files, and whether they were matched rather than named."""
+def _expand_one(path: str) -> list[File]:
     is_pattern = re.search(r"[*?[]", path)
-    if not (is_pattern and storage.is_remote(path) and "*" in path) and (file := storage.stat(path)):
-        return [file], False
+    if not (storage.is_remote(path) and "*" in path) and (file := storage.stat(path)):
+        return [file]
     if is_pattern and not os.path.isdir(path) and (files := storage.glob(path)):
-        files = [f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path]
-        return _in_order(files), True
+        return _in_order(f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path)
     files = [f for f in storage.files_in(path) if f.name[0] not in "._" and not f.name.endswith(_COMPANIONS)]
-    return _in_order(files) or shards_of(path), True
+    return _in_order(files) or shards_of(path)
 
 
-def expand(paths: Paths, *, warn: bool = True) -> list[File]:
-    """The files that `paths` names, each once: files, folders, globs, and prefixes as given to `write`."""
+def located(paths: Paths) -> list[str]:
     names = [paths] if isinstance(paths, (str, os.PathLike)) or not isinstance(paths, Iterable) else list(paths)
     if not names:
         raise Error("No paths were given.")
+    return list(map(storage.locate, names))
+
+
+def expand(paths: Paths) -> list[File]:
+    """The files that `paths` names, each once: files, folders, globs, and prefixes as given to `write`."""
     found: dict[str, File] = {}
-    matched = []
-    for path in map(storage.locate, names):
-        files, is_match = _expand_one(path)
-        if not files:
+    for path in located(paths):
+        if not (files := _expand_one(path)):
             raise Error(f"No files match {path}.")
         found.update((file.path, file) for file in files)
-        matched += files if is_match else []
-    if warn and matched:
-        for gap in missing_shards(found.values()):
-            warnings.warn(gap, stacklevel=3)
     return list(found.values())
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from .._errors import Error, place
 from . import storage
 from .encoding import encode_payloads, payload_of
-from .manifest import finished_manifests
-from .paths import Paths, expand, prefix_of
+from .manifest import find_dataset
+from .paths import Paths
 from .storage import File, PathLike
 from .stream import read_chunks
 from .writer import ShardWriter, checked_compression
@@ -22,8 +22,7 @@ def read_records(paths: Paths, *, proto: Any = None) -> Iterator[Any]:
 
     Records are `bytes`, or instances of the protobuf message class `proto`. Files are streamed, not cached.
     """
-    files = expand(paths)
-    finished_manifests({prefix_of(file.path) for file in files})
+    files, _ = find_dataset(paths)
     if proto is not None and not hasattr(proto, "FromString"):
         raise Error(f"proto= must be a protobuf message class, not {proto!r:.80}.")
     return _records(files, proto)

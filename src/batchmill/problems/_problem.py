@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._building.engine import build
-from .._building.identity import fingerprint
+from .._building.identity import identify
 from .._building.job import Job, Output, Task
 from .._building.sink import Sink
 from .._building.workers import Workers
@@ -138,7 +138,7 @@ class Problem:
             for first in range(TASK_EXAMPLES, size, TASK_EXAMPLES):
                 seed = [self.seed, number, first // TASK_EXAMPLES]
                 tasks.append(_Generate(self, seed, {split: (first, min(size - first, TASK_EXAMPLES))}))
-        return Job(outputs, tasks, fingerprint(self), heavy=True, reuse=True, overwrite=overwrite)
+        return Job(outputs, tasks, identify(self), heavy=True, reuse=True, overwrite=overwrite)
 
     def generate(
         self,

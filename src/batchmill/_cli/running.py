@@ -1,0 +1,96 @@
+"""The command `run`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .._errors import Error
+from .._records import storage
+from .._records.paths import expand
+from .._records.raw import read_records
+from .._sources.records import read
+from ..pipelines import Pipeline, file_iterator, run_pipeline
+from ..pipelines._files import contents_of
+from . import options
+from .generating import import_module
+from .rendering import show_json
+
+
+def _pipeline(reference: str) -> Pipeline:
+    module, _, name = reference.rpartition(":")
+    if not module:
+        raise Error(f"Name the pipeline as MODULE:NAME, not {reference!r}.")
+    found = getattr(import_module(module), name, None)
+    found = found() if callable(found) else found
+    if not isinstance(found, Pipeline):
+        raise Error(f"{module} has no stage {name!r}, nor a function of that name that returns one.")
+    return found
+
+
+def _inputs(names: list[str], kind: Any, extension: str | None, records: bool) -> Iterator[Any]:
+    """The items that the pipeline's input type asks for."""
+    if hasattr(kind, "FromString") or (records and kind is bytes):
+        return read_records(names, proto=None if kind is bytes else kind)
+    if kind is dict:
+        return iter(read(names))
+    if kind not in (bytes, str, Path, object):
+        raise Error(
+            f"From the shell, a pipeline takes Path, str (a path), bytes, dict or a protobuf message, not {kind}."
+        )
+    paths: list[Any] = []
+    for name in names:
+        if os.path.isdir(name):
+            paths += file_iterator(name, extension, paths=True)
+        else:
+            paths += [file.path if storage.is_remote(file.path) else Path(file.path) for file in expand(name)]
+    paths = list(dict.fromkeys(paths))
+    if kind is Path and any(isinstance(path, str) for path in paths):
+        raise Error("A URL is not a Path. Have the pipeline take str for the URL, or bytes for the contents.")
+    return map(contents_of if kind is bytes else str, paths) if kind in (bytes, str) else iter(paths)
+
+
+def run(
+    pipeline: Annotated[
+        str, typer.Argument(metavar="MODULE:PIPELINE", help="A stage, or a function that returns one.")
+    ],
+    inputs: Annotated[list[str], typer.Argument(help="Files, folders or globs.")],
+    out: Annotated[str, typer.Option(help="The folder or URL for the outputs.")],
+    extension: Annotated[str | None, typer.Option(help="In folders, take only files with this extension.")] = None,
+    records: Annotated[bool, typer.Option("--records", help="Feed bytes record by record, not file by file.")] = False,
+    shards: Annotated[int | None, typer.Option(help="Shards for each output.  [default: one file]")] = None,
+    compression: options.Compression = None,
+    shuffle: options.Shuffle = False,
+    seed: int = 0,
+    on_error: options.OnError = "raise",
+    max_errors: options.MaxErrors = 100,
+    timeout: Annotated[float | None, typer.Option(help="Seconds that one input may take.")] = None,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Run a pipeline into datasets, and show its report."""
+    stage = _pipeline(pipeline)
+    mode: Any = on_error
+    with options.cluster(scheduler) as executor:
+        report = run_pipeline(
+            stage,
+            _inputs(inputs, stage.input_type, extension, records),
+            out,
+            shards=shards,
+            compression=compression,
+            shuffle=shuffle,
+            seed=seed,
+            overwrite=overwrite,
+            on_error=mode,
+            max_errors=max_errors,
+            timeout=timeout,
+            workers=workers,
+            executor=executor,
+        )
+    show_json(report.to_json()) if as_json else print(report)

@@ -1,0 +1,60 @@
+"""The files in a folder, as inputs for a pipeline."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .._errors import Error
+from .._records import storage
+from .._records.storage import PathLike
+
+
+class Contents(bytes):
+    """A file's bytes, which remember its `path` so that reports can name it."""
+
+    path: PathLike
+
+
+def file_iterator(
+    root: PathLike, extension: str | None = None, *, recurse: bool = True, paths: bool = False
+) -> Iterator[Any]:
+    """Yield the contents of each file under `root` in sorted order, or with `paths`, its `Path`.
+
+    `extension` ignores case, and its dot is optional. Links are followed, but no file comes twice.
+    """
+    if extension is not None and not extension.strip("."):
+        raise Error("The extension is empty. Pass None for all files.")
+    if not os.path.isdir(root):
+        raise Error(f"{os.fspath(root)} is not a folder.")
+    ending = "" if extension is None else "." + extension.removeprefix(".").lower()
+    found = (path for path in _walk(Path(root), recurse, set()) if path.name.lower().endswith(ending))
+    unique = _once(found)
+    return unique if paths else map(contents_of, unique)
+
+
+def _walk(folder: Path, recurse: bool, visited: set[Path]) -> Iterator[Path]:
+    visited.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.is_file():
+            yield path
+        elif recurse and path.is_dir() and path.resolve() not in visited:
+            yield from _walk(path, recurse, visited)
+
+
+def _once(paths: Iterator[Path]) -> Iterator[Path]:
+    seen = set()
+    for path in paths:
+        if (real := path.resolve()) not in seen:
+            seen.add(real)
+            yield path
+
+
+def contents_of(path: PathLike) -> Contents:
+    if (data := storage.read_if_present(storage.locate(path))) is None:
+        raise Error(f"{path} is gone.")
+    contents = Contents(data)
+    contents.path = path
+    return contents

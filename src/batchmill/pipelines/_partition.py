@@ -1,0 +1,39 @@
+"""Splitting items at random, but the same way every time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._building.splitting import Splitter
+from .._errors import Error
+from ._pipeline import Pipeline
+from ._statistics import Counter
+
+
+class RandomPartition(Pipeline):
+    """Sends each item to one of the `names`, given the `probabilities` of all but the last, and counts them.
+
+    The choice is a hash of the `seed` and the item, or of `key(item)`, so equal keys stay together whatever the
+    order of the inputs or the number of workers.
+    """
+
+    def __init__(
+        self,
+        type_: type,
+        names: Sequence[str],
+        probabilities: Sequence[float],
+        *,
+        seed: int = 0,
+        key: Callable[[Any], Any] | None = None,
+        name: str | None = None,
+    ) -> None:
+        if len(probabilities) != len(names) - 1:
+            raise Error(f"{len(names)} names need {len(names) - 1} probabilities; the last gets what is left.")
+        self._splitter, self._key = Splitter(list(names), list(probabilities), seed), key
+        super().__init__(type_, dict.fromkeys(names, type_), name)
+
+    def transform(self, item: Any) -> dict[str, list[Any]]:
+        chosen = self._splitter.choose(self._key(item) if self._key else item)
+        self.set_stats([Counter(f"{chosen}_count", 1)])
+        return {name: [item] if name == chosen else [] for name in self._splitter.names}
