@@ -1,6 +1,6 @@
 """Sequence data from its raw form to the training step."""
 
-from . import pipelines, problems, transforms
+from . import genomics, pipelines, problems, transforms
 from ._building.write import write
 from ._errors import Error
 from ._loading.loader import Loader
@@ -26,6 +26,7 @@ __all__ = [
     "batching_scheme",
     "from_arrays",
     "from_generator",
+    "genomics",
     "mix",
     "pipelines",
     "problems",

@@ -11,6 +11,7 @@ import numpy as np
 
 from ._errors import Error, require
 from ._loading import loader as _core
+from ._loading.delivery import listed
 from ._planning.policy import Policy
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Loader(_core.Loader):
         pin = self._stream is not None or (pin_memory and torch.cuda.is_available())
         if pin or device is not None:
             home = torch.cuda.current_device() if pin and device is None else None
-            options["transform"] = partial(_moved, options.get("transform"), pin, device, self._stream, home)
+            options["transform"] = [*listed(options.get("transform")), partial(_moved, pin, device, self._stream, home)]
         super().__init__(dataset, policy, **options)
 
     def __iter__(self) -> Iterator[Any]:
@@ -131,12 +132,11 @@ def _mapped(value: Any, action: Callable[[torch.Tensor], torch.Tensor]) -> Any:
     return action(value) if isinstance(value, torch.Tensor) else value
 
 
-def _moved(transform: Any, pin: bool, device: Any, stream: Any, home: int | None, batch: Any, rng: Any) -> Any:
+def _moved(pin: bool, device: Any, stream: Any, home: int | None, batch: Any, rng: Any) -> Any:
     def move(tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.pin_memory() if pin and tensor.is_cpu else tensor
         return tensor if device is None else tensor.to(device, non_blocking=stream is not None)
 
-    batch = transform(batch, rng) if transform else batch
     with torch.cuda.stream(stream) if stream else nullcontext() if home is None else torch.cuda.device(home):
         batch = _mapped(batch, move)
     if stream:

@@ -202,3 +202,8 @@ def test_a_hugging_face_dataset_is_read_as_selected():
     assert [b["ids"].shape for b in bm.Loader(bm.from_generator(dataset.to_iterable_dataset), bm.Fixed(2))] == [(2, 2)]
     with pytest.raises(bm.Error, match=r"Choose one, as in data\['train'\]"):
         bm.from_arrays(datasets.DatasetDict({"train": dataset}))
+
+
+def test_the_basenji_example_beats_predicting_the_mean(corpus):
+    shown = python(ROOT / "examples/train_basenji.py", corpus / "basenji_hg38").stdout
+    assert float(dict(line.split(": ") for line in shown.splitlines())["r_squared"]) > 0

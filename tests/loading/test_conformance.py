@@ -75,12 +75,18 @@ def arrays(rows, folder):
     )
 
 
+def windows(rows, folder):
+    return bm.read(
+        bm.write(folder / "data", rows, shards=5, compression="gzip", features=FEATURES, overwrite=True), window=2
+    )
+
+
 def generator(rows, folder):
     return bm.from_generator(lambda: rows, buffer=16, features=FEATURES)
 
 
 INDEXED = [files, view, mixture, unlike_sources, arrays]
-SOURCES = [*INDEXED, generator]
+SOURCES = [*INDEXED, generator, windows]
 
 
 @dataclass

@@ -26,7 +26,7 @@ def test_repeating_gives_the_sequences_of_tensorflow_s_feeders():
     for case in cases:
         rows = np.arange(case["length"])
         for data in (rows, {"x": rows, "y": rows}, pd.DataFrame({"x": rows})):
-            dataset = bm.from_arrays(data).repeat(case["num_epochs"] or 200)
+            dataset = bm.from_arrays(data).repeat(200 if case["num_epochs"] is None else case["num_epochs"])
             batches = [
                 b["x"].tolist() for b in bm.Loader(dataset, bm.Fixed(case["batch_size"]), shuffle=False, threads=0)
             ]

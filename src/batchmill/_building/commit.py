@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from .._errors import Error
 from .._records import storage
 from .._records.manifest import Manifest, read_manifest, write_manifest
-from .._records.paths import shards_of, side_path
+from .._records.paths import side_path
 from .._records.shard import index_beside
 from .job import Job, Output
 
@@ -64,7 +64,7 @@ def is_built(job: Job) -> bool:
         manifest = _manifest(output.prefix)
         if not (manifest and manifest.complete and output.metadata.items() <= manifest.metadata.items()):
             return False
-        if not set(output.paths) <= {file.path for file in shards_of(output.prefix)}:
+        if not set(output.paths) <= {file.path for file in output.existing()}:
             return False
     return True
 
@@ -72,10 +72,10 @@ def is_built(job: Job) -> bool:
 def refuse_overwriting(job: Job) -> None:
     """What an interrupted commit left behind does not count as a dataset."""
     interrupted = json.loads(storage.read_if_present(f"{builds_folder(job)}/{_COMMITTING}") or b"[]")
-    for prefix in (output.prefix for output in job.outputs.values() if not job.overwrite):
-        manifest = _manifest(prefix)
-        unfinished = posixpath.basename(prefix) in interrupted or (manifest and not manifest.complete)
-        if not unfinished and (existing := shards_of(prefix)):
+    for output in () if job.overwrite else job.outputs.values():
+        manifest = _manifest(output.prefix)
+        unfinished = posixpath.basename(output.prefix) in interrupted or (manifest and not manifest.complete)
+        if not unfinished and (existing := output.existing()):
             made = ", made with other settings or by another program" if job.reuse else ""
             raise Error(f"{existing[0].path} exists{made}. Pass overwrite=True (--overwrite) to replace it.")
 
@@ -88,7 +88,7 @@ def commit(job: Job, folder: str, finished: list[Finished], files: dict[str, byt
         write_manifest(each.output.prefix, Manifest(complete=False))
     present = {file.name for file in storage.files_in(folder)}
     for each in finished:
-        for old in shards_of(each.output.prefix):
+        for old in each.output.existing():
             storage.remove(old.path)
             storage.remove(index_beside(old.path))
         for name, path in zip(each.shards, each.output.paths, strict=True):

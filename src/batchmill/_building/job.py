@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import Error, whole_number
 from .._records import storage
-from .._records.paths import shard_path
+from .._records.paths import shard_path, shards_of
 from .._records.writer import checked_compression
 from .._schema import Schema
 from .identity import Identity
@@ -41,6 +41,12 @@ class Output:
             raise Error(f"{self.prefix} names a folder. Add a name for the shards, as in {self.prefix}train.")
         object.__setattr__(self, "prefix", storage.locate(self.prefix))
         object.__setattr__(self, "compression", checked_compression(self.compression))
+
+    def existing(self) -> list[storage.File]:
+        """The files that the output would replace."""
+        if self.shards is None:
+            return list(filter(None, [storage.stat(self.prefix)]))
+        return shards_of(self.prefix)
 
     @property
     def paths(self) -> list[str]:

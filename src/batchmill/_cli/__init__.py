@@ -11,12 +11,13 @@ import typer
 
 from .. import __version__
 from .._errors import Error
-from . import feeding, generating, planning, running
+from . import feeding, generating, genomics, planning, running
 from .rendering import complain
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (feeding.feed, planning.plan, generating.problems, generating.generate, running.run):
     app.command()(command)
+app.add_typer(genomics.app, name="genomics")
 
 
 @app.callback(invoke_without_command=True)

@@ -44,16 +44,17 @@ def read_spans(files: Table, paths: Bytes, which: Ints, offsets: Ints, bounds: I
     A row of `files` is a descriptor, or -1 if the file is to be opened for the read, and where its
     NUL-terminated name starts in `paths`. Return the first span of the read that failed, or -1.
     """
-    first = 0
+    first, descriptor = 0, -1
     while first < len(which):
         file, last = which[first], first + 1
         while (
             last < len(which) and which[last] == file and offsets[last] - offsets[first] == bounds[last] - bounds[first]
         ):
             last += 1
-        descriptor = files[file, 0] if files[file, 0] >= 0 else _open(paths, files[file, 1])
+        if first == 0 or which[first - 1] != file:
+            descriptor = files[file, 0] if files[file, 0] >= 0 else _open(paths, files[file, 1])
         done = _read_fully(descriptor, out, bounds[first], bounds[last] - bounds[first], offsets[first])
-        if files[file, 0] < 0 and descriptor >= 0:
+        if files[file, 0] < 0 <= descriptor and not (done and last < len(which) and which[last] == file):
             _close(descriptor)
         if not done:
             return first

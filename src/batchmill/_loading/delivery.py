@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -17,6 +17,14 @@ from .schedule import Run
 Transform: TypeAlias = Callable[[Batch, np.random.Generator], Any]
 
 
+def listed(transform: Transform | Sequence[Transform] | None) -> list[Transform]:
+    """The `transform=` option as a list."""
+    transforms = [] if transform is None else list(transform) if isinstance(transform, Sequence) else [transform]
+    if not all(map(callable, transforms)):
+        raise Error(f"transform must be a function of (batch, rng), or a list of them, not {transform!r:.80}.")
+    return transforms
+
+
 @dataclass
 class Delivery:
     """The batches of a run, up to the first that failed. Its `error` is raised when their turn is over."""
@@ -28,7 +36,7 @@ class Delivery:
     error: Exception | None = None
 
 
-def deliver(run: Run, transform: Transform | None, key: int, stop: threading.Event) -> Delivery:
+def deliver(run: Run, transforms: list[Transform], key: int, stop: threading.Event) -> Delivery:
     draw = run.draw()
     delivery = Delivery(run.step + len(draw) if run.last else -1)
     try:
@@ -39,12 +47,12 @@ def deliver(run: Run, transform: Transform | None, key: int, stop: threading.Eve
                 _fill(run, draw.batch(number), delivery)
         except Exception as error:
             delivery.error = error
-    if transform:
+    if transforms:
         filled, delivery.batches, delivery.size = delivery.batches, [], 0
         try:
             for step, batch in enumerate(filled, run.step):
                 if not stop.is_set():
-                    delivery.batches.append(_transformed(batch, transform, np.random.default_rng([key, step])))
+                    delivery.batches.append(_transformed(batch, transforms, np.random.default_rng([key, step])))
                     delivery.size += _size(delivery.batches[-1]) or run.size // len(draw)
         except Exception as error:
             delivery.error = error
@@ -58,10 +66,11 @@ def _fill(run: Run, draw: Draw, delivery: Delivery) -> None:
     delivery.size += filled.size
 
 
-def _transformed(batch: Batch, transform: Transform, rng: np.random.Generator) -> Any:
-    if (result := transform(batch, rng)) is None:
-        raise Error("The transform returned None. It must return the batch.")
-    return result
+def _transformed(batch: Batch, transforms: list[Transform], rng: np.random.Generator) -> Any:
+    for transform in transforms:
+        if (batch := transform(batch, rng)) is None:
+            raise Error("The transform returned None. It must return the batch.")
+    return batch
 
 
 def _size(batch: Any) -> int:

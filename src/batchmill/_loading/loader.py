@@ -7,7 +7,7 @@ import os
 import threading
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Self
@@ -20,12 +20,13 @@ from .._planning.plan import Settings
 from .._planning.policy import Policy
 from .._sources.dataset import Dataset
 from .._sources.generator import Stream
-from .delivery import Delivery, Transform, deliver
+from .delivery import Delivery, Transform, deliver, listed
 from .filling import EXTRAS, Batch, Batcher
 from .prefetch import DEFAULT_BYTES, Prefetcher
 from .schedule import Options, Run, Schedule, WholeSchedule
 from .state import State
 from .streaming import StreamSchedule
+from .windows import WindowSchedule
 
 _RUN_BYTES = 8 << 20
 _MOST_THREADS = 8
@@ -50,7 +51,7 @@ class Loader:
 
     `remainder` settles the short last step: "keep" it, "drop" it, or "pad" it with filler rows. `pad` and
     `int_dtype` take one value or a mapping by feature. `extras` adds "index", "length", "valid" or "source".
-    `transform(batch, rng)` runs on the `threads`, which work at most `prefetch` bytes ahead.
+    `transform(batch, rng)`, or a list of such, runs on the `threads`, which work at most `prefetch` bytes ahead.
     """
 
     def __init__(
@@ -66,20 +67,18 @@ class Loader:
         pad: Any = 0,
         int_dtype: Any = None,
         extras: Iterable[str] = (),
-        transform: Transform | None = None,
+        transform: Transform | Sequence[Transform] | None = None,
         threads: int | None = None,
         prefetch: int | None = None,
     ) -> None:
         if not isinstance(policy, Policy):
             raise Error(f"Expected a policy such as Fixed(32) or Buckets(max_tokens=4096), found {policy!r:.80}.")
-        if transform is not None and not callable(transform):
-            raise Error(f"transform must be a function of (batch, rng), not {transform!r:.80}.")
         one_of("remainder", remainder, ("keep", "drop", "pad"))
         extras = (extras,) if isinstance(extras, str) else tuple(extras)
         for extra in extras:
             one_of("extra", extra, EXTRAS)
         self._rank, ranks = _checked_ranks(rank, world_size)
-        self._seed, self._shuffle, self._transform = whole_number("seed", seed, 0), bool(shuffle), transform
+        self._seed, self._shuffle, self._transforms = whole_number("seed", seed, 0), bool(shuffle), listed(transform)
         local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
         default_threads = max(1, min(_MOST_THREADS, cores() // local_ranks))
         self._threads = default_threads if threads is None else whole_number("threads", threads, 0)
@@ -91,7 +90,7 @@ class Loader:
             self._rank,
             partial(Batcher, pad=pad, int_dtype=int_dtype, extras=extras),
             run_bytes=min(_RUN_BYTES, (self._prefetch or DEFAULT_BYTES) // (2 * self._threads + 2)),
-            run_steps=4 if transform else 1024,
+            run_steps=4 if self._transforms else 1024,
             background=self._threads > 0,
         )
         kernels.load()
@@ -124,7 +123,7 @@ class Loader:
             self._go_to(self._epoch, 0)
         self._loaded = False
         stopping, epoch, totals = threading.Event(), self._epoch, self._totals
-        work = partial(deliver, transform=self._transform, key=key_of(self._seed, epoch, self._rank), stop=stopping)
+        work = partial(deliver, transforms=self._transforms, key=key_of(self._seed, epoch, self._rank), stop=stopping)
         runs = self._schedule.runs(stopping)
         prefetcher = self._prefetcher = Prefetcher(runs, work, self._threads, self._prefetch, stopping)
         try:
@@ -237,7 +236,8 @@ class Loader:
 
 def _schedule(source: object, options: Options) -> Schedule:
     if isinstance(source, Dataset):
-        return WholeSchedule(source, options)
+        store = source._windowed()
+        return WholeSchedule(source, options) if store is None else WindowSchedule(source, store, options)
     if isinstance(source, Stream):
         return StreamSchedule(source, options)
     raise Error(f"Expected a dataset from read(), from_arrays() or from_generator(), found {source!r:.80}.")

@@ -91,6 +91,7 @@ class Prefetcher(Generic[J, R]):
     def _serve(self) -> None:
         while admitted := self._admit():
             self._complete(*admitted)
+            del admitted  # A job can keep staged files alive, and the wait for the next may be long.
 
     def _complete(self, job: J, slot: _Slot[R]) -> None:
         try:

@@ -32,6 +32,12 @@ class Draw:
     rows: Ints
     lead: Ints
 
+    @staticmethod
+    def filler(plan: Plan) -> Draw:
+        """One batch of nothing but padding."""
+        nothing, lead = np.zeros(0, np.int64), np.zeros(1, np.int64)
+        return Draw(plan, nothing, nothing, np.zeros(2, np.int64), plan.rows(lead, lead), lead)
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -83,8 +89,7 @@ class Order:
         self._first_row = offsets_of(used)[:-1] + rank * (used // ranks) + np.minimum(rank, used % ranks)
         self.used = used // ranks + (rank < used % ranks)
         self._row_edges = unit_pieces if form.packed else None
-        multiple = form.row_multiple
-        self.rows = form.rows[self.lead] if plan.always_full else np.maximum(1, -(-self.used // multiple)) * multiple
+        self.rows = plan.rows(self.lead, self.used)
 
     def _shuffled_rows(self) -> Ints:
         steps = self.plan.steps
@@ -102,6 +107,24 @@ class Order:
         cursors = self.plan.cursors.copy()
         np.add.at(cursors, self._pieces[0, :done], np.diff(self._pieces[2, : done + 1]))
         return cursors
+
+    def step_sizes(self) -> Ints:
+        """The examples in each step, over all ranks."""
+        ends: Ints = self._pieces[2, self._step_pieces]
+        return np.diff(ends)
+
+    def add_steps(self, wanted: int) -> int:
+        """Halve the largest batches to get up to that many more, and return how many. It voids `cursors`."""
+        before = len(self)
+        while (count := min(wanted + before - len(self), int(np.count_nonzero(self.used > 1)))) > 0:
+            chosen = np.sort(np.argsort(-self.used, kind="stable")[:count])
+            halves = self.used[chosen] // 2
+            self.used[chosen] -= halves
+            self._first_row = np.insert(self._first_row, chosen + 1, (self._first_row + self.used)[chosen])
+            self.lead = np.insert(self.lead, chosen + 1, self.lead[chosen])
+            self.used = np.insert(self.used, chosen + 1, halves)
+        self.rows = self.plan.rows(self.lead, self.used)
+        return len(self) - before
 
     def draw(self, start: int, stop: int) -> Draw:
         lows, used = self._first_row[start:stop], self.used[start:stop]

@@ -72,6 +72,11 @@ class Plan:
     def omits_short_steps(self) -> bool:
         return self.open_ended or self.settings.remainder == "drop"
 
+    def rows(self, leads: Ints, used: Ints) -> Ints:
+        """The rows of batches that have examples in `used` of them. The rest are filler."""
+        multiple = self.form.row_multiple
+        return self.form.rows[leads] if self.always_full else np.maximum(1, -(-used // multiple)) * multiple
+
     def widths(self, name: str | None, feature: Feature, leads: Ints) -> Ints:
         """A feature's steps in a row, for steps that start in these cells. -1 means that its examples decide."""
         if name in self.form.widths:

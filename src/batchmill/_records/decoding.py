@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,7 @@ from .. import _kernels as kernels
 from .._columns.column import Array, Target, UnfitValueError, cast, offsets_of
 from .._errors import DamageError, Error
 from .._kernels import codes
-from .._kernels.codes import Ints
+from .._kernels.codes import Bytes, Ints
 from .._schema import array_dtype, is_text, step_items, step_shape
 from .fields import Field
 from .indexing import NOT_AN_EXAMPLE
@@ -20,6 +21,7 @@ from .names import Key, Names
 from .store import Frames, Store
 from .stream import CAUSES
 
+_SPAN = np.dtype((np.void, 16))  # where a string starts and stops
 _INT64 = np.iinfo(np.int64)
 
 
@@ -40,7 +42,7 @@ def _mode(field: Field, wanted: np.dtype[Any]) -> tuple[int, np.dtype[Any]]:
     """How the kernel stores a field, and as which dtype. It narrows integers itself."""
     own = array_dtype(field.feature)
     if is_text(field.feature):
-        return codes.TO_SPANS, np.dtype((np.void, 16))
+        return codes.TO_SPANS, _SPAN
     if field.feature.raw:
         return codes.TO_RAW, own
     if field.kind == codes.FLOAT:
@@ -55,7 +57,7 @@ class Decoder:
 
     def __init__(self, store: Store, records: Ints) -> None:
         self._store, self._records = store, records
-        self.frames: Frames = store.fetch(records)
+        self._frames: Frames = store.fetch(records)
 
     def fill(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> None:
         for widths in (False, True):  # A pass of the kernel has one sink for each key.
@@ -65,7 +67,7 @@ class Decoder:
 
     def _fill(self, fields: Mapping[str, Field], targets: dict[str, Target]) -> None:
         targets = {name: self._without_defaults(name, fields[name], t) for name, t in targets.items()}
-        decoded = self.decode({name: fields[name] for name in targets}, targets)
+        decoded = self._decode({name: fields[name] for name in targets}, targets)
         for name, target in targets.items():
             if (flat := decoded[name]) is not target:
                 try:
@@ -87,7 +89,7 @@ class Decoder:
             raise Error(f"The default of feature {name!r} does not fit {field.feature}.") from None
         return Target(target.out, target.starts, np.where(missing, 0, target.takes))
 
-    def decode(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> dict[str, Target]:
+    def _decode(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> dict[str, Target]:
         """Run the kernel. Where it cannot write a target's dtype, the result has a stand-in to convert."""
         sinks, results = [], {}
         for name, field in fields.items():
@@ -109,7 +111,7 @@ class Decoder:
                 + (_range(dtype) if mode == codes.TO_INTS else (0, 0))
             )
             results[name] = target
-        names, frames = _names(tuple(field.key for field in fields.values())), self.frames
+        names, frames = _names(tuple(field.key for field in fields.values())), self._frames
         found, report = np.zeros((3 * len(sinks), 1), np.int64), np.zeros(5, np.int64)
         status = kernels.parse(
             frames.data,
@@ -132,8 +134,17 @@ class Decoder:
             raise DamageError(*self._store.locate(record), CAUSES.get(status, NOT_AN_EXAMPLE))
         return results
 
+    def views(self, fields: Mapping[str, Field]) -> dict[str, list[Bytes]]:
+        """For features that are one string in each record, those strings where they lie in the frames."""
+        count = len(self._records)
+        targets = {name: Target(np.empty(count, _SPAN), np.arange(count), np.ones(count, np.int64)) for name in fields}
+        spans = {name: target.out.tobytes() for name, target in self._decode(fields, targets).items()}
+        return {
+            name: [self._frames.data[a:b] for a, b in struct.iter_unpack("qq", each)] for name, each in spans.items()
+        }
+
     def _strings(self, spans: Target, dtype: str) -> Array:
-        view = self.frames.data.data
+        view = self._frames.data.data
         strings = np.empty(spans.out.size, object)
         for i, (start, stop) in enumerate(spans.out.reshape(-1).view(np.int64).reshape(-1, 2).tolist()):
             try:

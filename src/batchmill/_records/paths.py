@@ -22,13 +22,16 @@ _COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc"
 
 
 def shard_path(prefix: str, number: int, count: int) -> str:
-    return f"{prefix}-{number:05d}-of-{count:05d}"
+    """A prefix such as "train-.tfr" gives its shards that extension."""
+    match = re.fullmatch(r"(.*)-(\.[^/]*)", prefix, re.DOTALL)
+    name, suffix = match.groups() if match else (prefix, "")
+    return f"{name}-{number:05d}-of-{count:05d}{suffix}"
 
 
 def prefix_of(path: str) -> str:
     """The dataset that a file belongs to: its path without the shard number."""
     match = _SHARD.fullmatch(path)
-    return match["name"] if match and not match["suffix"] else path
+    return match["name"] + "-" * bool(match["suffix"]) + match["suffix"] if match else path
 
 
 def side_path(path: str, ending: str) -> str:
@@ -39,7 +42,7 @@ def side_path(path: str, ending: str) -> str:
 def shards_of(prefix: str) -> list[File]:
     files = storage.files_in(posixpath.dirname(prefix))
     name = posixpath.basename(prefix)
-    return _in_order(file for file in files if prefix_of(file.name) == name)
+    return _in_order(file for file in files if prefix_of(file.name) == name != file.name)
 
 
 def _in_order(files: Iterable[File]) -> list[File]:

@@ -106,9 +106,8 @@ class Shard:
                     pass
 
     def unstage(self) -> None:
-        if self.needs_staging:
-            with contextlib.suppress(OSError):
-                os.unlink(self.plain_path)
+        with contextlib.suppress(OSError):
+            cache.staged_path(self.key).unlink()
 
 
 def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T]) -> list[T]:

@@ -6,6 +6,7 @@ import hashlib
 import os
 import resource
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from .. import _kernels as kernels
 from .._columns import buffers
 from .._columns.column import Array, offsets_of
-from .._errors import DamageError, Error, place
+from .._errors import DamageError, Error, place, whole_number
 from .._kernels.codes import Bytes, Ints, Table, Words
 from . import cache, storage
 from .index import Index
@@ -39,8 +40,8 @@ class Frames:
 class Store:
     """The records of several shards, numbered through. Any thread may fetch."""
 
-    def __init__(self, shards: list[Shard], indexes: list[Index]) -> None:
-        self.shards = shards
+    def __init__(self, shards: list[Shard], indexes: list[Index], window: int | None = None) -> None:
+        self.shards, self.window = shards, None if window is None else whole_number("window", window)
         self.firsts = offsets_of([len(index) for index in indexes])
         self.plain_sizes = np.array([index.plain_size for index in indexes], np.int64)
         self._crcs = np.concatenate([np.zeros(0, np.uint32), *(index.crcs for index in indexes)])
@@ -62,6 +63,7 @@ class Store:
     def _reset(self) -> None:
         self._held: tuple[Bytes, Array] | None = None
         self._is_open = False
+        self._borrowers: list[set[object]] = [set() for _ in self.shards] if self.window else []
         self._ready = np.array([not shard.needs_staging for shard in self.shards], bool)
         paths = [os.fsencode(shard.plain_path) + b"\0" for shard in self.shards]
         self._paths = np.frombuffer(b"".join(paths), np.uint8)
@@ -69,7 +71,7 @@ class Store:
         weakref.finalize(self, _close, self._files)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_held", "_files")}
+        return {name: value for name, value in vars(self).items() if name not in ("_held", "_files", "_borrowers")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -92,6 +94,10 @@ class Store:
 
     def open(self) -> None:
         """Get ready for many fetches. Without this, each one opens the files that it needs."""
+        if self.window:
+            raise Error(
+                "A dataset read with window= goes to Loader as it is: it cannot be selected, repeated or mixed."
+            )
         if self._is_open:
             return
         numbers = np.flatnonzero(self.plain_sizes)
@@ -120,6 +126,22 @@ class Store:
         )
         self._ready[waiting] = True
 
+    def borrow(self, records: Ints) -> Callable[[], None]:
+        """Stage the shards of these records, and return a function that removes those that nobody else wants."""
+        numbers, ticket = np.unique(self.firsts.searchsorted(records, "right") - 1), object()
+        for number in numbers:
+            self._borrowers[number].add(ticket)
+
+        def give_back() -> None:
+            for number in numbers:
+                self._borrowers[number].discard(ticket)
+                if not self._borrowers[number] and self.shards[number].needs_staging:
+                    self._ready[number] = False
+                    self.shards[number].unstage()
+
+        self.stage(numbers)
+        return give_back
+
     def portions(self, records: Ints) -> list[slice]:
         """Divide records among fetches of moderate size, since the features wanted may be a small part of them."""
         size = len(records) if self._held else max(1, _FETCH_BYTES // self._largest)
@@ -133,7 +155,7 @@ class Store:
         order = np.argsort(records)  # In file order, neighbours merge and each file is opened once.
         ordered = records.take(order)
         which = np.searchsorted(self.firsts, ordered, "right") - 1
-        if not self._ready.all():
+        if not self._ready[which].all():
             self.stage(np.unique(which))
         offsets = self._offsets.take(ordered + which).astype(int)
         bounds = offsets_of(self._offsets.take(ordered + which + 1) - offsets)

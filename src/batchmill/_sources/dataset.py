@@ -16,6 +16,7 @@ from .._columns.column import Array, Block, Column, Target, offsets_of
 from .._errors import Error, whole_number
 from .._kernels.codes import Ints
 from .._planning.census import Census
+from .._records.store import Store
 from .._schema import Feature, Schema, array_dtype, fixed_length, step_items, step_shape
 
 _BLOCK_BYTES = 8 << 20
@@ -56,6 +57,10 @@ class Dataset(ABC):
 
     def _describe(self, example: int) -> str:
         return f"example {example:,}"
+
+    def _windowed(self) -> Store | None:
+        """The files behind the examples, if they are to be read a few at a time."""
+        return None
 
     def _damage(self) -> dict[str, int]:
         """What `on_corrupt="skip"` passed over."""

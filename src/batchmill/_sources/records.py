@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 from .._columns.column import Array, Target
+from .._errors import one_of
 from .._kernels.codes import Ints
 from .._records.decoding import Decoder
 from .._records.encoding import encode_payloads
@@ -26,8 +28,8 @@ class Records(Dataset):
         self._schema = {name: field.feature for name, field in fields.items()}
 
     @staticmethod
-    def of(opened: Opened, declared: Schema, columns: Sequence[str] | None) -> Records:
-        store = Store(opened.shards, opened.indexes)
+    def of(opened: Opened, declared: Schema, columns: Sequence[str] | None, window: int | None = None) -> Records:
+        store = Store(opened.shards, opened.indexes, window)
         fields = Catalogue(opened.indexes, store.describe).fields(opened.schema, declared, columns)
         losses = [loss for index in opened.indexes for loss in index.losses]
         return Records(store, fields, {"damaged_records": len(losses), "damaged_bytes": sum(x.size for x in losses)})
@@ -63,6 +65,9 @@ class Records(Dataset):
     def _open(self) -> None:
         self._store.open()
 
+    def _windowed(self) -> Store | None:
+        return self._store if self._store.window else None
+
     def _describe(self, example: int) -> str:
         return self._store.describe(example)
 
@@ -71,13 +76,23 @@ class Records(Dataset):
 
 
 def read(
-    paths: Paths, *, columns: Sequence[str] | None = None, features: Mapping[str, Feature] | None = None
+    paths: Paths,
+    *,
+    columns: Sequence[str] | None = None,
+    features: Mapping[str, Feature] | None = None,
+    on_corrupt: Literal["raise", "skip"] = "raise",
+    window: int | None = None,
 ) -> Dataset:
     """Open TFRecord files of `Example`s or `SequenceExample`s: plain, gzip or zlib.
 
     `paths` is a file, folder, glob or URL, a prefix as given to `write`, or a list of those. `columns` chooses
     features, and `features` says how to read some of them. The rest come back as they were written or, from other
     people's files, as lists of int64, float32 or bytes.
+
+    With `on_corrupt="skip"`, damaged places are passed over and counted. With `window`, a loader stages that many
+    compressed or remote files at a time, and each rank only its own.
     """
+    one_of("on_corrupt", on_corrupt, ("raise", "skip"))
     chosen = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
-    return Records.of(open_files(paths), checked_schema(features), chosen)
+    opened = open_files(paths, salvage=on_corrupt == "skip", stage=window is None)
+    return Records.of(opened, checked_schema(features), chosen, window)

@@ -1,6 +1,6 @@
 """Named datasets that generate themselves, as in tensor2tensor."""
 
-from . import _algorithmic  # noqa: F401  (registers its problems)
+from . import _algorithmic, _expression  # noqa: F401  (they register their problems)
 from ._encoders import ByteEncoder, SymbolEncoder
 from ._problem import Problem
 from ._registry import get, names, register

@@ -21,6 +21,7 @@ from .._building.sink import Sink
 from .._building.workers import Workers
 from .._columns.column import UnfitValueError, cast
 from .._errors import Error, one_of, whole_number
+from .._loading.delivery import listed
 from .._loading.filling import Batch
 from .._loading.loader import Loader
 from .._planning.policies import Fixed
@@ -56,6 +57,7 @@ class Problem:
     features: ClassVar[Mapping[str, Feature]] = {"inputs": Feature("int32"), "targets": Feature("int32")}
     input_space_id: ClassVar[int] = 0
     target_space_id: ClassVar[int] = 0
+    _pad: ClassVar[Any] = 0
 
     train_size: int = 100_000
     dev_size: int = 10_000
@@ -123,14 +125,21 @@ class Problem:
         one_of("split", split, self.splits)
         return posixpath.join(storage.locate(data_dir), f"{self.name}-{split}")
 
+    def _outputs(self, data_dir: PathLike, order: Any, metadata: dict[str, str]) -> dict[str, Output]:
+        made = {
+            "problem": self.name,
+            "settings": {name: repr(value) for name, value in self.settings.items()},
+            **metadata,
+        }
+        return {
+            split: Output(self._prefix(data_dir, split), n, order, None, self.features, made)
+            for split, n in self.splits.items()
+        }
+
     def _job(self, data_dir: PathLike, source: str | None, overwrite: bool) -> Job:
         if source is not None:
             raise Error(f"{self.name} is generated from random numbers, so it takes no source.")
-        metadata = {"problem": self.name, "settings": {name: repr(value) for name, value in self.settings.items()}}
-        outputs = {
-            split: Output(self._prefix(data_dir, split), shards, "dealt", None, self.features, metadata)
-            for split, shards in self.splits.items()
-        }
+        outputs = self._outputs(data_dir, "dealt", {})
         sizes = {split: getattr(self, f"{split}_size") for split in self.splits}
         # The first task draws the start of every split from one stream, as tensor2tensor does.
         tasks = [_Generate(self, self.seed, {split: (0, min(size, TASK_EXAMPLES)) for split, size in sizes.items()})]
@@ -162,19 +171,16 @@ class Problem:
         prefix = self._prefix(data_dir, split)
         if not shards_of(prefix):
             raise Error(f'There is no {prefix}. Call generate() first, or run "batchmill generate {self.name}".')
-        return self._view(read(prefix, features=self.features))
+        return self._view(self._read(prefix))
 
     def loader(self, data_dir: PathLike, split: str, policy: Policy, **options: Any) -> Loader:
         """A `Loader` of a split that applies `preprocess` before any `transform`. Only "train" is shuffled."""
-        mode, after = "train" if split == "train" else "eval", options.get("transform")
-
-        def transform(batch: Batch, rng: np.random.Generator) -> Any:
-            batch = self.preprocess(batch, mode)
-            return after(batch, rng) if after else batch
-
+        mode = "train" if split == "train" else "eval"
         if type(self).preprocess is not Problem.preprocess:
-            options["transform"] = transform
-        return Loader(self.dataset(data_dir, split), policy, **{"shuffle": mode == "train", **options})
+            options["transform"] = [lambda batch, rng: self.preprocess(batch, mode), *listed(options.get("transform"))]
+        return Loader(
+            self.dataset(data_dir, split), policy, **{"shuffle": mode == "train", "pad": self._pad, **options}
+        )
 
     def serving_input(self, examples: Iterable[Any]) -> dict[str, Any]:
         """A model's input for dicts or serialised `Example`s, preprocessed as in training.
@@ -197,6 +203,9 @@ class Problem:
         """The examples in a split, 0 if another program wrote it, or None if its build is unfinished."""
         manifest = read_manifest(self._prefix(data_dir, split))
         return 0 if manifest is None else sum(manifest.records.values()) if manifest.complete else None
+
+    def _read(self, prefix: str) -> Dataset:
+        return read(prefix, features=self.features)
 
     def _view(self, stored: Dataset) -> Dataset:
         """What a model sees of the stored examples."""

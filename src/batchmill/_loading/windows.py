@@ -1,0 +1,119 @@
+"""The schedule of a dataset that is read a few files at a time."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from .._columns.column import offsets_of, spread
+from .._kernels.codes import Ints
+from .._planning.keys import permutation
+from .._planning.order import Draw, Order
+from .._planning.plan import Plan, Settings, count_filtered
+from .._records.manifest import digest
+from .._records.store import Store
+from .._sources.dataset import Dataset, View
+from .piecewise import PiecewiseSchedule, ahead
+from .schedule import Options, Run
+
+
+@dataclass(frozen=True)
+class _Tally:
+    """An epoch's steps, how many of them this rank's plans lack, and the examples that all ranks leave out."""
+
+    steps: int
+    lacking: int
+    left_over: int
+
+
+class WindowSchedule(PiecewiseSchedule):
+    """In each epoch the files are shuffled, and their records, end to end, are divided evenly among the ranks.
+
+    A rank plans its share on its own, a window at a time. The indexes let every rank count the steps of all, so
+    those with fewer halve some batches, or with `remainder="drop"` those with more stop early.
+    """
+
+    def __init__(self, dataset: Dataset, store: Store, options: Options) -> None:
+        super().__init__(options, store.window or 0)
+        self._dataset, self._store, census = dataset, store, dataset._census()
+        self._alone = Settings(options.settings.policy, 1, options.settings.remainder)
+        grouping = self._alone.policy._grouping(census)  # This refuses unfit data before any is fetched.
+        sample = Plan.of(dataset[:1]._census(), self._alone)
+        self._batcher = options.make_batcher(dataset, sample)
+        self._filtered = count_filtered(census, grouping, sample.form.limits)
+        self._tallies: dict[int, _Tally] = {}
+        self._some_plan = sample  # with a step in it, if any has; filler batches take its form
+
+    def fingerprint(self) -> str:
+        return digest([self._dataset._fingerprint(), self._store.firsts.tolist()])
+
+    def _windows(self, epoch: int, rank: int) -> Iterator[tuple[Ints, Order]]:
+        """The examples in each of a rank's windows, and their order."""
+        firsts, ranks, size = self._store.firsts, self._options.settings.ranks, self._store.window or 1
+        key = self._options.key(epoch, "files")
+        files = permutation(len(firsts) - 1, key) if key else np.arange(len(firsts) - 1)
+        edges = offsets_of(np.diff(firsts)[files])
+        share = edges.clip(edges[-1] * rank // ranks, edges[-1] * (rank + 1) // ranks)
+        own = np.flatnonzero(np.diff(share))
+        starts, counts = firsts[files[own]] + share[own] - edges[own], np.diff(share)[own]
+        for first in range(0, len(own), size):
+            examples = spread(starts[first : first + size], counts[first : first + size])
+            plan = Plan.of(View(self._dataset, examples)._census(), self._alone)
+            self._some_plan = plan if len(plan) else self._some_plan
+            yield examples, Order(plan, self._options.key(epoch, rank, first))
+
+    def _tally(self, epoch: int) -> _Tally:
+        if epoch not in self._tallies:
+            sizes, left_over = [], 0
+            for rank in range(self._options.settings.ranks):
+                sizes.append(list[int]())
+                for _, order in self._windows(epoch, rank):
+                    sizes[-1] += order.step_sizes().tolist()
+                    left_over += order.left_over
+            steps = (min if self._alone.remainder == "drop" else max)(map(len, sizes))
+            left_over += sum(sum(each[steps:]) for each in sizes)
+            self._tallies = {epoch: _Tally(steps, max(0, steps - len(sizes[self._options.rank])), left_over)}
+        return self._tallies[epoch]
+
+    def length(self, epoch: int) -> int:
+        return self._tally(epoch).steps
+
+    def counts(self) -> dict[str, int]:
+        return self._filtered | {"dropped_remainder": self._tally(self._epoch).left_over} | self._dataset._damage()
+
+    def _staged(self, tally: _Tally, stop: threading.Event) -> Iterator[tuple[Dataset, Ints, Order, int]]:
+        """The windows with steps to come, and the first step of each. Its files stay staged while its view lives."""
+        first, lacking = 0, tally.lacking
+        for examples, order in self._windows(self._epoch, self._options.rank):
+            if stop.is_set() or first >= tally.steps:
+                return
+            lacking -= order.add_steps(lacking)
+            if len(order) and first + len(order) > self._step:
+                yield self._borrowed(examples), examples, order, first
+            first += len(order)
+
+    def _borrowed(self, examples: Ints) -> Dataset:
+        view = View(self._dataset, examples)
+        weakref.finalize(view, self._store.borrow(examples))
+        return view
+
+    def runs(self, stop: threading.Event) -> Iterator[Run]:
+        tally, step = self._tally(self._epoch), self._step
+        with closing(ahead(self._staged(tally, stop), self._options.background)) as windows:
+            for view, examples, order, first in windows:
+                for start, end, size in self._options.spans(order, self._batcher, step - first):
+                    if step < tally.steps:
+                        end = min(end, tally.steps - first)
+                        draw = partial(order.draw, start, end)
+                        yield Run(view, self._batcher, draw, step, size, first + end == tally.steps, examples)
+                        step = first + end
+        filler = partial(Draw.filler, self._some_plan)
+        yield from (
+            Run(self._dataset, self._batcher, filler, at, 1, at + 1 == tally.steps) for at in range(step, tally.steps)
+        )

@@ -1,0 +1,9 @@
+"""Regulatory genomics: DNA encodings, Basenji-format folders, augmentations and metrics."""
+
+from ._basenji import read_basenji
+from ._build import build
+from ._dna import DNAEncoder
+from ._metrics import LogPoisson, RSquared
+from ._transforms import one_hot, reverse_complement, shift
+
+__all__ = ["DNAEncoder", "LogPoisson", "RSquared", "build", "one_hot", "read_basenji", "reverse_complement", "shift"]

@@ -1,0 +1,239 @@
+"""Building a Basenji folder from a FASTA file and bigWig tracks."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import astuple, dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from .._building import engine
+from .._building.identity import identify
+from .._building.job import Job, Output, Summary, Task
+from .._building.sink import Sink
+from .._building.workers import Workers
+from .._errors import Error, one_of, whole_number
+from .._records import storage
+from .._records.storage import PathLike
+from .._schema import Feature
+from ._coverage import STATISTICS, TRANSFORMS, binned, open_track
+from ._fasta import Genome, unknown_chromosome
+from ._tables import Interval, Track, read_bed, read_tracks, strand_pairs
+
+_TASK_BYTES, _SHARD_BYTES = 128 << 20, 256 << 20
+_TASK_BASES = 1 << 26  # read from all tracks
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    genome: Genome
+    tracks: list[Track]
+    aliases: dict[str, str]
+    pool_width: int
+    crop: int
+    transform: str
+
+
+@dataclass(frozen=True)
+class _BuildWindows(Task):
+    """Track by track, so that only one file is open however many there are."""
+
+    recipe: _Recipe
+    windows: list[Interval]
+    bins: int
+
+    def key(self) -> str:
+        return repr([window[:4] for window in self.windows])
+
+    def run(self, sink: Sink) -> None:
+        recipe = self.recipe
+        targets = np.zeros((len(self.windows), self.bins, len(recipe.tracks)), np.float16)
+        for column, track in enumerate(recipe.tracks):
+            with open_track(track) as reader:
+                known = reader.chroms()
+                for target, window in zip(targets, self.windows, strict=True):
+                    if (chrom := recipe.aliases.get(window.chrom, window.chrom)) in known:
+                        span = window.start + recipe.crop, window.end - recipe.crop
+                        target[:, column] = binned(reader, track, chrom, *span, recipe.pool_width, recipe.transform)
+        for target, window in zip(targets, self.windows, strict=True):
+            sink.add_example(window.label, {"sequence": recipe.genome.bases(*window[:3]), "target": target})
+
+
+def _tracks(given: PathLike | Sequence[PathLike], defaults: Track) -> list[Track]:
+    tracks: list[Track] = []
+    for path in map(storage.locate, [given] if isinstance(given, (str, os.PathLike)) else given):
+        if path.lower().endswith((".txt", ".tsv")):
+            listed = read_tracks(path)
+            pairs = [str(len(tracks) + pair) for pair in strand_pairs(listed)]
+            found = [
+                replace(t, file=os.path.join(os.path.dirname(path), t.file), strand_pair=p)
+                for t, p in zip(listed, pairs, strict=True)
+            ]
+        else:
+            found = [replace(defaults, identifier=Path(path).stem, file=path, strand_pair=str(len(tracks)))]
+        tracks += [replace(track, id=str(number)) for number, track in enumerate(found, len(tracks))]
+    if not tracks:
+        raise Error("There are no tracks.")
+    for track in tracks:
+        one_of(f"sum_stat of track {track.identifier!r}", track.sum_stat, STATISTICS)
+    return tracks
+
+
+def _check_tracks(windows: list[Interval], lengths: list[dict[str, int]], recipe: _Recipe) -> None:
+    last = {recipe.aliases.get(w.chrom, w.chrom): w for w in sorted(windows, key=lambda window: window.end)}
+    for track, known in zip(recipe.tracks, lengths, strict=True):
+        absent = [chrom for chrom in last if chrom not in known]
+        if len(absent) == len(last):
+            raise Error(
+                f"The names differ: {unknown_chromosome(absent[0], known, track.file)}. See aliases= (--alias)."
+            )
+        if absent:
+            warnings.warn(f"{track.file} lacks {', '.join(absent[:5])}, so its targets there are 0.", stacklevel=3)
+        for chrom, window in last.items():
+            if window.end - recipe.crop > known.get(chrom, window.end):
+                raise Error(f"{window.place}: the window is off the end of {chrom} in {track.file} ({known[chrom]:,}).")
+
+
+def _side_files(
+    folder: str, recipe: _Recipe, windows: list[Interval], statistics: dict[str, object]
+) -> dict[str, bytes]:
+    table = io.StringIO()
+    csv.writer(table, delimiter="\t", lineterminator="\n").writerows(
+        [["", *(field.name for field in fields(Track)[1:])], *map(astuple, recipe.tracks)]
+    )
+    return {
+        f"{folder}/statistics.json": json.dumps(statistics, indent=2).encode(),
+        f"{folder}/sequences.bed": "".join("\t".join(map(str, window[:4])) + "\n" for window in windows).encode(),
+        f"{folder}/targets.txt": table.getvalue().encode(),
+    }
+
+
+def build(
+    out: PathLike,
+    fasta: PathLike,
+    tracks: PathLike | Sequence[PathLike],
+    *,
+    bed: PathLike | None = None,
+    length: int | None = None,
+    stride: int | None = None,
+    pool_width: int = 128,
+    crop: int = 0,
+    valid: Sequence[str] = (),
+    test: Sequence[str] = (),
+    aliases: Mapping[str, str] | None = None,
+    transform: str = "current",
+    sum_stat: str = "sum",
+    scale: float = 1.0,
+    clip: float | None = None,
+    clip_soft: float | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    executor: Executor | None = None,
+) -> dict[str, int]:
+    """Write a folder that `read_basenji` opens, and return the number of windows in each split.
+
+    `tracks` are bigWig files, pooled as `sum_stat`, `scale`, `clip` and `clip_soft` say, or a targets.txt that says so
+    for each. Windows come from a `bed` file, or are `length` bases every `stride`. `crop` bases at each end get no
+    bins. The chromosomes in `valid` and `test` are held out. `aliases` gives the tracks' names for the FASTA's
+    chromosomes. `transform` is "current", or "borzoi" for that of the published Borzoi data.
+    """
+    one_of("transform", transform, TRANSFORMS)
+    if (bed is None) == (length is None) or (bed and stride):
+        raise Error("Give either a BED file of windows, or a window length and stride.")
+    folder, genome = storage.locate(out), Genome(fasta)
+    listed = _tracks(tracks, Track("", "", "", clip, clip_soft, scale, sum_stat))
+    recipe = _Recipe(
+        genome,
+        listed,
+        dict(aliases or {}),
+        whole_number("pool_width", pool_width),
+        whole_number("crop", crop, 0),
+        transform,
+    )
+    lengths = []
+    for track in listed:
+        with open_track(track) as reader:
+            lengths.append(reader.chroms())
+    windows = _labelled(
+        list(read_bed(storage.locate(bed))) if bed else _tiled(recipe, lengths, length, stride), genome, valid, test
+    )
+    _check_tracks(windows, lengths, recipe)
+    length = windows[0].end - windows[0].start
+    bins, rest = divmod(length - 2 * crop, pool_width)
+    if rest or bins < 1:
+        raise Error(
+            f"A window of {length:,} bases, less {crop:,} at each end, is not a whole number of bins of {pool_width:,}."
+        )
+
+    splits = {split: own for split in ("train", "valid", "test") if (own := [w for w in windows if w.label == split])}
+    counts = {split: len(own) for split, own in splits.items()}
+    statistics = {"num_targets": len(listed), "seq_length": length, "seq_1hot": True, "pool_width": pool_width}
+    statistics |= {"crop_bp": crop, "target_length": bins, **{f"{split}_seqs": n for split, n in counts.items()}}
+    size = length + 2 * bins * len(listed)
+    features = {
+        "sequence": Feature("uint8", (length,), raw=True),
+        "target": Feature("float16", (bins, len(listed)), raw=True),
+    }
+    outputs = {
+        split: Output(
+            f"{folder}/tfrecords/{split}-.tfr",
+            max(1, -(-size * n // max(size, _SHARD_BYTES))),
+            "runs",
+            "zlib",
+            features,
+        )
+        for split, n in (dict.fromkeys(("train", "valid", "test"), 0) | counts).items()
+    }
+    step = max(1, min(_TASK_BYTES // size, _TASK_BASES // (length * len(listed))))
+    tasks = [
+        _BuildWindows(recipe, own[i : i + step], bins) for own in splits.values() for i in range(0, len(own), step)
+    ]
+    files = _side_files(
+        folder, recipe, [w for own in splits.values() for w in own], {**statistics, "transform": transform}
+    )
+    for path in files if not overwrite and not os.path.exists(f"{folder}/tfrecords/_batchmill") else ():
+        if storage.stat(path):
+            raise Error(f"{path} exists. Build into another folder, or pass overwrite=True (--overwrite).")
+    summary = Summary({"transform": transform}, files)
+    job = Job(outputs, tasks, identify(recipe), heavy=True, overwrite=overwrite, finish=lambda reports: summary)
+    engine.build(job, Workers(workers, executor))
+    return counts
+
+
+def _tiled(recipe: _Recipe, lengths: list[dict[str, int]], length: int | None, stride: int | None) -> list[Interval]:
+    """Windows along each chromosome that a track has. If they have none, `_check_tracks` is left to say so."""
+    size = whole_number("length", length)
+    step = size if stride is None else whole_number("stride", stride)
+    covered = {
+        c: n for c, n in recipe.genome.lengths.items() if any(recipe.aliases.get(c, c) in known for known in lengths)
+    }
+    return [
+        Interval(chrom, start, start + size, "", f"{chrom}:{start:,}")
+        for chrom, end in (covered or recipe.genome.lengths).items()
+        for start in range(0, end - size + 1, step)
+    ]
+
+
+def _labelled(windows: list[Interval], genome: Genome, valid: Sequence[str], test: Sequence[str]) -> list[Interval]:
+    if not windows:
+        raise Error("There are no windows: the BED file is empty, or every chromosome is shorter than a window.")
+    for window in windows:
+        genome.check(window)
+        if (size := window.end - window.start) != (first := windows[0].end - windows[0].start):
+            raise Error(f"{window.place}: the window has {size:,} bases, but the first has {first:,}.")
+    held_out: dict[str, str] = {}
+    used = {window.chrom: None for window in windows}
+    for split, chroms in (("valid", valid), ("test", test)):
+        for chrom in [chroms] if isinstance(chroms, str) else chroms:
+            if chrom not in used:
+                raise Error(f"For the split {split!r}, {unknown_chromosome(chrom, used, 'the list of windows')}.")
+            if held_out.setdefault(chrom, split) != split:
+                raise Error(f"{chrom} is in both valid and test.")
+    return [window._replace(label=held_out.get(window.chrom, "train")) for window in windows]
