@@ -18,10 +18,9 @@ class DamageError(Error):
 
     def __init__(self, path: str, record: int, byte: int, cause: str) -> None:
         super().__init__(path, record, byte, cause)
-        self.path, self.record, self.byte, self.cause = path, record, byte, cause
 
     def __str__(self) -> str:
-        return f"{place(self.path, self.record, self.byte)}: {self.cause}."
+        return f'{place(*self.args[:3])}: {self.args[3]}. Run "batchmill verify" to list the damage.'
 
 
 def place(path: str, record: int, byte: int) -> str:

@@ -27,10 +27,8 @@ from .workers import Crash, Workers
 
 @dataclass(frozen=True)
 class Built:
-    """The records in each output, and the tasks' reports in order."""
-
     records: dict[str, int]
-    reports: list[Any]
+    schemas: dict[str, dict[str, Feature] | None]
 
 
 def build(job: Job, workers: Workers) -> Built | None:
@@ -81,6 +79,8 @@ class _Run:
         records = {name: sum(part[1] for part in parts[name]) for name in job.outputs}
         reports = [result["report"] for result in results]
         summary = job.finish(reports)
+        if job.needs_records and not any(records.values()):
+            raise Error("The inputs have no rows that could be used, so nothing was written.")
         finished = []
         for name, output in job.outputs.items():
             stem = digest(
@@ -91,7 +91,7 @@ class _Run:
             manifest = Manifest(True, counted, schemas[name], output.metadata | summary.metadata)
             finished.append(commit.Finished(output, shards, manifest))
         commit.commit(job, self.folder, finished, summary.files)
-        return Built(records, reports)
+        return Built(records, schemas)
 
     def _shards(self, name: str, stem: str, parts: list[Part], indexed: bool) -> tuple[list[str], list[int]]:
         """The names of the output's shards in the build's folder, and their records."""

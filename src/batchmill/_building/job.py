@@ -100,5 +100,6 @@ class Job:
     heavy: bool = False
     reuse: bool = False
     overwrite: bool = False
+    needs_records: bool = False
     on_report: Callable[[Any], None] = lambda report: None
     finish: Callable[[list[Any]], Summary] = lambda reports: Summary()

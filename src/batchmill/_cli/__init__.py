@@ -11,11 +11,23 @@ import typer
 
 from .. import __version__
 from .._errors import Error
-from . import feeding, generating, genomics, planning, running
+from . import caching, converting, feeding, generating, genomics, inspecting, planning, running
 from .rendering import complain
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (feeding.feed, planning.plan, generating.problems, generating.generate, running.run):
+for command in (
+    feeding.feed,
+    planning.plan,
+    converting.convert,
+    generating.problems,
+    generating.generate,
+    running.run,
+    inspecting.inspect,
+    inspecting.head,
+    inspecting.verify,
+    caching.index,
+    caching.cache,
+):
     app.command()(command)
 app.add_typer(genomics.app, name="genomics")
 

@@ -60,7 +60,7 @@ def _alternatives(chosen: Policy, census: Census, by: By, budget: int) -> list[P
 
 
 def plan(
-    files: Annotated[list[str], typer.Argument(help="TFRecord files, folders or globs.")],
+    files: options.Files,
     columns: options.Columns = None,
     max_tokens: options.MaxTokens = None,
     batch_size: options.BatchSize = None,

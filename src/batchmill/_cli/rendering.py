@@ -56,7 +56,21 @@ def brief(value: Any) -> str:
     return f"[{shown}]" + (f" shape {value.shape}" if value.size > most or value.ndim > 1 else "")
 
 
-def show_example(example: Mapping[str, Any]) -> None:
+def shortened(value: Any) -> Any:
+    """For JSON: a long string or list ends in a note of its full length."""
+    if isinstance(value, Mapping):
+        return {name: shortened(item) for name, item in value.items()}
+    if isinstance(value, (bytes, str)) and len(value) > _SHOWN_CHARACTERS:
+        return f"{jsonable(value[:_SHOWN_CHARACTERS])}... ({len(value):,} in all)"
+    if isinstance(value, np.ndarray):
+        return [
+            *map(shortened, value[:_SHOWN_VALUES]),
+            *[f"... ({len(value):,} in all)"] * (len(value) > _SHOWN_VALUES),
+        ]
+    return value
+
+
+def show_example(example: Mapping[str, Any], full: bool = False) -> None:
     width = max(map(len, example), default=0)
     for name, value in example.items():
-        say(f"  {name:<{width}}  {brief(value)}")
+        say(f"  {name:<{width}}  {repr(np.asarray(value, object).tolist()) if full else brief(value)}")

@@ -131,6 +131,13 @@ def _from_pandas(series: Any) -> Held:
     return _with_gaps(_from_numpy(present.to_numpy(getattr(dtype, "numpy_dtype", None))), missing)
 
 
+def flattened(table: Any) -> Any:
+    """An Arrow table with the fields of its structs as columns, their names joined with dots."""
+    while any(str(field.type).startswith("struct") for field in table.schema):
+        table = table.flatten()
+    return table
+
+
 def from_arrow(array: Any) -> Held:
     """A column in several chunks is joined, which copies it."""
     import pyarrow as pa

@@ -14,6 +14,7 @@ from .._kernels.codes import Bytes
 from .._machine import cache_folder
 from . import storage
 
+KINDS = ("indexes", "staged", "downloads", "kernels")  # the folders in the cache
 DEFAULT_LIMIT = "100GB"
 _OPTIONS = (
     "Read it a few files at a time with window=, raise BATCHMILL_CACHE_LIMIT, point BATCHMILL_CACHE at a larger "
@@ -39,7 +40,7 @@ def staged_path(key: str) -> Path:
 
 
 def entries(kind: str) -> list[tuple[float, int, Path]]:
-    """When each file of "indexes" or "staged" was last used, with its size and path, oldest first."""
+    """When each file of one of the `KINDS` was last used, with its size and path, oldest first."""
     found = []
     for path in (cache_folder() / kind).glob("*"):
         with contextlib.suppress(FileNotFoundError):

@@ -71,7 +71,7 @@ class Catalogue:
                 )
         return kind
 
-    def _per_record(self, key: Key, sizes: bool) -> Array:
+    def per_record(self, key: Key, sizes: bool) -> Array:
         parts = []
         for index in self._indexes:
             stored = index.features.get(key)
@@ -88,10 +88,10 @@ class Catalogue:
             feature = Feature(_DTYPES[kind], (None, width) if width else (None,))
         as_text = feature.raw or is_text(feature)
         wrong_kind = as_text != (kind == codes.BYTES) or (kind == codes.FLOAT and feature.dtype[0] not in "fc")
-        items = self._per_record(key, sizes=widths or feature.raw)
-        if (wrong_kind and self._per_record(key, widths).any()) or (feature.raw and key.is_list):
+        items = self.per_record(key, sizes=widths or feature.raw)
+        if (wrong_kind and self.per_record(key, widths).any()) or (feature.raw and key.is_list):
             advice = " Numbers stored as bytes need raw=True." if kind == codes.BYTES and not as_text else ""
-            where = self._describe(int((self._per_record(key, widths) > 0).argmax()))
+            where = self._describe(int((self.per_record(key, widths) > 0).argmax()))
             raise Error(f"{where}: feature {name!r} holds {KIND_NAMES[kind]} values, not {feature}.{advice}")
         unit = array_dtype(feature).itemsize if feature.raw else 1
         if (wrong := wrong_size(items, feature, unit)) is not None:

@@ -19,6 +19,10 @@ _TABLE_CELLS = 1 << 18
 _NO_CRCS = np.zeros(0, np.uint32)
 
 
+class NotExamplesError(Error):
+    """The frames are sound, but hold another kind of message."""
+
+
 class Indexer:
     """Parses every record of one file. One that is no Example is an error, unless `losses` can take it."""
 
@@ -80,7 +84,7 @@ class Indexer:
     def _refuse(self, chunk: Chunk, record: int) -> None:
         if self._losses is None:
             where = place(self._path, *self._where(chunk, record))
-            raise Error(f"{where}: {NOT_AN_EXAMPLE}. read_records() reads records of any kind.")
+            raise NotExamplesError(f"{where}: {NOT_AN_EXAMPLE}. read_records() reads records of any kind.")
         size = int(chunk.offsets[record + 1] - chunk.offsets[record])
         self._losses.append(Loss(*self._where(chunk, record), size, NOT_AN_EXAMPLE))
 
@@ -91,7 +95,9 @@ class Indexer:
         crcs = np.concatenate([_NO_CRCS, *self._crcs])
         unread = any(loss.cause == NOT_AN_EXAMPLE for loss in self._losses or ())
         if not features and (unread or spans.max() > codes.FRAMING + 4):  # Most messages parse as empty Examples.
-            raise Error(f"{self._path}: its records are not Examples. read_records() reads records of any kind.")
+            raise NotExamplesError(
+                f"{self._path}: its records are not Examples. read_records() reads records of any kind."
+            )
         return Index(spans, crcs, features, self._losses or [])
 
     def _stored(self, number: int, key: Key) -> Stored:

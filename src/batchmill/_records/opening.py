@@ -14,6 +14,8 @@ from .paths import Paths, prefix_of
 from .shard import Shard, for_each_file
 from .stream import Loss
 
+TRUNCATED = "the file is truncated; it was written with {:,} records"
+
 
 @dataclass(frozen=True)
 class Opened:
@@ -39,7 +41,7 @@ def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Op
     for shard, index in zip(shards, indexes, strict=True):
         _check_whole(shard, index, manifests.get(prefix_of(shard.file.path)))
     if damaged := [(s.file.path, loss) for s, index in zip(shards, indexes, strict=True) for loss in index.losses]:
-        first = DamageError(damaged[0][0], damaged[0][1].record, damaged[0][1].byte, damaged[0][1].cause)
+        first = damaged[0][1].describe(damaged[0][0])
         size = sum(loss.size for _, loss in damaged)
         warnings.warn(f"Skipped {len(damaged):,} damaged places ({size:,} bytes). The first: {first}", stacklevel=3)
     return Opened(shards, indexes, _written_schema(manifests), manifests)
@@ -49,7 +51,7 @@ def _check_whole(shard: Shard, index: Index, manifest: Manifest | None) -> None:
     """A file that was cut between two records looks sound. Only the manifest can tell."""
     expected = manifest.records.get(shard.file.name, 0) if manifest else 0
     if len(index) < expected and not index.losses:
-        cause = f"the file is truncated; it was written with {expected:,} records"
+        cause = TRUNCATED.format(expected)
         if not shard.salvage:
             raise DamageError(shard.file.path, len(index), index.plain_size, cause)
         index.losses.extend(Loss(record, index.plain_size, 0, cause) for record in range(len(index), expected))

@@ -65,10 +65,9 @@ class Shard:
 
     def index(self, allowance: cache.Allowance | None) -> Index:
         """Load the index, or else build and cache it. With an `allowance`, that same pass stages the file."""
-        if not self.salvage:  # The index beside a file cannot know about damage that came later.
-            beside = load_index(storage.read_if_present(index_beside(self.file.path)), self.file_id)
-            if beside is not None and not beside.losses:
-                return beside
+        # The index beside a file cannot know about damage that came later.
+        if not self.salvage and (index := self.index_beside()) is not None:
+            return index
         if (index := self._cached_index()) is not None:
             return index
         with cache.exclusive(self.key):
@@ -77,6 +76,16 @@ class Shard:
                 with contextlib.suppress(Error):  # Without a cache it is rebuilt each time.
                     storage.write_bytes(str(cache.index_path(self.key)), dump_index(index, self.file_id))
         return index
+
+    def index_beside(self) -> Index | None:
+        return load_index(storage.read_if_present(index_beside(self.file.path)), self.file_id)
+
+    def keep_index_beside(self, force: bool) -> tuple[int, bool]:
+        """The file's records, and whether its index had to be built."""
+        if not force and (index := self.index_beside()) is not None:
+            return len(index), False
+        storage.write_bytes(index_beside(self.file.path), dump_index(index := self.scan(), self.file_id))
+        return len(index), True
 
     def _cached_index(self) -> Index | None:
         try:

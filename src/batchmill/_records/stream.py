@@ -59,6 +59,9 @@ class Loss:
     size: int
     cause: str
 
+    def describe(self, path: str) -> str:
+        return f"{place(path, self.record, self.byte)}: {self.cause}."
+
 
 def frames_in(data: Bytes, count: int) -> Chunk:
     """The `count` frames that make up `data`, which this program wrote."""

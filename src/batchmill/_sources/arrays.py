@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _kernels as kernels
 from .._columns.column import Array, Block, Target, UnfitValueError, as_bytes, narrowed
-from .._columns.foreign import Held, held
+from .._columns.foreign import Held, flattened, held
 from .._errors import Error, require
 from .._kernels.codes import Ints
 from .._schema import fixed_length
@@ -93,9 +93,7 @@ def _named_columns(data: Any) -> Iterable[tuple[Any, Any]]:
             raise Error("A streaming dataset has no arrays. Use from_generator(lambda: dataset).")
         data = data.with_format("arrow")[:]
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
-        table = require("pyarrow", "arrow").table(data)
-        while any(str(field.type).startswith("struct") for field in table.schema):
-            table = table.flatten()
+        table = flattened(require("pyarrow", "arrow").table(data))
         return zip(table.column_names, table.columns, strict=True)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return [(name, data[name]) for name in data.dtype.names]

@@ -105,7 +105,8 @@ class Dataset(ABC):
             offsets = offsets_of(lengths)
             block[name] = Column(feature, np.empty((offsets[-1], *step_shape(feature)), array_dtype(feature)), offsets)
             targets[name] = Target(block[name].values, offsets[:-1], lengths)
-        self._fill(examples, targets)
+        if len(examples) and targets:
+            self._fill(examples, targets)
         return block
 
     def _spans(self, start: int, stop: int) -> Iterator[Ints]:

@@ -35,14 +35,13 @@ class Records(Dataset):
         return Records(store, fields, {"damaged_records": len(losses), "damaged_bytes": sum(x.size for x in losses)})
 
     @staticmethod
-    def of_payloads(payloads: list[bytes], features: Schema, needed: str) -> Records:
-        """Serialised Examples in memory, with those of the `features` that they have, and the `needed` one."""
+    def of_payloads(payloads: list[bytes], features: Schema) -> Records:
+        """Serialised Examples in memory. `features` describes some that they may have."""
         chunk, indexer = encode_payloads(payloads), Indexer("examples")
         indexer.add(chunk)
         store = Store.in_memory("examples", chunk, index := indexer.finish())
         catalogue = Catalogue([index], store.describe)
-        chosen = [name for name in features if name in catalogue.names or name == needed]
-        return Records(store, {name: catalogue.field(name, features[name]) for name in chosen}, {})
+        return Records(store, {name: catalogue.field(name, features.get(name)) for name in catalogue.names}, {})
 
     def __len__(self) -> int:
         return len(self._store)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from .._columns.column import concatenated
 from .._columns.examples import Collector, blocks_of
 from .._errors import Error
@@ -22,8 +24,8 @@ def dataset_of(examples: Iterable[Any], features: Schema, needed: str) -> Datase
         raise Error("serving_input() takes a list of one or more examples: dicts, or serialised Examples.")
     payloads = [payload for example in given if (payload := payload_of(example)) is not None]
     if len(payloads) == len(given):
-        dataset = Records.of_payloads(payloads, features, needed)
-        if not (lengths := dataset._lengths(needed)).all():
+        dataset = Records.of_payloads(payloads, features)
+        if not (lengths := dataset._lengths(needed) if needed in dataset.schema else np.zeros(1)).all():
             raise Error(f"example {int(lengths.argmin()):,} lacks the feature {needed!r}.")
         return dataset
     for number, example in enumerate(given):

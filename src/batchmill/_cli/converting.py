@@ -1,0 +1,116 @@
+"""The command `convert`."""
+
+from __future__ import annotations
+
+import codecs
+from typing import Annotated, Any
+
+import typer
+
+from .._building.job import Output
+from .._building.splitting import Splitter
+from .._building.workers import Workers
+from .._converting import convert as conversion
+from .._converting.rows import Reading
+from .._converting.tasks import Recipe
+from .._converting.tokenizing import Tokenizer
+from .._errors import Error, one_of, whole_number
+from .._schema import Feature, schema_to_json
+from . import options
+from .rendering import complain, say, show_json, show_table
+
+_SHOWN_ROWS = 10
+
+
+def _many(name: str, text: str) -> Any:
+    return typer.Option(name, help=f"{text} Repeatable.")
+
+
+def _splitter(splits: list[str] | None, seed: int) -> Splitter:
+    try:
+        shares = {name: float(share) for name, share in options.pairs("--split", splits).items()}
+    except ValueError as error:
+        raise Error(f"--split takes NAME=SHARE, as in dev=0.05: {error}.") from None
+    for name in (name for name in shares if not name.replace("_", "").isalnum()):
+        raise Error(f"The split {name!r} cannot name a file. Use letters, digits and underscores.")
+    if "train" in shares and abs(sum(shares.values()) - 1) > 1e-6:
+        raise Error('The shares must add up to 1. Leave "train" out, and it gets the rest.')
+    shares.pop("train", None)
+    return Splitter([*shares, "train"], list(shares.values()), seed)
+
+
+def convert(
+    inputs: Annotated[list[str], typer.Argument(help="Files, folders, globs or URLs.")],
+    out: Annotated[str, typer.Option(metavar="PREFIX", help="The shards are PREFIX-00000-of-0000N.")],
+    kind: Annotated[
+        str | None,
+        typer.Option("--format", help="jsonl, csv, tsv, parquet, text, aligned or tfrecord.  [default: by extension]"),
+    ] = None,
+    columns: options.Columns = None,
+    renames: Annotated[list[str] | None, _many("--rename", "OLD=NEW. Other options use the old name.")] = None,
+    types: Annotated[list[str] | None, _many("--type", "COLUMN=DTYPE, as in label=int32 or id=str.")] = None,
+    tokenizer: Annotated[str | None, typer.Option(help="A Hugging Face name, a tokenizer.json, or bytes.")] = None,
+    tokenized: Annotated[
+        list[str] | None, _many("--tokenize", "A column to tokenise, if it is not clear which.")
+    ] = None,
+    append: Annotated[str | None, typer.Option(help="A token to end each text with; for bytes, <EOS>.")] = None,
+    splits: Annotated[list[str] | None, _many("--split", "NAME=SHARE goes to PREFIX-NAME, the rest to train.")] = None,
+    split_by: Annotated[list[str] | None, _many("--split-by", "A column whose value decides the split.")] = None,
+    names: Annotated[
+        str | None, typer.Option(help="Columns of aligned files, or of a table with no header: a,b.")
+    ] = None,
+    delimiter: Annotated[str | None, typer.Option(help="Between a table's cells.  [default: detected]")] = None,
+    skip_rows: Annotated[int | None, typer.Option(min=0, help="Lines above the header.  [default: detected]")] = None,
+    encoding: str = "utf-8",
+    shards: int = 1,
+    compression: options.Compression = None,
+    shuffle: options.Shuffle = False,
+    seed: int = 0,
+    on_error: options.OnError = "raise",
+    max_errors: options.MaxErrors = 100,
+    workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Make a dataset of text or tables, or reshard, shuffle, recompress or salvage TFRecords."""
+    one_of("--on-error", on_error, ("raise", "skip"))
+    delimiter = "\t" if delimiter == "\\t" else delimiter
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise Error(f"--delimiter takes one character, not {delimiter!r}.")
+    if (tokenized or append) and not tokenizer:
+        raise Error("--tokenize and --append need a --tokenizer.")
+    try:
+        encoding = codecs.lookup(encoding).name
+    except LookupError:
+        raise Error(f"Unknown encoding {encoding!r}.") from None
+    dtypes = {name: Feature(dtype).dtype for name, dtype in options.pairs("--type", types).items()}
+    recipe = Recipe(
+        Reading(
+            list(dict.fromkeys(columns or [])),
+            dtypes,
+            names.split(",") if names else [],
+            encoding,
+            delimiter,
+            skip_rows,
+        ),
+        options.pairs("--rename", renames),
+        Tokenizer.named(tokenizer, append) if tokenizer else None,
+        tokenized or [],
+        _splitter(splits, seed),
+        split_by or [],
+        whole_number("--max-errors", max_errors, 0) if on_error == "skip" else None,
+    )
+    output = Output(out, shards, "shuffled" if shuffle else "runs", compression)
+    with options.cluster(scheduler) as executor:
+        done = conversion.convert(inputs, kind, recipe, output, seed, overwrite, Workers(workers, executor))
+    if as_json:
+        return show_json(
+            {"records": done.records, "skipped": done.skipped, "features": schema_to_json(done.schema or {})}
+        )
+    for line in done.skipped[:_SHOWN_ROWS]:
+        complain("skipped", line)
+    show_table(["dataset", "records"], done.records.items())
+    for name, feature in (done.schema or {}).items():
+        say(f"  {name}: {feature}")
+    return say(f"Skipped {len(done.skipped):,} bad rows or damaged places.") if done.skipped else None
