@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import peers
-from harness import epoch_rate, isolated, median_seconds, show
+from harness import DATA, epoch_rate, isolated, median_seconds, show
 from workloads import MAX_TOKENS, RECORDS, files, loader
 
 PEERS = ("tf.data, bucketed", "tf.data, unbucketed", "tfrecord + PyTorch")
@@ -72,4 +72,18 @@ def run():
     short, text = (isolated(quality, name, files(name)) for name in ("short", "text"))
     rows = [[key, f"{short[key]:.1%}", f"{text[key]:.1%}"] for key in short if key != "peak_mb"]
     show("Batch quality", ["", "short", "text"], rows)
-    return results
+    chart({name: {who: each["rate"] for who, each in c.items()} for name, c in results.items()}, DATA / "feeding.png")
+
+
+def chart(rates, path):
+    """`rates` has each contender's examples a second by workload."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 2.3), layout="constrained")
+    for axes, (name, column) in zip(figure.subplots(1, len(rates), sharey=True), rates.items(), strict=True):
+        bars = axes.barh(list(column), column.values(), color=["#1f3b5c"] + ["#b8c9dd"] * len(PEERS))
+        axes.bar_label(bars, fmt="{:,.0f}", padding=3)
+        axes.set(title=name, xticks=[], xlim=(0, 1.45 * max(column.values())), ylim=(len(column) - 0.5, -0.5))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.supxlabel("examples a second", fontsize=10)
+    figure.savefig(path, dpi=110)

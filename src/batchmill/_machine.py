@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -23,3 +25,15 @@ def cache_folder() -> Path:
 def kernel_folder() -> Path:
     """Where compiled kernels are kept."""
     return Path(os.environ.get("BATCHMILL_KERNEL_CACHE") or cache_folder() / "kernels")
+
+
+@contextlib.contextmanager
+def exclusively(lock: Path) -> Iterator[None]:
+    """Keep other processes from doing the same work at once. If the lock cannot be made, each does its own."""
+    import filelock
+
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(filelock.FileLock(lock))
+        yield

@@ -78,6 +78,7 @@ def test_titles_encodings_and_compression(convert, files, options):
         ({"a.csv": "a,b\n1,2,3\n4,5,6\n7,8,9\n"}, "a.csv: line 2: it has 3 cells"),
         ({"a.csv": 'a,b\nx,1\n"open,2\ny,3\n'}, "a.csv: line 3: a quote is not closed"),
         ({"a.csv": "a;b\nx;1\ny;2,5\n"}, "line 3: column 'b' has '2,5', which may be a number in a local style"),
+        ({"a.csv": "a,b\nx,1\ny,#DIV/0!\nz,3\n"}, "line 3: column 'b' has '#DIV/0!', which is no number"),
         ({"a.csv": "x,1\ny,2\n"}, "line 1 does not look like a header"),
         ({"a.csv": "a,a\n1,2\n"}, "two columns named 'a'"),
         ({"a.csv": "a,b\nok,1\nZoë,2\n".encode("cp1252")}, "line 3: the bytes are not text in this encoding"),

@@ -63,7 +63,10 @@ def test_the_user_s_process_never_imports_numba():
 @pytest.mark.compiles
 @pytest.mark.parametrize("env", [{"NUMBA_CPU_NAME": "generic"}, {"NUMBA_BOUNDSCHECK": "1"}], ids=str)
 def test_other_builds_pass_the_same_tests(env):
-    suites = [ROOT / "tests" / name for name in ("records/test_codec.py", "records/test_corpus.py", "planning")]
+    suites = [
+        ROOT / "tests" / name
+        for name in ("records/test_codec.py", "records/test_corpus.py", "faults/test_fuzz.py", "planning")
+    ]
     assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", *suites, env=env).stdout
 
 

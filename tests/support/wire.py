@@ -63,6 +63,8 @@ def _entry(rng, name, value):
 
 CONTEXT = {"text": 1, "f": 2, "ids": 3, "": 3, "größe/a rather long name": 3}
 LISTS = {"even": (3, 2), "uneven": (2, None), "words": (1, None)}
+USUAL_KINDS = {((name, False), [*KINDS.values()][kind - 1]) for name, kind in CONTEXT.items()}
+USUAL_KINDS |= {((name, True), [*KINDS.values()][kind - 1]) for name, (kind, _) in LISTS.items()}
 
 
 def record(rng):

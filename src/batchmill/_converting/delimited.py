@@ -16,19 +16,10 @@ from .._errors import Error, require
 from .._records.storage import File
 from .._records.stream import MAX_RECORD_BYTES
 from .lines import NOT_TEXT, Cells, in_pieces, is_garbled, lines_of
+from .numbers import Evidence, value_of
 from .rows import Piece, Reading, Rows
 
 _SAMPLE_LINES = 200
-# A column has numbers only if all its cells are written as numbers are. So 007, +49 and 20-digit ids stay text.
-_DIGITS = r"-?(?:0|[1-9][0-9]{0,17})"
-_KINDS = {
-    "int64": re.compile(_DIGITS),
-    "float64": re.compile(
-        rf"(?:{_DIGITS}(?:\.[0-9]*)?|-?\.[0-9]+)(?:[eE][-+]?[0-9]+)?|-?inf|nan|NaN|NA|N/A|#N/A|null|NULL|"
-    ),
-    "local": re.compile(r"[-+(\u2212]?[$€£]? ?[0-9][0-9.,'\s]*(?:[eE][-+]?[0-9]+)? ?[%$€£)-]?|"),
-}
-_MISSING = ("", "NA", "N/A", "#N/A", "null", "NULL")
 
 
 @dataclass(frozen=True)
@@ -78,12 +69,14 @@ class _Table:
         names, where = [cell.strip() for cell in cells], f"{self.file.path}: line {line:,}"
         while len(names) > 2 and not names[-1] and names[1]:
             names.pop()
+        if any(len(name) > 1 and name[0] == name[-1] == '"' for name in names):
+            raise Error(f"{where}: the header is quoted, but in TSV quotes are text. Pass --format csv to remove them.")
         if len(names) == 1 and (other := re.search("[,;\t|]", names[0])):
             raise Error(
                 f"{where}: the header is one column with {other[0]!r} in it. "
                 "Pass --delimiter, or --skip-rows if it is a title."
             )
-        if not all(names[1:]) or any(_KINDS["int64"].fullmatch(name) for name in names if line):
+        if not all(names[1:]) or any(name.isdecimal() for name in names if line):
             raise Error(
                 f"{where} does not look like a header: {cells!r:.100}. "
                 "Pass --skip-rows to pass a title, or --names if there is none."
@@ -111,41 +104,17 @@ def _sniffed(sample: list[str], delimiter: str | None, is_tsv: bool) -> tuple[st
 
 def _column_types(tables: list[_Table], reading: Reading) -> dict[str, str]:
     """Look at every row, since a sample could take a column for numbers and then misread a later 007."""
-    possible: dict[str, list[str]] = {}
-    doubts: dict[str, str] = {}
-    filled = set()
+    evidence: dict[str, Evidence] = {}
     for table in tables:
         header = table.header(rows := table.rows())
-        chosen = [
-            name for name in (reading.chosen(header, table.file.path) if header else ()) if name not in reading.types
-        ]
-        open_columns = {name: header.index(name) for name in chosen if possible.setdefault(name, list(_KINDS))}
+        chosen = reading.chosen(header, table.file.path) if header else []
+        unsettled = [(header.index(n), evidence.setdefault(n, Evidence(n))) for n in chosen if n not in reading.types]
         for line, cells in rows:
-            if not open_columns:
+            if not (unsettled := [(place, column) for place, column in unsettled if not column.is_text]):
                 break
-            for name, place in list(open_columns.items()) if len(cells) >= len(header) else ():
-                kinds, cell = possible[name], cells[place].strip()
-                while kinds and not _KINDS[kinds[0]].fullmatch(cell):
-                    kinds.pop(0)
-                if cell not in _MISSING:
-                    filled.add(name)
-                if (
-                    kinds == ["local"]
-                    and not _KINDS["float64"].fullmatch(cell)
-                    and not re.fullmatch(r"\+?[0-9]+", cell)
-                ):
-                    doubts.setdefault(name, f"{table.file.path}: line {line:,}: column {name!r} has {cell!r}")
-                if not kinds:
-                    del open_columns[name]
-    for name in (name for name in doubts if possible[name]):
-        raise Error(
-            f"{doubts[name]}, which may be a number in a local style. "
-            f"Write numbers as 1234.5, or pass --type {name}=str."
-        )
-    inferred = {
-        name: kinds[0] for name, kinds in possible.items() if name in filled and kinds[:1] in (["int64"], ["float64"])
-    }
-    return inferred | reading.types
+            for place, column in unsettled if len(cells) >= len(header) else ():
+                column.add(cells[place], table.file.path, line)
+    return {name: column.dtype() for name, column in evidence.items()} | reading.types
 
 
 @dataclass(frozen=True)
@@ -156,20 +125,8 @@ class _Typed(Piece):
     def read(self) -> Iterator[Rows]:
         for rows in self.cells.read():
             for name in rows.columns.keys() & self.types.keys():
-                rows.columns[name] = [_value(cell, self.types[name]) for cell in rows.columns[name]]
+                rows.columns[name] = [value_of(cell, self.types[name]) for cell in rows.columns[name]]
             yield rows
-
-
-def _value(cell: str, dtype: str) -> Any:
-    """A cell that cannot be read stays a string, which makes its row a bad one."""
-    try:
-        if dtype.startswith("float"):
-            return float("nan" if cell.strip() in _MISSING else cell)
-        if dtype == "bool":
-            return {"true": True, "false": False, "1": True, "0": False}.get(cell.strip().lower(), cell)
-        return int(cell) if "int" in dtype else cell
-    except ValueError:
-        return cell
 
 
 def delimited_pieces(files: list[File], reading: Reading, is_tsv: bool = False) -> Iterator[Piece]:

@@ -6,6 +6,7 @@ import base64
 import importlib
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -63,6 +64,8 @@ def _compile(function: Callable[..., int]) -> dict[str, Any]:
     return {"name": function.__name__, "parameters": parameters, "symbol": symbol, "code": code}
 
 
-if __name__ == "__main__":
+def main() -> None:
     modules = [importlib.import_module(f"{__package__}.{name}").__name__ for name in sys.argv[1:]]
     json.dump([_compile(function) for function in KERNELS if function.__module__ in modules], sys.stdout)
+    sys.stdout.flush()
+    os._exit(0)  # Taking Numba apart takes a second.

@@ -23,10 +23,12 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error
-from .._machine import cores, kernel_folder
+from .._machine import cores, exclusively, kernel_folder
 
-# Each group compiles in about the same time, and shares no helper with the other.
-_GROUPS = (("parsing", "crc", "files"), ("framing", "encoding", "layout", "ordering", "packing"))
+# Each group compiles in about the same time.
+_GROUPS = (("parsing",), ("crc", "files", "framing", "encoding", "layout", "ordering", "packing"))
+# Collecting garbage, and loading SciPy for the linear algebra that no kernel uses, would only add to the wait.
+_PRELUDE = "import gc, sys; gc.disable(); sys.modules['scipy'] = None"
 _SETTINGS = ("NUMBA_BOUNDSCHECK", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _HEADER, _word_at = object.__basicsize__, ctypes.c_int64.from_address
@@ -86,19 +88,25 @@ def _cache_path() -> Path:
     return kernel_folder() / f"{key.hexdigest()[:32]}.kernels"
 
 
-def _machine_code() -> list[dict[str, Any]]:
-    path = _cache_path()
+def _cached(path: Path) -> list[dict[str, Any]] | None:
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:32] == hashlib.sha256(stored[32:]).digest():
             return list(json.loads(stored[32:]))
-    compiled = _compile()
-    body = json.dumps(compiled).encode()
-    with contextlib.suppress(OSError):  # Without a cache, every process compiles for itself.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.urandom(8).hex()}")
-        draft.write_bytes(hashlib.sha256(body).digest() + body)
-        draft.replace(path)
+    return None
+
+
+def _machine_code() -> list[dict[str, Any]]:
+    if compiled := _cached(path := _cache_path()):
+        return compiled
+    with exclusively(path.with_suffix(".lock")):  # The ranks of a job start together.
+        if compiled := _cached(path):
+            return compiled
+        body = json.dumps(compiled := _compile()).encode()
+        with contextlib.suppress(OSError):  # Without a cache, every process compiles for itself.
+            draft = path.with_suffix(f".{os.urandom(8).hex()}")
+            draft.write_bytes(hashlib.sha256(body).digest() + body)
+            draft.replace(path)
     return compiled
 
 
@@ -109,7 +117,7 @@ def _compile() -> list[dict[str, Any]]:
     environment |= {name: os.environ[name] for name in _SETTINGS if name in os.environ}
     environment["NUMBA_OPT"] = "0"  # Numba would optimise a helper again in each caller; `compiler` does it once.
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-    command = [sys.executable, "-P", "-m", f"{__package__}.compiler"]
+    command = [sys.executable, "-P", "-c", f"{_PRELUDE}; from {__package__}.compiler import main; main()"]
     compilers = [subprocess.Popen([*command, *group], stdout=subprocess.PIPE, env=environment) for group in groups]
     outputs = [compiler.communicate()[0] for compiler in compilers]
     if any(compiler.returncode for compiler in compilers):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .._errors import Error
 from .._kernels.codes import Bytes
-from .._machine import cache_folder
+from .._machine import cache_folder, exclusively
 from . import storage
 
 KINDS = ("indexes", "staged", "downloads", "kernels")  # the folders in the cache
@@ -49,17 +49,8 @@ def entries(kind: str) -> list[tuple[float, int, Path]]:
     return sorted(found)
 
 
-@contextlib.contextmanager
-def exclusive(key: str) -> Iterator[None]:
-    """Keep other processes from doing the same work at once. Without a writable cache, each does its own."""
-    import filelock
-
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            folder = cache_folder() / "locks"
-            folder.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(folder / key[:3]))  # A bounded number of lock files.
-        yield
+def exclusive(key: str) -> contextlib.AbstractContextManager[None]:
+    return exclusively(cache_folder() / "locks" / key[:3])  # so that the lock files are bounded in number
 
 
 class Allowance:

@@ -23,6 +23,7 @@ from .shard import Shard, for_each_file
 from .stream import Chunk
 
 HELD_BYTES = 512 << 20
+_READS_IN_FLIGHT = 128
 _FETCH_BYTES = 32 << 20
 _open_descriptors: set[int] = set()  # of all stores, which together leave half the process's limit free
 
@@ -62,7 +63,7 @@ class Store:
 
     def _reset(self) -> None:
         self._held: tuple[Bytes, Array] | None = None
-        self._is_open = False
+        self._is_open, self._ahead = False, 0
         self._borrowers: list[set[object]] = [set() for _ in self.shards] if self.window else []
         self._ready = np.array([not shard.needs_staging for shard in self.shards], bool)
         paths = [os.fsencode(shard.plain_path) + b"\0" for shard in self.shards]
@@ -165,13 +166,18 @@ class Store:
 
     def _read(self, which: Ints, offsets: Ints, bounds: Ints) -> Bytes:
         out = buffers.empty((bounds[-1],), np.dtype(np.uint8))
-        done = 0
-        while (
-            failed := kernels.read_spans(self._files, self._paths, which[done:], offsets[done:], bounds[done:], out)
-        ) >= 0:
+        done, waits = 0, resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+        while True:
+            failed = kernels.read_spans(
+                self._files, self._paths, which[done:], offsets[done:], bounds[done:], out, self._ahead
+            )
+            if failed < 0:
+                break
             done += failed
             self._read_slowly(int(which[done]), int(offsets[done]), out[bounds[done] : bounds[done + 1]])
             done += 1
+        # Announcing reads doubles the system calls, so it is done only while they really go to the disk.
+        self._ahead = _READS_IN_FLIGHT * (resource.getrusage(resource.RUSAGE_SELF).ru_inblock - waits > len(which) // 8)
         return out
 
     def _descriptor(self, number: int) -> int:

@@ -1,0 +1,164 @@
+"""Threads, the GIL, indexing, start-up, data on disk, and fifty million records."""
+
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from itertools import islice
+
+import feeding
+import peers
+from harness import DATA, isolated, median_seconds, memory_mb, seconds, show
+from workloads import RECORDS, files, loader
+
+
+def busy_loop(paths):
+    """A step of about 10 ms of pure Python for each batch, against the same steps with no loader."""
+
+    def step():
+        total = 0
+        for i in range(100_000):
+            total += i
+
+    batches = loader("text", paths).epochs(None)
+    next(batches)
+
+    def steps(source):
+        for _ in islice(source, 150):
+            step()
+
+    rounds = [(seconds(lambda: steps(range(150))), seconds(lambda: steps(batches))) for _ in range(9)]
+    return {"loss": 1 - statistics.median(alone / fed for alone, fed in rounds)}
+
+
+def indexing(paths, cores):
+    from batchmill._records.paths import expand
+    from batchmill._records.shard import Shard, for_each_file
+
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    found = expand(paths)
+    took = median_seconds(lambda: for_each_file("", found, lambda i: Shard.of(found[i]).scan()), 5)
+    return {"rate": sum(file.size for file in found) / took / 1e9}
+
+
+def start_up(paths):
+    def timed(program, repeats=3, **env):
+        return median_seconds(
+            lambda: subprocess.run(
+                [sys.executable, "-c", program], env=os.environ | env, capture_output=True, check=True
+            ),
+            repeats,
+            40,
+        )
+
+    first_batch = f"import batchmill as bm; next(iter(bm.Loader(bm.read({paths}), bm.Buckets(16384))))"
+    # Keras would also import JAX, pandas and more if they are installed, which is not TensorFlow's doing.
+    alone = "import sys; sys.modules.update(dict.fromkeys('jax torch pandas scipy matplotlib grain'.split()))"
+    shutil.rmtree(DATA / "no kernels", ignore_errors=True)
+    return {
+        "from process start to the first batch": timed(first_batch),
+        "`import tensorflow` alone": timed(f"{alone}; import tensorflow"),
+        "the first run ever, which compiles": timed(first_batch, 1, BATCHMILL_KERNEL_CACHE=str(DATA / "no kernels")),
+    }
+
+
+def _evict(paths):
+    os.sync()
+    for path in paths:
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cold(paths, is_peer):
+    """The first epoch of the tenfold text workload, with none of it in the page cache."""
+    batches = peers.tf_dataset("text", paths, False).as_numpy_iterator() if is_peer else loader("text", paths)
+    _evict(paths)
+    return {"rate": 10 * RECORDS["text"] / seconds(lambda: sum(1 for _ in batches))}
+
+
+def _huge():
+    """5,000 shards of 10,000 short records. They are hard links to 100 different ones, to spare the disk."""
+    import batchmill as bm
+
+    folder = DATA / "huge"
+    if not folder.exists():
+        (folder / "_batchmill").mkdir(parents=True)
+        originals = bm.write(DATA / "hundred" / "short", bm.read(files("short")), shards=100, overwrite=True)
+        for number in range(5000):
+            source, name = os.path.basename(originals[number % 100]), f"short-{number:05d}-of-05000"
+            os.link(DATA / "hundred" / source, folder / name)
+            os.link(DATA / "hundred" / "_batchmill" / f"{source}.index", folder / "_batchmill" / f"{name}.index")
+    return str(folder)
+
+
+def fifty_million(folder):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    list(islice(loader("genome", files("genome")[:1]), 2))  # The interpreter and the kernels are not per record.
+    before, start = memory_mb("RssAnon"), time.perf_counter()
+    batches = loader("short", folder)
+    running = iter(batches)
+    next(running)
+    first = time.perf_counter() - start
+    rate = -batches.stats()["examples"]
+    took = seconds(lambda: sum(1 for _ in islice(running, 10_000)))
+    rate, private = (rate + batches.stats()["examples"]) / took, memory_mb("RssAnon") - before
+    batches._go_to(0, len(batches) - 1)
+    state, endless = batches.state_dict(), batches.epochs(None)
+    resume = seconds(lambda: (batches.load_state_dict(state), next(endless)))
+    return {
+        "first": first,
+        "rate": rate,
+        "bytes": private / 50,
+        "resume": resume,
+        "between": seconds(lambda: next(endless)),
+    }
+
+
+def hundred_epochs(paths):
+    batches, sizes = loader("text", paths[:1]), []
+    for _ in range(100):
+        sum(1 for _ in batches)
+        sizes.append(memory_mb("RssAnon"))
+    return {"tenth": sizes[9], "last": sizes[-1]}
+
+
+def run():
+    columns = []
+    for name in RECORDS:
+        paths, large = files(name), files(name, 10)
+        one, two = (isolated(feeding.batchmill, name, paths, threads)["rate"] for threads in (1, 2))
+        disk = isolated(feeding.batchmill, name, large, None, 10)["rate"]
+        rates = [f"{isolated(indexing, paths, cores)['rate']:.2f}" for cores in (1, 2)]
+        columns.append([f"{two / one:.2f}x", f"{disk:,.0f} ({disk / two:.0%})", *rates])
+    labels = [
+        "two threads against one",
+        "ten times the data, from disk: examples/s (of the small one)",
+        "indexing on one core, GB/s",
+        "on two",
+    ]
+    show("Scaling", ["", *RECORDS], zip(labels, *columns, strict=True))
+
+    text = files("text")
+    rows = [[label, f"{took:.1f} s"] for label, took in isolated(start_up, text).items() if label != "peak_mb"]
+    own, peer = (isolated(cold, files("text", 10), is_peer)["rate"] for is_peer in (False, True))
+    memory = isolated(hundred_epochs, text)
+    rows += [
+        ["speed that a busy Python loop loses", f"{isolated(busy_loop, text)['loss']:.1%}"],
+        ["cold page cache, examples/s", f"{own:,.0f}; unbucketed tf.data {peer:,.0f}"],
+        ["private memory after 10 and 100 epochs of one shard", f"{memory['tenth']:.0f} MB, {memory['last']:.0f} MB"],
+    ]
+    show("On the text workload", ["", ""], rows)
+
+    huge = isolated(fifty_million, _huge())
+    rows = [
+        ["private memory, prefetched batches included", f"{huge['bytes']:.1f} bytes a record"],
+        ["peak memory", f"{huge['peak_mb']:,.0f} MB"],
+        ["from opening to the first batch", f"{huge['first']:.1f} s"],
+        ["resuming at the last step", f"{huge['resume']:.2f} s"],
+        ["between epochs", f"{huge['between']:.2f} s"],
+        ["examples/s", huge["rate"]],
+    ]
+    show("50 million records in 5,000 shards, with 256 open files", ["", ""], rows)
