@@ -54,10 +54,10 @@ def tokenizer_alone(path):
 
 def run():
     large = isolated(convert, _jsonl(1000), "--tokenizer", "bytes", "--shuffle")
-    own, peer = isolated(convert, _jsonl(200), "--tokenizer", GPT2), isolated(tokenizer_alone, _jsonl(200))
+    own, peer = isolated(convert, _jsonl(100), "--tokenizer", GPT2), isolated(tokenizer_alone, _jsonl(100))
     rows = [
         ["1 GB of JSONL to shuffled byte ids", f"{large['seconds']:.0f} s, peak {large['peak_mb']:.0f} MB"],
-        ["200 MB of JSONL to GPT-2 ids", f"{own['seconds']:.0f} s, peak {own['peak_mb']:.0f} MB"],
+        ["100 MB of JSONL to GPT-2 ids", f"{own['seconds']:.0f} s, peak {own['peak_mb']:.0f} MB"],
         ["the same, against the tokenizer alone", f"{peer['seconds'] / own['seconds']:.0%} of its speed"],
     ]
     show("Converting", ["", ""], rows)

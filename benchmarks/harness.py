@@ -43,15 +43,29 @@ def median_seconds(action, repeats=7, budget=20.0):
     return statistics.median(times)
 
 
+def _stretch(batches, limit):
+    """The rows that come in about that many seconds, and the time that they took."""
+    start, rows = time.perf_counter(), 0
+    for count in batches:
+        rows += count
+        if time.perf_counter() > start + limit:
+            break
+    return rows, time.perf_counter() - start
+
+
 def epoch_rate(rows_in_epoch, examples):
     """Examples a second over whole epochs after the first. `rows_in_epoch()` yields each batch's rows.
 
-    The first epoch only warms up, so it is cut short after five seconds.
+    The first epoch only warms up, so it is cut short after five seconds. If an epoch would take over 30 s, fifteen
+    seconds of the second are timed, starting once its buffers have had three seconds to fill.
     """
-    deadline = time.perf_counter() + 5
-    for _ in rows_in_epoch():
-        if time.perf_counter() > deadline:
-            break
+    next(first := rows_in_epoch())
+    rows, took = _stretch(first, 5)
+    del first
+    if rows * 30 < examples * took:
+        _stretch(second := rows_in_epoch(), 3)
+        rows, took = _stretch(second, 15)
+        return rows / took
 
     def epoch():
         seen = sum(rows_in_epoch())

@@ -3,7 +3,6 @@
 import os
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -16,22 +15,16 @@ from workloads import RECORDS, files, loader
 
 
 def busy_loop(paths):
-    """A step of about 10 ms of pure Python for each batch, against the same steps with no loader."""
-
-    def step():
-        total = 0
+    """The share of the time that a loop of pure Python, some 10 ms a batch, spends outside its own steps or waiting."""
+    batches, working = loader("text", paths).epochs(None), 0.0
+    next(batches)
+    start = time.perf_counter()
+    for _ in islice(batches, 1500):
+        began, total = time.thread_time(), 0
         for i in range(100_000):
             total += i
-
-    batches = loader("text", paths).epochs(None)
-    next(batches)
-
-    def steps(source):
-        for _ in islice(source, 150):
-            step()
-
-    rounds = [(seconds(lambda: steps(range(150))), seconds(lambda: steps(batches))) for _ in range(9)]
-    return {"loss": 1 - statistics.median(alone / fed for alone, fed in rounds)}
+        working += time.thread_time() - began
+    return {"loss": 1 - working / (time.perf_counter() - start)}
 
 
 def indexing(paths, cores):

@@ -12,6 +12,8 @@ import numpy as np
 
 from ._errors import Error
 
+_MOST_ITEMS = 1 << 30
+
 
 @dataclass(frozen=True, init=False)
 class Feature:
@@ -63,6 +65,8 @@ def _checked_shape(shape: Any) -> tuple[int | None, ...]:
     for axis, size in enumerate(sizes):
         if not (isinstance(size, numbers.Integral) and int(size) >= min(axis, 1)) and (axis or size is not None):
             raise Error(f"Shape {shape!r}: only the first axis may be None or 0; the rest must be positive.")
+    if math.prod(int(size or 1) for size in sizes) > _MOST_ITEMS:
+        raise Error(f"Shape {shape!r} has more than {_MOST_ITEMS:,} values, which is the limit.")
     return tuple(None if size is None else int(size) for size in sizes)
 
 
@@ -126,7 +130,7 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
 
 
 def schema_from_json(stored: Mapping[str, Any]) -> dict[str, Feature]:
-    return {name: Feature(f["dtype"], f["shape"], raw=f["raw"]) for name, f in stored.items()}
+    return {name.encode().decode(): Feature(f["dtype"], f["shape"], raw=f["raw"]) for name, f in stored.items()}
 
 
 def checked_schema(features: object) -> dict[str, Feature]:

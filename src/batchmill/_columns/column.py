@@ -44,20 +44,24 @@ def spread(starts: Ints, lengths: Ints) -> Ints:
     return positions + np.arange(offsets[-1])
 
 
+def constant(value: Any, count: int) -> Array:
+    """That many of a non-negative integer, in no memory."""
+    one = np.array([value], np.min_scalar_type(value) if value < 1 << 32 else np.int64)
+    return np.ndarray(count, one.dtype, one.tobytes(), strides=(0,))
+
+
 def narrowed(values: Array) -> Array:
     """Non-negative integers in the least memory: the smallest dtype, or none at all if they are equal."""
     most = int(values.max(initial=0))
-    dtype = np.min_scalar_type(most) if most < 1 << 32 else np.dtype(np.int64)
-    if len(values) and most == values.min():
-        return np.broadcast_to(np.array(most, dtype), len(values))
-    return values.astype(dtype, copy=False)
+    same = constant(most, len(values))
+    return same if len(values) and most == values.min() else values.astype(same.dtype, copy=False)
 
 
 def joined(parts: list[Array]) -> Array:
     """Concatenate `narrowed` arrays, keeping them so."""
     parts = [part for part in parts if len(part)]
     if parts and all(part.strides == (0,) and part[0] == parts[0][0] for part in parts):
-        return np.broadcast_to(parts[0][0], sum(map(len, parts)))
+        return constant(parts[0][0], sum(map(len, parts)))
     return np.concatenate(parts) if parts else np.zeros(0, np.uint8)
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .ordering import draw as draw
     from .ordering import group as group
     from .ordering import permute as permute
+    from .ordering import refine as refine
     from .packing import pack as pack
     from .parsing import parse as parse
 else:

@@ -16,7 +16,7 @@ import numba
 from numba import types
 from numba.extending import intrinsic
 
-from .intrinsics import KERNELS, OPTIONS, array_at
+from .intrinsics import INLINED, KERNELS, OPTIONS, array_at
 from .runtime import target_machine
 
 _PARAMETERS = {
@@ -57,6 +57,9 @@ def _compile(function: Callable[..., int]) -> dict[str, Any]:
     for defined in (*module.functions, *module.global_variables):
         if not defined.is_declaration and defined.name != symbol:
             defined.linkage = "internal"
+    for defined in module.functions:
+        if any(f"{len(name)}{name}B" in defined.name for name in INLINED):  # as Numba mangles names
+            defined.add_function_attribute("alwaysinline")
     machine = target_machine()
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(module, passes)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 
 from .codes import HEADER, Bytes, Words
-from .intrinsics import I8, I32, I64, Code, helper, kernel, load8, load32, load64, operation, prefetch
+from .intrinsics import I8, I32, I64, Code, helper, kernel, load8, load32, load64, operation
 from .runtime import processor
 
 _AHEAD = 1024  # bytes; the CRC is the first to touch a record, so it is what waits for memory
 _FEATURES = processor()[1].split(",")
+_CAN_FOLD = "+pclmul" in _FEATURES
+_POLYNOMIAL = 0x82F63B78
 
 
 def _tables() -> Words:
@@ -21,7 +25,7 @@ def _tables() -> Words:
     rows = []
     for _ in range(8):
         for _ in range(8):
-            crc = (crc >> 1) ^ ((crc & 1) * np.uint32(0x82F63B78))
+            crc = (crc >> 1) ^ ((crc & 1) * np.uint32(_POLYNOMIAL))
         rows.append(crc)
     return np.stack(rows)
 
@@ -50,6 +54,45 @@ _feed_word = operation()(lambda code, crc, data: _advance(code, crc, data, 8))
 _feed_byte = operation()(lambda code, crc, data: _advance(code, crc, data, 1))
 
 
+def _power(exponent: int) -> int:
+    """x to that power, modulo the CRC's polynomial, with its bits reversed."""
+    value = 1 << 31
+    for _ in range(exponent):
+        value = value >> 1 ^ _POLYNOMIAL * (value & 1)
+    return value
+
+
+@operation()
+def _fold(code: Code, data: Any, start: Any, blocks: Any, crc: Any) -> Any:
+    """Feed two or more blocks of 64 bytes to a CRC, in four independent streams.
+
+    Carry-less multiplication moves each 16 bytes on by one block, where they are added to the data. One block is
+    then left, which has the CRC of them all. A single stream would wait three cycles for every eight bytes.
+    """
+    if not _CAN_FOLD:
+        return crc
+    build, pair = code.ir, ir.VectorType(I64, 2)
+    factors = ir.Constant(pair, [_power(512 + 31), _power(512 - 33)])
+
+    def block(at: Any) -> list[Any]:
+        return [build.load(code.pointer(data, build.add(at, I64(16 * k)), I64(16), pair), align=1) for k in range(4)]
+
+    first = block(start)
+    first[0] = build.xor(first[0], build.insert_element(ir.Constant(pair, [0, 0]), crc, I32(0)))
+    streams = [cgutils.alloca_once_value(build, value) for value in first]
+    stop = build.add(start, build.shl(blocks, I64(6)))
+    with cgutils.for_range_slice(build, build.add(start, I64(64)), stop, I64(64)) as (at, _):
+        ahead = build.add(at, I64(_AHEAD))
+        code.prefetch(data, build.select(build.icmp_signed("<", ahead, stop), ahead, at))
+        for stream, value in zip(streams, block(at), strict=True):
+            low, high = (code.call("llvm.x86.pclmulqdq", pair, build.load(stream), factors, I8(i)) for i in (0, 17))
+            build.store(build.xor(build.xor(low, value), high), stream)
+    crc = I64(0)
+    for stream, half in product(streams, (0, 1)):
+        crc = _advance(code, crc, build.extract_element(build.load(stream), I32(half)), 8)
+    return crc
+
+
 @helper
 def _masked(crc: int) -> int:
     """Finish a CRC and mask it as TFRecord files do."""
@@ -60,12 +103,9 @@ def _masked(crc: int) -> int:
 @helper
 def masked_crc(data: Bytes, start: int, stop: int) -> int:
     crc = 0xFFFFFFFF
-    while start + 64 <= stop:
-        if start + _AHEAD < stop:
-            prefetch(data, start + _AHEAD)
-        for word in range(8):
-            crc = _feed_word(crc, load64(data, start + 8 * word))
-        start += 64
+    if _CAN_FOLD and stop - start >= 256:
+        crc = _fold(data, start, (stop - start) >> 6, crc)
+        start += (stop - start) & ~63
     while start + 8 <= stop:
         crc = _feed_word(crc, load64(data, start))
         start += 8

@@ -20,12 +20,14 @@ I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 # No reference counts and no Python wrappers: the machine code must not depend on Numba's runtime.
 OPTIONS = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+INLINED: set[str] = set()  # `compiler` does it at the end. Numba would do it again at every level.
 KERNELS: list[Callable[..., int]] = []
 
 
 def helper(function: F) -> F:
     """Make a function callable from kernels. It is inlined."""
-    return cast(F, register_jitable(forceinline=True, **OPTIONS)(function))
+    INLINED.add(function.__name__)
+    return rare(function)
 
 
 def rare(function: F) -> F:

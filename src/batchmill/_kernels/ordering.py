@@ -83,3 +83,22 @@ def group(labels: Shorts, cursors: Ints, members: Words) -> int:
             members[cursors[label]] = i
             cursors[label] += 1
     return 0
+
+
+@kernel
+def refine(labels: Shorts, lengths: Ints, bands: Ints, rows: Ints, table: Shorts, count: int, most: int) -> int:
+    """Split each label by its lengths' bands. New labels are numbered as they come, from `count`; return how many.
+
+    `table[rows[label] + band]` is 1 more than the new label, or 0 so far. Lengths past the end of `bands` are in the
+    last, and labels past the end of `rows` stay. The result is -1 if there would be more than `most`.
+    """
+    for i in range(len(labels)):
+        if labels[i] < len(rows):
+            key = rows[labels[i]] + bands[min(lengths[i], len(bands) - 1)]
+            if table[key] == 0:
+                if count == most:
+                    return -1
+                count += 1
+                table[key] = count
+            labels[i] = table[key] - 1
+    return count

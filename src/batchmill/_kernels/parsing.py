@@ -64,7 +64,7 @@ def _read_list(data: Bytes, at: int, stop: int, kind: int, count: int, sink: Sin
     return count, size
 
 
-@rare
+@helper
 def _read_feature(
     data: Bytes, at: int, stop: int, base: int, state: tuple[int, int, int], sink: Sink, depth: int
 ) -> tuple[int, int, int]:
@@ -127,21 +127,23 @@ def _find_name(data: Bytes, start: int, stop: int, is_list: int, names: Bytes, s
 
 
 @helper
-def _entry_name(data: Bytes, at: int, stop: int) -> tuple[int, int, int]:
-    """Where a map entry's name starts and ends, and a status: OK, MALFORMED, or -1 to pass the entry over.
+def _entry_name(data: Bytes, at: int, stop: int, passed: int) -> tuple[int, int, int, bool]:
+    """Where a map entry's name starts and ends, a status, and whether a later name overrides it.
 
-    The protobuf runtime keeps an entry that has an unknown field out of the map.
+    It is the first name after byte `passed`. The status is OK, MALFORMED, or -1 for an entry with an unknown field,
+    which the protobuf runtime keeps out of the map.
     """
-    start, end, status = at, at, OK
+    start, end, status, names = at, at, OK, 0
     while at < stop:
         tag, first, at = field(data, at, stop, 2)
         if tag < 0:
-            return 0, 0, MALFORMED
-        if tag == _FIRST:
-            start, end = first, at
-        elif tag != _SECOND:
+            return 0, 0, MALFORMED, False
+        if tag == _FIRST and first > passed:
+            start, end = (first, at) if names == 0 else (start, end)
+            names += 1
+        elif tag != _FIRST and tag != _SECOND:
             status = -1
-    return start, end, status
+    return start, end, status, names > 1
 
 
 @helper
@@ -232,13 +234,15 @@ def parse(
                     return MALFORMED
                 if inner != _FIRST:
                     continue
-                name, name_end, status = _entry_name(data, start, entry)
-                if status == MALFORMED:
-                    return MALFORMED
-                feature = _find_name(data, name, name_end, is_list, names, slots)
-                if feature < 0 and not filling:
-                    report[2], report[3], report[4] = is_list, name, name_end
-                    return codes.NEW_NAME
+                name, feature, status, overridden = 0, -1, OK, True
+                while overridden:  # Even a name that is overridden must be UTF-8, which the caller checks.
+                    name, name_end, status, overridden = _entry_name(data, start, entry, name)
+                    if status == MALFORMED:
+                        return MALFORMED
+                    feature = _find_name(data, name, name_end, is_list, names, slots)
+                    if feature < 0 and not filling:
+                        report[2], report[3], report[4] = is_list, name, name_end
+                        return codes.NEW_NAME
                 if feature < 0 or (filling and status != OK):
                     continue
                 kind, count, size = _read_entry(data, start, entry, is_list, _sink(sinks, feature, record, records))
@@ -250,7 +254,7 @@ def parse(
                     found[3 * feature + 2, column] = size
         for feature in range(len(sinks) if filling else 0):
             report[1] = feature
-            mode, _, _, room, _, _, _ = _sink(sinks, feature, record, records)
+            mode, room = sinks[feature, 0], ints_at(sinks[feature, 4], records)[record] * sinks[feature, 5]
             count, size = found[3 * feature + 1, 0], found[3 * feature + 2, 0]
             if size < 0:
                 return codes.OUT_OF_RANGE

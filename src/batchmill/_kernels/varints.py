@@ -19,7 +19,6 @@ from .intrinsics import (
     count_ones,
     helper,
     load8,
-    load64,
     operation,
     store8,
     store16,
@@ -29,7 +28,6 @@ from .intrinsics import (
 from .runtime import processor
 from .wire import varint
 
-_TOP_BITS = 0x8080808080808080 - (1 << 64)
 _LANES, _WINDOW = ir.VectorType(I32, 8), ir.VectorType(I8, 16)
 _HAS_AVX2 = "+avx2" in processor()[1].split(",")
 
@@ -50,6 +48,16 @@ def _shuffles() -> Bytes:
 
 def _vector(kind: Any, values: list[int]) -> Any:
     return ir.Constant(ir.VectorType(kind, len(values)), values)
+
+
+def _window(code: Code, data: Any, at: Any) -> tuple[Any, Any]:
+    """Sixteen bytes, and their continuation bits as a number."""
+    window = code.ir.load(code.pointer(data, at, I64(16), _WINDOW), align=1)
+    continued = code.ir.icmp_signed("<", window, _vector(I8, [0] * 16))
+    return window, code.ir.zext(code.ir.bitcast(continued, ir.IntType(16)), I64)
+
+
+_top_bits = operation()(lambda code, data, at: _window(code, data, at)[1])
 
 
 def _gathered(code: Code, window: Any, pattern: Any) -> Any:
@@ -86,8 +94,7 @@ def _vector_loop(code: Code, data: Any, at: Any, stop: Any, out: Any, to: Any, e
         build.and_(build.icmp_signed("<=", source, last_at), build.icmp_signed("<=", target, last_to)), look, done
     )
     build.position_at_end(look)
-    window = build.load(code.pointer(data, build.sub(source, I64(8)), I64(16), _WINDOW), align=1)
-    bits = build.zext(build.bitcast(build.icmp_signed("<", window, _vector(I8, [0] * 16)), ir.IntType(16)), I64)
+    window, bits = _window(code, data, build.sub(source, I64(8)))
     pattern = build.lshr(bits, I64(6))
     too_long = build.and_(pattern, build.and_(build.lshr(bits, I64(7)), build.lshr(bits, I64(8))))
     build.cbranch(build.icmp_signed("==", too_long, I64(0)), body, done)
@@ -170,12 +177,13 @@ def decode_varints(
 def count_varints(data: Bytes, start: int, stop: int) -> int:
     """How many varints there are, or -1 if one is unfinished or too long."""
     at, count = start, 0
-    while at + 8 <= stop:
-        ends = ~load64(data, at) & _TOP_BITS
-        if ends & 0xFFFFFFFF == 0 or ends >> 32 == 0:  # Ten bytes in a row always cover half a word.
+    while at + 16 <= stop:
+        continued = _top_bits(data, at)
+        pairs = continued & continued >> 1
+        if pairs & pairs >> 2 & 0x1111:  # Ten bytes in a row always cover one of the four quarters.
             break
-        count += count_ones(ends)
-        at += 8
+        count += 16 - count_ones(continued)
+        at += 16
     while at > start and load8(data, at - 1) > 127:
         at -= 1
     run = 0

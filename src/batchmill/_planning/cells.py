@@ -20,6 +20,7 @@ from .census import By, Census, chunks, merged
 MAX_CELLS = 6000  # so that their cursors fit in a small state
 MAX_EXAMPLES = (1 << 32) - 1
 _LEFT_OUT = 0xFFFF
+_LOOKED_UP = 1 << 20  # Up to this length, bands come from a table.
 _SAMPLE = 1 << 16
 
 
@@ -135,7 +136,7 @@ def _label(census: Census, grouping: Grouping) -> tuple[Shorts, int]:
     def sample_fits(level: int) -> bool:
         cuts, keys = cuts_at(level), np.zeros(len(axes[0]), np.int64)
         for axis in axes if len(cuts) < MAX_CELLS else ():
-            keys = keys * (len(cuts) + 1) + _banding(cuts)(axis)
+            keys = keys * (len(cuts) + 1) + np.searchsorted(cuts, axis, "right")
         return len(cuts) < MAX_CELLS and int(np.count_nonzero(np.diff(np.sort(keys)))) < MAX_CELLS
 
     first = 0 if sample_fits(0) else bisect_left(range(bands.LEVELS), True, key=sample_fits)
@@ -154,39 +155,27 @@ def _most_padded(census: Census, by: By) -> list[str]:
     return sorted((name for name in padding if padding[name]), key=lambda name: -padding[name])
 
 
-def _banding(cuts: list[int]) -> Callable[[Array], Ints]:
-    """A function from lengths to their bands."""
-    top = cuts[-1] if cuts else 0
-    if top > 1 << 20:
-        return lambda lengths: np.searchsorted(cuts, lengths, "right")
-    table = np.searchsorted(np.array(cuts, np.int64), np.arange(top + 1), "right")
-    return lambda lengths: table.take(lengths, mode="clip")
-
-
 def _try_cuts(census: Census, grouping: Grouping, names: list[str], cuts: list[int]) -> tuple[Shorts, int] | None:
     """Start from kinds, and split by the band of the longest feature, then by that of each named one."""
     labels = np.zeros(census.count, np.uint16) if census.kinds is None else census.kinds.astype(np.uint16)
-    size, width, band_of = int(labels.max()) + 1, len(cuts) + 1, _banding(cuts)
-    if size * width > MAX_CELLS**2:
+    ranks, width = np.arange(int(labels.max()) + 1), len(cuts) + 1  # where each label stands in the order of cells
+    if len(ranks) * width > MAX_CELLS**2:
         return None
     for part in chunks(census.count) if grouping.filters else ():
         labels[part][np.logical_or(*grouping.drops(census, part))] = _LEFT_OUT
-
-    def keys(name: str | None, part: slice) -> Ints:
-        lengths = census.longest(grouping.by, part) if name is None else census.lengths(name)[part]
-        band = len(cuts) - band_of(lengths) if name is None else band_of(lengths)
-        return np.minimum(labels[part], size) * np.int64(width) + band
-
+    searched = bool(cuts) and cuts[-1] > _LOOKED_UP
+    bands = np.arange(width) if searched else np.searchsorted(cuts, np.arange(max(cuts, default=0) + 1), "right")
     for name in (None, *names):
-        used = np.zeros((size + 1) * width, bool)
+        table, count, rows = np.zeros(len(ranks) * width, np.uint16), 0, ranks * width
+        order = len(cuts) - bands if name is None else bands
         for part in chunks(census.count):
-            used[keys(name, part)] = True
-        occupied = np.flatnonzero(used[: size * width])
-        if len(occupied) > MAX_CELLS:
-            return None
-        table = np.empty(len(used), np.uint16)
-        table[occupied], table[size * width :] = np.arange(len(occupied)), _LEFT_OUT
-        for part in chunks(census.count):
-            labels[part] = table.take(keys(name, part))
-        size = len(occupied)
-    return labels, size
+            lengths = census.longest(grouping.by if name is None else ((name, 1),), part)
+            lengths = np.searchsorted(cuts, lengths, "right") if searched else lengths
+            if (count := kernels.refine(labels[part], lengths, order, rows, table, count, MAX_CELLS)) < 0:
+                return None
+        ranks = np.argsort(table[table > 0])
+    final = np.full(_LEFT_OUT + 1, _LEFT_OUT, np.uint16)
+    final[: len(ranks)] = ranks
+    for part in chunks(census.count):
+        labels[part] = final.take(labels[part])
+    return labels, len(ranks)

@@ -58,8 +58,11 @@ class Census:
         """The lengths of some examples."""
         if not by:
             return np.ones(len(range(self.count)[part]) if isinstance(part, slice) else len(part), np.int64)
-        lengths = (self.bounds(name)[not least][part] * np.int64(factor) for name, factor in by)
-        return reduce(np.maximum, lengths)
+        lengths = [self.bounds(name)[not least][part] for name, _ in by]
+        scaled = (
+            each if factor == 1 else each * np.int64(factor) for each, (_, factor) in zip(lengths, by, strict=True)
+        )
+        return reduce(np.maximum, scaled).astype(np.int64)
 
     def histogram(self, by: By) -> Histogram:
         if by not in self._histograms:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._columns.column import Array, joined, narrowed, offsets_of
+from .._columns.column import Array, constant, joined, narrowed, offsets_of
 from .._columns.examples import wrong_size
 from .._errors import Error, one_of
 from .._kernels import codes
@@ -75,8 +75,7 @@ class Catalogue:
         parts = []
         for index in self._indexes:
             stored = index.features.get(key)
-            absent = np.broadcast_to(np.uint8(0), len(index))
-            parts.append(absent if stored is None else stored.sizes if sizes else stored.counts)
+            parts.append(constant(0, len(index)) if stored is None else stored.sizes if sizes else stored.counts)
         return joined(parts)
 
     def field(self, name: str, feature: Feature | None = None) -> Field:
@@ -102,7 +101,7 @@ class Catalogue:
             )
         step = step_items(feature) * unit
         if fixed_length(feature) is not None and feature.default is None:
-            lengths: Array = np.broadcast_to(np.int64(fixed_length(feature) or 0), len(items))
+            lengths: Array = constant(fixed_length(feature) or 0, len(items))
         else:
             lengths = items if step == 1 else narrowed(items // np.int64(step))
         return Field(key, codes.NO_KIND if wrong_kind else kind, feature, lengths, widths)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from isal.isal_zlib import crc32
 
-from .._columns.column import Array, as_bytes
+from .._columns.column import Array, as_bytes, constant
 from .._kernels.codes import Words
 from .names import Key
 from .stream import MAX_RECORD_BYTES, Loss
@@ -96,12 +96,11 @@ def _parsed(data: bytes, file_id: str) -> Index | None:
     def take(description: Any, count: int, most: int = MAX_RECORD_BYTES) -> Array:
         nonlocal at
         if description not in _DTYPES:
-            value = _natural(description, most)
-            return np.broadcast_to(np.array(value, np.min_scalar_type(value) if value < 1 << 32 else int), count)
+            return constant(_natural(description, most), count)
         array = np.frombuffer(data, description, count, at)
         at += array.nbytes
-        _natural(int(array.min(initial=0)), most)
-        _natural(int(array.max(initial=0)), most)
+        if 1 << 8 * array.itemsize > most:
+            _natural(int(array.view(f"u{array.itemsize}").max(initial=0)), most)
         return array
 
     crcs, spans = take("uint32", records, 1 << 32), take(header["spans"], records + 1, 1 << 50)

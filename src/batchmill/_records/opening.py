@@ -31,11 +31,16 @@ def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Op
     prefixes = {prefix_of(file.path) for file in files}
     allowance = cache.Allowance() if stage else None
 
-    def open_one(number: int) -> tuple[Shard, Index]:
+    def look(number: int) -> tuple[Shard, Index | None]:
         shard = Shard.of(files[number], salvage)
-        return shard, shard.index(allowance)
+        return shard, shard.stored_index()
 
-    shards, indexes = map(list, zip(*for_each_file("indexing", files, open_one), strict=True))
+    looked = for_each_file("opening", files, look, light=True)
+    shards, lacking = [shard for shard, _ in looked], [shard for shard, index in looked if index is None]
+    built = iter(
+        for_each_file("indexing", [shard.file for shard in lacking], lambda i: lacking[i].build_index(allowance))
+    )
+    indexes = [next(built) if index is None else index for _, index in looked]
     if finished_manifests(prefixes) != manifests:
         raise Error(f"{storage.locate(min(prefixes))} was rewritten while it was being opened. Read it again.")
     for shard, index in zip(shards, indexes, strict=True):

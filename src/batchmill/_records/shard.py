@@ -63,13 +63,13 @@ class Shard:
     def plain_path(self) -> str:
         return str(cache.staged_path(self.key)) if self.needs_staging else self.file.path
 
-    def index(self, allowance: cache.Allowance | None) -> Index:
-        """Load the index, or else build and cache it. With an `allowance`, that same pass stages the file."""
-        # The index beside a file cannot know about damage that came later.
-        if not self.salvage and (index := self.index_beside()) is not None:
-            return index
-        if (index := self._cached_index()) is not None:
-            return index
+    def stored_index(self) -> Index | None:
+        """The index beside a file cannot know about damage that came later, so it is no use for salvage."""
+        beside = None if self.salvage else self.index_beside()
+        return self._cached_index() if beside is None else beside
+
+    def build_index(self, allowance: cache.Allowance | None) -> Index:
+        """Build the index and cache it. With an `allowance`, that same pass stages the file."""
         with cache.exclusive(self.key):
             if (index := self._cached_index()) is None:
                 index = self.scan(allowance if self.needs_staging else None)
@@ -119,10 +119,15 @@ class Shard:
             cache.staged_path(self.key).unlink()
 
 
-def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T]) -> list[T]:
-    """Run `work(i)` for each file on threads, with more of them where they wait for a network."""
+def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T], light: bool = False) -> list[T]:
+    """Run `work(i)` for each file on threads, with more of them where they wait for a network.
+
+    `light` work on local files is mostly Python, and threads would only fight over the GIL.
+    """
     kernels.load()
-    threads = min(len(files), 16 if any(storage.is_remote(file.path) for file in files) else min(cores(), 32))
+    threads = min(
+        len(files), 16 if any(storage.is_remote(file.path) for file in files) else 1 if light else min(cores(), 32)
+    )
     with progress(label, sum(file.size for file in files)) as advance:
 
         def tracked(number: int) -> T:

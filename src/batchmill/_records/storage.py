@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import os
 import posixpath
@@ -47,11 +48,18 @@ def is_remote(path: str) -> bool:
     return "://" in path
 
 
+@functools.cache
+def _local() -> Any:
+    import fsspec
+
+    return fsspec.filesystem("file")
+
+
 def _filesystem(path: str) -> tuple[Any, str]:
     import fsspec
 
     try:
-        return fsspec.core.url_to_fs(path) if is_remote(path) else (fsspec.filesystem("file"), path)
+        return fsspec.core.url_to_fs(path) if is_remote(path) else (_local(), path)
     except (ImportError, ValueError) as error:
         raise Error(f"{path}: {error}") from error
 
@@ -117,9 +125,16 @@ def glob(pattern: str) -> list[File]:
     return _listed(pattern, lambda filesystem, inner: list(filesystem.glob(inner, detail=True).values()))
 
 
+def _read(filesystem: Any, inner: str, start: int | None = None, stop: int | None = None) -> bytes:
+    if filesystem is not _local():
+        return bytes(filesystem.cat_file(inner, start=start, end=stop))
+    with open(inner, "rb") as file:  # Opening thousands of shards through fsspec takes seconds.
+        return file.read(-1 if stop is None else stop - file.seek(start or 0))
+
+
 def read_if_present(path: str) -> bytes | None:
     try:
-        return bytes(_attempt(path, lambda filesystem, inner: filesystem.cat_file(inner)))
+        return _attempt(path, _read)
     except FileNotFoundError:
         return None
 
@@ -128,10 +143,10 @@ def read_range(path: str, start: int, stop: int) -> bytes:
     """Exactly these bytes, which the file must have."""
 
     def ask(filesystem: Any, inner: str) -> bytes:
-        data = filesystem.cat_file(inner, start=start, end=stop)
+        data = _read(filesystem, inner, start, stop)
         if len(data) != stop - start:
             raise OSError(f"asked for {stop - start:,} bytes at byte {start:,}, but got {len(data):,}")
-        return bytes(data)
+        return data
 
     try:
         return _attempt(path, ask) if stop > start else b""

@@ -18,8 +18,8 @@ from .compression import BrokenStreamError, Inflater, detect
 from .storage import File
 
 MAX_RECORD_BYTES = 1 << 30
-_CHUNK_BYTES = 1 << 20
-_CHUNK_RECORDS = 1 << 14
+_CHUNK_BYTES = 2 << 20
+_CHUNK_RECORDS = 1 << 15
 
 CAUSES = {
     codes.INCOMPLETE: "the file is truncated",

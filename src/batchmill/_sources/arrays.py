@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels as kernels
-from .._columns.column import Array, Block, Target, UnfitValueError, as_bytes, narrowed
+from .._columns.column import Array, Block, Target, UnfitValueError, as_bytes, constant, narrowed
 from .._columns.foreign import Held, flattened, held
 from .._errors import Error, require
 from .._kernels.codes import Ints
@@ -37,7 +37,7 @@ class Arrays(Dataset):
 
     def _lengths(self, name: str) -> Array:
         length = fixed_length(self._schema[name])
-        return self._sizes[name] if length is None else np.broadcast_to(np.int64(length), len(self))
+        return self._sizes[name] if length is None else constant(length, len(self))
 
     def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         for name, target in targets.items():

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .._columns.column import Array, Block, Column, Target, offsets_of
+from .._columns.column import Array, Block, Column, Target, constant, offsets_of
 from .._errors import Error, whole_number
 from .._kernels.codes import Ints
 from .._planning.census import Census
@@ -173,7 +173,7 @@ class View(Dataset):
 
     def _own(self, values: Array) -> Array:
         if values.strides == (0,) and len(values):
-            return np.broadcast_to(values[0], len(self))
+            return constant(values[0], len(self))
         return np.tile(values, self._times) if self._positions is None else values[self._positions]
 
     def _lengths(self, name: str) -> Array:

@@ -12,7 +12,7 @@ from functools import reduce
 
 import numpy as np
 
-from .._columns.column import Array, Target, joined, narrowed, offsets_of
+from .._columns.column import Array, Target, constant, joined, narrowed, offsets_of
 from .._errors import Error, one_of, whole_number
 from .._kernels.codes import Ints
 from .._planning.keys import key_of, permutation
@@ -59,7 +59,7 @@ class _Share:
     def bound(self, lengths: Array, extreme: np.ufunc) -> Array:
         """For each position, the least or greatest of the lengths that it holds in any epoch."""
         if lengths.strides == (0,):
-            return np.broadcast_to(lengths[0], self.size)
+            return constant(lengths[0], self.size)
         passes = np.tile(lengths, self.size // len(lengths))
         if self.ring is None:
             return passes
@@ -105,7 +105,7 @@ class Mixture(Dataset):
     def _bounds(self, name: str) -> tuple[Array, Array]:
         lows, highs = [], []
         for share in (share for share in self._shares if share.size):
-            absent = np.broadcast_to(np.uint8(0), 1)
+            absent = constant(0, 1)
             low, high = share.source._bounds(name) if name in share.source.schema else (absent, absent)
             lows.append(share.bound(low, np.minimum))
             highs.append(share.bound(high, np.maximum))

@@ -6,9 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
-from .._columns.column import Array, Target
+from .._columns.column import Array, Target, constant
 from .._errors import one_of
 from .._kernels.codes import Ints
 from .._records.decoding import Decoder
@@ -48,7 +46,7 @@ class Records(Dataset):
 
     def _lengths(self, name: str) -> Array:
         length = fixed_length(self._schema[name])
-        return self._fields[name].lengths if length is None else np.broadcast_to(np.int64(length), len(self))
+        return self._fields[name].lengths if length is None else constant(length, len(self))
 
     def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         for part in self._store.portions(examples):

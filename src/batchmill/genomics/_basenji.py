@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._columns.column import Array, Target
+from .._columns.column import Array, Target, constant
 from .._errors import Error, one_of, whole_number
 from .._kernels.codes import Bytes, Ints
 from .._records import storage
@@ -87,7 +87,7 @@ class Basenji(Dataset):
         return len(self._store)
 
     def _lengths(self, name: str) -> Array:
-        return np.broadcast_to(np.int64(fixed_length(self._schema[name]) or 0), len(self))
+        return constant(fixed_length(self._schema[name]) or 0, len(self))
 
     def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         if self._coordinates is not None:
