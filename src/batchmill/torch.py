@@ -12,6 +12,7 @@ import numpy as np
 from ._errors import Error, require
 from ._loading import loader as _core
 from ._loading.delivery import listed
+from ._loading.filling import WIDEN
 from ._planning.policy import Policy
 
 if TYPE_CHECKING:
@@ -38,8 +39,7 @@ class Loader(_core.Loader):
         if options.get("rank") is None and options.get("world_size") is None and _is_distributed():
             options |= {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
         if options.get("int_dtype") is None:
-            schema = getattr(dataset, "schema", {})
-            options["int_dtype"] = {n: "int64" for n, f in schema.items() if f.dtype in ("int32", "uint16", "uint32")}
+            options["int_dtype"] = WIDEN
         self._stream = None
         device = None if device is None else torch.device(device)
         if device is not None and device.type == "cuda":

@@ -79,6 +79,8 @@ def test_titles_encodings_and_compression(convert, files, options):
         ({"a.csv": 'a,b\nx,1\n"open,2\ny,3\n'}, "a.csv: line 3: a quote is not closed"),
         ({"a.csv": "a;b\nx;1\ny;2,5\n"}, "line 3: column 'b' has '2,5', which may be a number in a local style"),
         ({"a.csv": "a,b\nx,1\ny,#DIV/0!\nz,3\n"}, "line 3: column 'b' has '#DIV/0!', which is no number"),
+        ({"a.csv": "0.5,1.2\n0.7,3.4\n"}, "line 1 does not look like a header"),
+        ({"a.csv": "id,x\n123456789012345678,a\n,b\n"}, "123456789012345678, which a float cannot hold"),
         ({"a.csv": "x,1\ny,2\n"}, "line 1 does not look like a header"),
         ({"a.csv": "a,a\n1,2\n"}, "two columns named 'a'"),
         ({"a.csv": "a,b\nok,1\nZoë,2\n".encode("cp1252")}, "line 3: the bytes are not text in this encoding"),
@@ -109,6 +111,14 @@ def test_a_late_identifier_keeps_its_zeros_and_a_gap_is_not_zero(convert):
         "007",
         True,
     )
+
+
+def test_an_unnamed_first_column_and_a_folder_of_mixed_extensions(convert, tmp_path):
+    assert convert({"a.csv": ",score\nx,1.5\n"}) == [{"column0": "x", "score": 1.5}]
+    (tmp_path / "in").mkdir()
+    for name, text in {"a.jsonl": '{"n": 1}', "b.json": '{"n": 2}', "README.md": "about"}.items():
+        (tmp_path / "in" / name).write_text(text)
+    assert convert({"in": None}) == [{"n": 1}, {"n": 2}]
 
 
 def test_bad_rows_are_skipped_and_counted_on_request(convert, cli):

@@ -101,3 +101,11 @@ def test_a_program_may_end_while_its_loader_runs(files):
         "kept = bm.Loader(bm.read(sys.argv[1]).repeat(9999), bm.Fixed(9)).epochs(); next(kept)"
     )
     assert python("-c", program, files[0]).stderr == ""
+
+
+def test_a_program_may_end_while_its_generator_runs():
+    program = (
+        "import time, batchmill as bm; rows = bm.from_generator(lambda: iter(lambda: {'x': 1}, 0), buffer=50); "
+        "kept = iter(bm.Loader(rows, bm.Fixed(9), prefetch=9999)); next(kept); time.sleep(0.2)"
+    )
+    assert python("-c", program).stderr == ""

@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import json
 import multiprocessing
 import os
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import batchmill as bm
+from batchmill._building.identity import identify
 from batchmill.pipelines import (
     DagInput,
     DagOutput,
@@ -118,6 +120,35 @@ def test_outputs_of_each_kind_get_a_file_even_if_empty(tmp_path):
     assert [list(bm.read_records(tmp_path / f"set_{name}.tfrecord")) for name in "bc"] == [[b"0", b"1", b"2"], []]
     with pytest.raises(bm.Error, match="'never' is of type int, but only dicts"):
         run_pipeline(split, range(3), tmp_path)
+
+
+def test_nothing_is_replaced_unasked_and_resharding_leaves_no_old_file(tmp_path):
+    (tmp_path / "report.json").write_text("mine")
+    with pytest.raises(bm.Error, match="report.json exists"):
+        run_pipeline(make_pipeline(), LINES, tmp_path)
+    for shards in (None, 2, None):
+        run_pipeline(make_pipeline(), LINES, tmp_path, shards=shards, overwrite=True)
+        assert words_in(tmp_path) == ["to", "be", "that", "is"]
+
+
+def test_a_rerun_tries_failed_inputs_again(tmp_path):
+    @stage
+    def flaky(number: int) -> dict:
+        return {"x": number, "size": len((tmp_path / "service").read_text())}
+
+    with ThreadPoolExecutor(1) as thread:
+        options = {"on_error": "skip", "max_errors": 1, "executor": thread}
+        with pytest.raises(bm.Error, match="max_errors"):
+            run_pipeline(flaky, range(4), tmp_path / "out", **options)
+        thread.submit(int).result()
+        (tmp_path / "service").touch()
+        assert run_pipeline(flaky, range(4), tmp_path / "out", **options).outputs == {"dataset": 4}
+
+
+def test_a_cached_helper_s_code_is_part_of_a_job_s_identity():
+    helpers = [functools.cache(lambda x: x + 1), functools.cache(lambda x: x + 2), functools.cache(lambda x: x + 1)]
+    first, other, same = (identify(helper).digest for helper in helpers)
+    assert first == same != other
 
 
 def test_an_item_that_cannot_be_stored_names_its_input(tmp_path):

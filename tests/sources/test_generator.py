@@ -1,3 +1,4 @@
+import enum
 import itertools
 import sqlite3
 import threading
@@ -71,6 +72,22 @@ def test_resuming_is_refused_where_a_replay_would_differ():
         other.load_state_dict(first.state_dict())
         with pytest.raises(bm.Error, match=message):
             list(other)
+
+
+def test_a_last_buffer_of_one_row_keeps_the_schema():
+    rows = [
+        {"ids": [1] * (1 + i % 3), "vector": [0.5] * 20, "kind": enum.Enum("Kind", {"A": "a"}, type=str).A}
+        for i in range(5)
+    ]
+    batches = list(bm.Loader(bm.from_generator(lambda: rows, buffer=4), bm.Pack(3, 1)))
+    assert {tuple(batch) for batch in batches} == {("ids", "vector", "kind", "ids_segment_ids", "ids_positions")}
+    assert batches[0]["kind"][0, 0] == "a"
+
+
+def test_a_default_that_does_not_fit_is_refused():
+    stream = bm.from_generator(counting(1), features={"y": bm.Feature("int64", (), default=1.5)})
+    with pytest.raises(bm.Error, match="The default of feature 'y'"):
+        list(bm.Loader(stream, bm.Fixed(1)))
 
 
 def test_a_generator_object_is_refused():

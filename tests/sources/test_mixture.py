@@ -41,7 +41,7 @@ def test_filters_drop_only_what_was_asked_for_in_every_epoch(make):
     loader = bm.Loader(mixture, bm.Buckets(99, min_length=8, max_length=30, too_long="drop"), extras=["index"])
     seen = []
     for _ in range(4):
-        ids = [i for batch in loader for i in batch["id"][batch["index"] >= 0]]
+        ids = [i for batch in loader if batch["index"].max() >= 0 for i in batch["id"]]
         stats = loader.stats()
         assert len(ids) + stats["dropped_too_short"] + stats["dropped_too_long"] == 25
         seen += ids
@@ -78,6 +78,14 @@ def test_like_features_are_joined(tmp_path):
 def test_wrong_weights(make, options, message):
     with pytest.raises(bm.Error, match=message):
         bm.mix({"a": make("a", 3), "b": make("b", 3)}, **options)
+
+
+def test_a_mixture_that_changes_by_epoch_is_mixed_only_whole(make):
+    inner = bm.mix({"a": make("a", 4)}, size=2)
+    with pytest.raises(bm.Error, match="changes by epoch"):
+        bm.mix({"inner": inner}, size=1)
+    batches = bm.Loader(bm.mix({"inner": inner}), bm.Fixed(2)).epochs(2)
+    assert sorted(i for batch in batches for i in batch["id"]) == [0, 1, 2, 3]
 
 
 def test_views(make):

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from .._errors import Error
 from .._records import storage
-from .._records.manifest import Manifest, read_manifest, write_manifest
+from .._records.manifest import Manifest, manifest_path, read_manifest, write_manifest
 from .._records.paths import side_path
 from .._records.shard import index_beside
 from .job import Job, Output
@@ -78,6 +78,9 @@ def refuse_overwriting(job: Job) -> None:
         if not unfinished and (existing := output.existing()):
             made = ", made with other settings or by another program" if job.reuse else ""
             raise Error(f"{existing[0].path} exists{made}. Pass overwrite=True (--overwrite) to replace it.")
+    for path in () if job.overwrite or interrupted else job.side_files:
+        if storage.stat(path):
+            raise Error(f"{path} exists. Write elsewhere, or pass overwrite=True (--overwrite) to replace it.")
 
 
 def commit(job: Job, folder: str, finished: list[Finished], files: dict[str, bytes]) -> None:
@@ -91,6 +94,8 @@ def commit(job: Job, folder: str, finished: list[Finished], files: dict[str, byt
         for old in each.output.existing():
             storage.remove(old.path)
             storage.remove(index_beside(old.path))
+        if each.output.twin:
+            storage.remove(manifest_path(each.output.twin.prefix))
         for name, path in zip(each.shards, each.output.paths, strict=True):
             if f"{name}.index" in present:
                 storage.move(f"{folder}/{name}.index", index_beside(path))

@@ -128,7 +128,8 @@ class _Run:
 
         def unfinished(candidates: Iterable[Work]) -> Iterator[Work]:
             for work in candidates:
-                if (result := work.earlier_result(self._present)) is None:
+                result = work.earlier_result(self._present)
+                if result is None or ("report" in result and not self._job.is_final(result["report"])):
                     yield work
                 else:
                     accept(work, result)
@@ -172,5 +173,5 @@ def _schema(output: Output, written: list[dict[str, Any]]) -> dict[str, Feature]
         for schema in schemas:
             merged = merge_schemas(merged, schema_from_json(schema))
     except Error as error:
-        raise Error(f"{output.prefix}: an example {error}. Declare it with features=.") from None
+        raise Error(f"{output.prefix}: an example {error}. Declare it with features= (--type).") from None
     return merged

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 import os
 import sys
 import sysconfig
@@ -103,7 +104,14 @@ class _Walk:
         elif isinstance(value, types.CodeType):
             self._each((value.co_code, value.co_consts, value.co_names))
         elif isinstance(value, types.ModuleType):
-            self._each((value.__name__, None if _is_installed(value.__name__) else getattr(value, "__file__", None)))
+            self._text(value.__name__)
+            if not _is_installed(value.__name__):  # It may lead to any other module of the user's.
+                own = (
+                    module
+                    for name, module in list(sys.modules.items())
+                    if name != "__main__" and not _is_installed(name)
+                )
+                self.files.update(filter(None, (getattr(module, "__file__", None) for module in own)))
         elif isinstance(value, (property, staticmethod, classmethod)):
             self.add(value.fget if isinstance(value, property) else value.__func__)
         elif isinstance(value, (type, types.FunctionType)):
@@ -126,6 +134,7 @@ class _Walk:
 
     def _add_instance(self, value: Any) -> None:
         self.add(type(value))
+        self.add(inspect.getattr_static(value, "__wrapped__", None))  # as under functools.cache
         try:
             reduced = value.__reduce_ex__(4)
         except Exception:  # Locks, files and connections: nothing that a result should depend on.

@@ -33,6 +33,7 @@ class Output:
     compression: str | None = None
     features: Schema = field(default_factory=dict)
     metadata: dict[str, Any] = field(default_factory=dict)
+    twin: Output | None = None  # the same dataset under another name, which this one replaces
 
     def __post_init__(self) -> None:
         if self.shards is not None and whole_number("shards", self.shards) > MAX_SHARDS:
@@ -44,9 +45,8 @@ class Output:
 
     def existing(self) -> list[storage.File]:
         """The files that the output would replace."""
-        if self.shards is None:
-            return list(filter(None, [storage.stat(self.prefix)]))
-        return shards_of(self.prefix)
+        own = list(filter(None, [storage.stat(self.prefix)])) if self.shards is None else shards_of(self.prefix)
+        return own + (self.twin.existing() if self.twin else [])
 
     @property
     def paths(self) -> list[str]:
@@ -101,5 +101,7 @@ class Job:
     reuse: bool = False
     overwrite: bool = False
     needs_records: bool = False
+    side_files: Sequence[str] = ()  # those that `finish` will add
+    is_final: Callable[[Any], bool] = lambda report: True  # or else a later run tries the task again
     on_report: Callable[[Any], None] = lambda report: None
     finish: Callable[[list[Any]], Summary] = lambda reports: Summary()

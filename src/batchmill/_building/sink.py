@@ -87,7 +87,9 @@ class Sink(ExitStack):
             if schema is not None:
                 stream.schema = merge_schemas(stream.schema or schema, schema)
         except Error as error:
-            raise Error(f"{self.describe(output, stream.records)} {error}. Declare it with features=.") from None
+            raise Error(
+                f"{self.describe(output, stream.records)} {error}. Declare it with features= (--type)."
+            ) from None
         stream.opaque |= schema is None
         self._writer(output).add(replace(chunk, record=stream.records))
         stream.records += len(chunk.crcs)

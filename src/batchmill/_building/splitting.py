@@ -43,7 +43,7 @@ def _canonical(value: Any) -> bytes:
     if isinstance(value, (np.ndarray, np.generic)):
         return _canonical(value.astype(str).tolist() if value.dtype.kind in "mM" else value.tolist())
     if value is None or isinstance(value, numbers.Number):
-        return repr(value).encode()
+        return repr(int(value) if isinstance(value, float) and value.is_integer() else value).encode()
     if isinstance(value, (list, tuple)):
         parts = list(map(_canonical, value))
     elif isinstance(value, (Mapping, set, frozenset)):

@@ -62,6 +62,7 @@ def generate(
         import_module(module)
     chosen: dict[str, Any] = options.pairs("--set", settings)
     for setting, text in chosen.items():
+        chosen[setting] = {"true": True, "false": False}.get(text.lower(), text)
         for kind in (float, int):
             with contextlib.suppress(ValueError):
                 chosen[setting] = kind(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,13 +27,13 @@ def _pipeline(reference: str) -> Pipeline:
     if not module:
         raise Error(f"Name the pipeline as MODULE:NAME, not {reference!r}.")
     found = getattr(import_module(module), name, None)
-    found = found() if callable(found) else found
+    found = found() if callable(found) and not inspect.signature(found).parameters else found
     if not isinstance(found, Pipeline):
-        raise Error(f"{module} has no stage {name!r}, nor a function of that name that returns one.")
+        raise Error(f"{module} has no stage {name!r}, nor a function of no arguments that returns one.")
     return found
 
 
-def _inputs(names: list[str], kind: Any, extension: str | None, records: bool) -> Iterator[Any]:
+def _inputs(names: list[str], kind: Any, extension: str | None, records: bool, out: str) -> Iterator[Any]:
     """The items that the pipeline's input type asks for."""
     if hasattr(kind, "FromString") or (records and kind is bytes):
         return read_records(names, proto=None if kind is bytes else kind)
@@ -45,7 +46,13 @@ def _inputs(names: list[str], kind: Any, extension: str | None, records: bool) -
     paths: list[Any] = []
     for name in names:
         if os.path.isdir(name):
-            paths += file_iterator(name, extension, paths=True)
+            found = list(file_iterator(name, extension, paths=True))
+            if Path(out).resolve() == Path(name).resolve() and extension is None:
+                raise Error(
+                    f"The outputs in {name} would be taken for inputs. Choose another --out, or an --extension."
+                )
+            nested = Path(name).resolve() in Path(out).resolve().parents
+            paths += [path for path in found if not (nested and Path(out).resolve() in path.resolve().parents)]
         else:
             paths += [file.path if storage.is_remote(file.path) else Path(file.path) for file in expand(name)]
     paths = list(dict.fromkeys(paths))
@@ -80,7 +87,7 @@ def run(
     with options.cluster(scheduler) as executor:
         report = run_pipeline(
             stage,
-            _inputs(inputs, stage.input_type, extension, records),
+            _inputs(inputs, stage.input_type, extension, records, out),
             out,
             shards=shards,
             compression=compression,

@@ -17,6 +17,7 @@ from .column import Array, Block, Column, UnfitValueError, cast, offsets_of
 _BLOCK_ROWS = 4096
 _BLOCK_BYTES = 8 << 20
 _TEXT = (str, bytes)
+_EXACTLY: dict[type, Any] = {str: str.__str__, bytes: bytes}  # str() would give an enum's name
 
 
 class Collector:
@@ -58,9 +59,9 @@ class Collector:
         if not isinstance(example, Mapping) or not example:
             raise Error(f"{where}: expected a dict of features, found {example!r:.80}.")
         defaults = {
-            name: np.full((fixed_length(f) or 0, *step_shape(f)) if f.shape else (), f.default, array_dtype(f))
-            for name, f in self._declared.items()
-            if f.default is not None and name not in example
+            name: default_of(name, feature, array_dtype(feature)).reshape(feature.shape)  # type: ignore[arg-type]
+            for name, feature in self._declared.items()
+            if feature.default is not None and name not in example
         }
         complete = {**example, **defaults}
         if not self._cells:
@@ -101,7 +102,16 @@ class Collector:
             cause = f"it is {column.feature} from here on, but was {seen}. {advice}"
             raise UnfitValueError(fractions[0] if fractions else 0, cause)
         self._seen[name] = merged
-        return column
+        return column if merged == column.feature else conform(column, merged)
+
+
+def default_of(name: str, feature: Feature, dtype: np.dtype[Any]) -> Array:
+    """A feature's default, as the steps of one example."""
+    try:
+        value = np.array(feature.default, object if is_text(feature) else None)
+        return cast(np.broadcast_to(value, (fixed_length(feature) or 0, *step_shape(feature))).copy(), dtype)
+    except (ValueError, UnfitValueError):
+        raise Error(f"The default of feature {name!r} does not fit {feature}.") from None
 
 
 def blocks_of(examples: Iterable[Any], collector: Collector) -> Iterator[Block]:
@@ -165,7 +175,7 @@ def _joined(cells: Sequence[Any]) -> tuple[Array, list[int] | None]:
 def _scalars(cells: Sequence[Any], kinds: set[type]) -> Array:
     for text in _TEXT:
         if kinds and all(issubclass(kind, text) for kind in kinds):
-            return np.fromiter(cells if kinds == {text} else map(text, cells), object, len(cells))
+            return np.fromiter(cells if kinds == {text} else map(_EXACTLY[text], cells), object, len(cells))
     if kinds <= {int}:
         return np.array(cells, np.uint64 if cells and max(cells) >> 63 > 0 else np.int64)
     if kinds <= {datetime.date, datetime.datetime} and not any(getattr(c, "tzinfo", None) for c in cells):

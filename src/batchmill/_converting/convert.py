@@ -14,9 +14,9 @@ from .._building.job import Job, Output, Summary, Task
 from .._building.workers import Workers
 from .._errors import Error, one_of
 from .._records import storage
-from .._records.manifest import find_dataset
+from .._records.manifest import find_dataset, read_manifest
 from .._records.opening import open_files
-from .._records.paths import expand, located, prefix_of
+from .._records.paths import COMPANIONS, expand, in_order, located, prefix_of
 from .._records.storage import File
 from .._schema import Feature
 from .._sources.records import Records
@@ -54,18 +54,25 @@ class Converted:
     schema: dict[str, Feature] | None
 
 
-def _files(path: str) -> list[File]:
-    """In a folder of text files, those are the data, though beside TFRecords they would not be."""
-    if storage.stat(path) is None and not re.search(r"[*?[]", path):
-        files = sorted((f for f in storage.files_in(path) if f.name[0] not in "._"), key=lambda file: file.path)
-        if files and all(_format(file) != "tfrecord" for file in files):
-            return expand([file.path for file in files])
-    return expand(path)
+def _files(path: str, kind: str | None) -> list[File]:
+    """A folder's .txt and .json files are passed over beside TFRecords, but anywhere else they are data."""
+    if kind == "tfrecord" or storage.stat(path) or re.search(r"[*?[]", path):
+        return expand(path)
+    files = [file for file in storage.files_in(path) if file.name[0] not in "._" and not file.name.endswith(".md")]
+    formats = {_format(file) for file in files if not file.name.endswith(COMPANIONS)}
+    return expand(path) if not files or (kind is None and formats == {"tfrecord"}) else in_order(files)
 
 
 def _format(file: File) -> str:
     name = re.sub(r"\.(gz|bz2|xz|zst)$", "", file.name.lower())
     return _EXTENSIONS.get(name.rpartition(".")[2], "tfrecord")
+
+
+def _recorded_tokenizer(files: list[File]) -> object:
+    """The tokenizer that the inputs were made with, if they are datasets that agree on one."""
+    manifests = map(read_manifest, {prefix_of(file.path) for file in files})
+    first, *others = (manifest and manifest.metadata.get("tokenizer") for manifest in manifests)
+    return first if all(other == first for other in others) else None
 
 
 def _record_tasks(paths: list[str], recipe: Recipe, skipped: list[str]) -> Iterable[Task]:
@@ -106,7 +113,7 @@ def convert(
 ) -> Converted:
     """With several splits, each is written to `PREFIX-SPLIT`."""
     paths = located(inputs)
-    files = list({file.path: file for path in paths for file in _files(path)}.values())
+    files = list({file.path: file for path in paths for file in _files(path, kind)}.values())
     if kind is None and len(kinds := {_format(file): file.path for file in files}) > 1:
         raise Error(
             f"The inputs are of different formats: {', '.join(kinds.values())}. Convert them apart, or pass --format."
@@ -114,7 +121,8 @@ def convert(
     kind = kind or _format(files[0])
     one_of("format", kind, [*_READERS, "tfrecord"])
     names = recipe.splitter.names
-    output = replace(output, metadata={"tokenizer": recipe.tokenizer.identity()} if recipe.tokenizer else {})
+    tokenizer = recipe.tokenizer.identity() if recipe.tokenizer else _recorded_tokenizer(files)
+    output = replace(output, metadata={"tokenizer": tokenizer} if tokenizer else {})
     outputs = {name: replace(output, prefix=f"{output.prefix}-{name}") if len(names) > 1 else output for name in names}
     replaced = {os.path.realpath(file.path) for each in outputs.values() for file in each.existing()}
     for file in (file for file in files if os.path.realpath(file.path) in replaced):

@@ -16,7 +16,7 @@ from .._errors import Error, require
 from .._records.storage import File
 from .._records.stream import MAX_RECORD_BYTES
 from .lines import NOT_TEXT, Cells, in_pieces, is_garbled, lines_of
-from .numbers import Evidence, value_of
+from .numbers import Evidence, is_number, value_of
 from .rows import Piece, Reading, Rows
 
 _SAMPLE_LINES = 200
@@ -41,9 +41,9 @@ class _Table:
         dialect: dict[str, Any] = {"delimiter": delimiter, "quoting": csv.QUOTE_NONE if is_tsv else csv.QUOTE_MINIMAL}
         if reading.names or reading.skip_rows is not None:
             return _Table(file, reading, dialect, reading.skip_rows or 0)
-        # A title fills one cell. A spreadsheet pads it to the table's width, and DuckDB then takes it for the header.
+        # A title fills the first cell only. If a spreadsheet pads it with separators, DuckDB takes it for the header.
         rows = [next(csv.reader([line], **dialect), []) for line in sample]
-        titles = list(takewhile(lambda row: sum(map(bool, row)) <= 1, rows))
+        titles = list(takewhile(lambda row: not any(row[1:]), rows))
         if not (skip or any(len(row) > 1 for row in titles)) or len(titles) == len(rows):
             titles = []
         for row in filter(any, titles):
@@ -76,7 +76,7 @@ class _Table:
                 f"{where}: the header is one column with {other[0]!r} in it. "
                 "Pass --delimiter, or --skip-rows if it is a title."
             )
-        if not all(names[1:]) or any(name.isdecimal() for name in names if line):
+        if not all(names[1:]) or any(is_number(name) for name in names if line):
             raise Error(
                 f"{where} does not look like a header: {cells!r:.100}. "
                 "Pass --skip-rows to pass a title, or --names if there is none."

@@ -165,7 +165,7 @@ class _JsonLines(Piece):
 
 
 def jsonl_pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
-    columns = reading.columns
+    columns = reading.columns and reading.chosen(reading.columns, "the --column list")
     for file in files:
         lines = enumerate(lines_of(file, reading.encoding, None), 1)
         for piece in in_pieces((number, len(line), line) for number, line in lines if not line.isspace()):

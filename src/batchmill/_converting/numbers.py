@@ -26,11 +26,14 @@ class Evidence:
     is_whole: bool = True
     is_text: bool = False
     doubt: str = ""
+    inexact: str = ""  # a doubt, if there are also fractions or gaps
 
     def add(self, cell: str, path: str, line: int) -> None:
         text = cell.strip().lower()
         if _INTEGER.fullmatch(text):
             self.numbers += 1
+            if len(text) > 15 and abs(int(text)) > 1 << 53:
+                self.inexact = f"{path}: line {line:,}: column {self.name!r} has {text}, which a float cannot hold"
         elif text in _MISSING or _FLOAT.fullmatch(text):
             self.numbers += text not in _MISSING
             self.is_whole = False
@@ -50,9 +53,15 @@ class Evidence:
     def dtype(self) -> str:
         if self.is_text or self.words >= self.numbers:
             return "str"
+        if self.inexact and not self.is_whole:
+            raise Error(f"{self.inexact}, and others are missing or not whole. Pass --type {self.name}=str.")
         if self.doubt:
             raise Error(f"{self.doubt}, or pass --type {self.name}=str or --type {self.name}=float64.")
         return "int64" if self.is_whole else "float64"
+
+
+def is_number(cell: str) -> bool:
+    return cell.isdecimal() or (_FLOAT.fullmatch(cell.lower()) is not None and not cell.isalpha())
 
 
 def value_of(cell: str, dtype: str) -> Any:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._errors import Error, one_of
-from .._schema import Feature
 
 PIECE_BYTES = 2 << 20
 
@@ -30,9 +29,6 @@ class Reading:
         for name in (*self.columns, *self.types):
             one_of(f"column of {path}:", name, present)
         return self.columns or present
-
-    def feature(self, name: str, inferred: Feature) -> Feature:
-        return Feature(self.types[name], inferred.shape) if name in self.types else inferred
 
 
 @dataclass

@@ -22,6 +22,7 @@ from .._sources.dataset import Dataset
 
 Batch: TypeAlias = dict[str, Any]
 EXTRAS = ("index", "length", "valid", "source")
+WIDEN = object()  # as `int_dtype`: int64 in place of the types that PyTorch's losses refuse
 _BATCH_OVERHEAD = 1024  # bytes of Python objects
 _NO_PATTERN = np.zeros(0, np.uint8)
 
@@ -94,7 +95,8 @@ class Batcher:
 
     def _check_names(self, schema: Schema, packed: Iterable[str]) -> None:
         added: list[str] = [extra for extra in ("index", "source") if extra in self._extras]
-        added += [f"{name}_{extra}" for name in schema for extra in ("length", "valid") if extra in self._extras]
+        added += [f"{name}_valid" for name in schema if "valid" in self._extras]
+        added += [f"{name}_length" for name in schema if "length" in self._extras and schema[name].shape]
         added += [f"{name}_{extra}" for name in packed for extra in ("segment_ids", "positions")]
         for name in schema.keys() & added:
             raise Error(f"The batch would have two keys {name!r}: a feature and an extra. Leave one out.")
@@ -202,6 +204,8 @@ def _laid_out(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> _L
 def _output(name: str, feature: Feature, pad: Any, int_dtype: Any) -> _Output:
     dtype = array_dtype(feature)
     narrow = int_dtype.get(name) if isinstance(int_dtype, Mapping) else int_dtype if dtype.kind in "iu" else None
+    if narrow is WIDEN:
+        narrow = "int64" if feature.dtype in ("int32", "uint16", "uint32") else None
     if narrow is not None:
         dtype = array_dtype(Feature(narrow))
         if dtype.kind not in "iu" or array_dtype(feature).kind not in "iub":

@@ -74,7 +74,7 @@ class Loader:
         if not isinstance(policy, Policy):
             raise Error(f"Expected a policy such as Fixed(32) or Buckets(max_tokens=4096), found {policy!r:.80}.")
         one_of("remainder", remainder, ("keep", "drop", "pad"))
-        extras = (extras,) if isinstance(extras, str) else tuple(extras)
+        extras = (extras,) if isinstance(extras, str) else tuple(extras or ())
         for extra in extras:
             one_of("extra", extra, EXTRAS)
         self._rank, ranks = _checked_ranks(rank, world_size)

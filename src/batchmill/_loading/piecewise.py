@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._errors import Error
@@ -26,7 +27,8 @@ def ahead(items: Iterator[T], background: bool) -> Generator[T, None, None]:
                 coming = thread.submit(next, items, None)
                 yield item
         finally:
-            thread.submit(getattr(items, "close", list))
+            with suppress(RuntimeError):  # The interpreter is exiting, and has ended the thread.
+                thread.submit(getattr(items, "close", list))
 
 
 class PiecewiseSchedule(Schedule):

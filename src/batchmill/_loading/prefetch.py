@@ -134,7 +134,8 @@ class Prefetcher(Generic[J, R]):
         with self._has_room:
             self._has_room.notify_all()
             self._has_result.notify_all()
-        if threading.current_thread() not in self._threads:  # The garbage collector may call this anywhere.
+        # The garbage collector may call this anywhere, also on a thread that ours are waiting for.
+        if not threading.current_thread().name.startswith("batchmill"):
             for thread in self._threads:
                 if thread.is_alive():
                     thread.join()

@@ -58,10 +58,13 @@ class Draw:
         return Draw(self.plan, self.examples[own], self.row_of[own], bounds, self.rows[one], self.lead[one])
 
     def only(self, kept: Array) -> Draw:
-        """Leave padding where the other examples would be."""
-        return replace(
-            self, examples=self.examples[kept], row_of=self.row_of[kept], bounds=offsets_of(kept)[self.bounds]
-        )
+        """Without the other examples, and without their rows unless rows are packed."""
+        bounds = offsets_of(kept)[self.bounds]
+        if self.plan.form.packed:
+            return replace(self, examples=self.examples[kept], row_of=self.row_of[kept], bounds=bounds)
+        used = np.diff(bounds)
+        row_of, rows = spread(np.zeros_like(used), used), self.plan.rows(self.lead, used)
+        return Draw(self.plan, self.examples[kept], row_of, bounds, rows, self.lead)
 
 
 class Order:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from .policy import Form, Policy
 def _check_numbers(policy: Policy, **least: int) -> None:
     """Refuse bad values, and make the rest plain ints: a policy's repr identifies it in saved states."""
     for name, minimum in least.items():
-        if (value := getattr(policy, name)) is not None or name in ("size", "max_tokens", "rows"):
+        if (value := getattr(policy, name)) is not None or name not in ("shapes", "max_rows", "max_length"):
             object.__setattr__(policy, name, whole_number(name, value, minimum))
 
 
@@ -70,7 +70,11 @@ class Buckets(Policy):
         _check_numbers(self, max_rows=self.row_multiple)
         one_of("too_long", self.too_long, ("error", "drop", "truncate", "keep"))
         if self.by is not None:
-            object.__setattr__(self, "by", (self.by,) if isinstance(self.by, str) else tuple(self.by))
+            object.__setattr__(
+                self,
+                "by",
+                tuple(self.by) if isinstance(self.by, Iterable) and not isinstance(self.by, str) else (self.by,),
+            )
         if not self._limit:
             raise Error(f"max_tokens={self.max_tokens} is less than row_multiple times length_multiple.")
         if self.min_length > self._limit and self.too_long != "keep":

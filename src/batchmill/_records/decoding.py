@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from .. import _kernels as kernels
-from .._columns.column import Array, Target, UnfitValueError, cast, offsets_of
+from .._columns.column import Array, Target, UnfitValueError, offsets_of
+from .._columns.examples import default_of
 from .._errors import DamageError, Error
 from .._kernels import codes
 from .._kernels.codes import Bytes, Ints
@@ -77,16 +78,10 @@ class Decoder:
                     raise self._error(error.position, name, error.cause) from None
 
     def _without_defaults(self, name: str, field: Field, target: Target) -> Target:
-        default = field.feature.default
-        if default is None:
+        if field.feature.default is None:
             return target
         missing = field.lengths[self._records] == 0
-        try:
-            value = np.array(default, object) if is_text(field.feature) else np.array(default)
-            value = np.broadcast_to(value, [size or 0 for size in field.feature.shape] or 1)
-            target.only(missing).copy_from(cast(value.copy(), target.out.dtype), np.zeros(missing.sum(), int))
-        except (ValueError, UnfitValueError):
-            raise Error(f"The default of feature {name!r} does not fit {field.feature}.") from None
+        target.only(missing).copy_from(default_of(name, field.feature, target.out.dtype), np.zeros(missing.sum(), int))
         return Target(target.out, target.starts, np.where(missing, 0, target.takes))
 
     def _decode(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> dict[str, Target]:

@@ -18,7 +18,7 @@ Paths: TypeAlias = PathLike | Iterable[PathLike]
 SIDE_FOLDER = "_batchmill"
 _SHARD = re.compile(r"(?P<name>.*)-(?P<number>\d{5,9})-of-(?P<count>\d{5,9})(?P<suffix>(?:\.[^/]*)?)", re.DOTALL)
 # What lies beside records in a published folder. A glob or a full name still reads these.
-_COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".pbtxt")
+COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".pbtxt")
 
 
 def shard_path(prefix: str, number: int, count: int) -> str:
@@ -42,10 +42,10 @@ def side_path(path: str, ending: str) -> str:
 def shards_of(prefix: str) -> list[File]:
     files = storage.files_in(posixpath.dirname(prefix))
     name = posixpath.basename(prefix)
-    return _in_order(file for file in files if prefix_of(file.name) == name != file.name)
+    return in_order(file for file in files if prefix_of(file.name) == name != file.name)
 
 
-def _in_order(files: Iterable[File]) -> list[File]:
+def in_order(files: Iterable[File]) -> list[File]:
     """Sorted with numbers as numbers, so that train-2 comes before train-10."""
 
     def key(file: File) -> tuple[list[int | str], str]:
@@ -60,9 +60,9 @@ def _expand_one(path: str) -> list[File]:
     if not (storage.is_remote(path) and "*" in path) and (file := storage.stat(path)):
         return [file]
     if is_pattern and not os.path.isdir(path) and (files := storage.glob(path)):
-        return _in_order(f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path)
-    files = [f for f in storage.files_in(path) if f.name[0] not in "._" and not f.name.endswith(_COMPANIONS)]
-    return _in_order(files) or shards_of(path)
+        return in_order(f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path)
+    files = [f for f in storage.files_in(path) if f.name[0] not in "._" and not f.name.endswith(COMPANIONS)]
+    return in_order(files) or shards_of(path)
 
 
 def located(paths: Paths) -> list[str]:

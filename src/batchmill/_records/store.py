@@ -25,6 +25,7 @@ from .stream import Chunk
 HELD_BYTES = 512 << 20
 _READS_IN_FLIGHT = 128
 _FETCH_BYTES = 32 << 20
+_held_sizes: dict[int, int] = {}  # of all stores, which share HELD_BYTES
 _open_descriptors: set[int] = set()  # of all stores, which together leave half the process's limit free
 
 
@@ -103,9 +104,11 @@ class Store:
             return
         numbers = np.flatnonzero(self.plain_sizes)
         self.stage(numbers)
-        if self.plain_sizes.sum() <= HELD_BYTES:
+        if self.plain_sizes.sum() + sum(_held_sizes.copy().values()) <= HELD_BYTES:
             bounds = offsets_of(self.plain_sizes[numbers])
             held = self._read(numbers, np.zeros_like(numbers), bounds)
+            _held_sizes[id(held)] = len(held)
+            weakref.finalize(self, _held_sizes.pop, id(held), None)
             bases = np.repeat(offsets_of(self.plain_sizes)[:-1].astype(np.uint32), np.diff(self.firsts))
             starts = np.delete(self._offsets, self.firsts[1:] + np.arange(len(self.shards))) + bases
             self._held = held, np.append(starts, np.uint32(len(held)))

@@ -191,4 +191,9 @@ def mix(
     for name, share in zip(sources, shares, strict=True):
         if weights[name] and size and not share:
             raise Error(f"Source {name!r} would get none of the {size:,} examples. Raise size= or its weight.")
+        if share and share % len(sources[name]) and sources[name]._in_epoch(1) is not sources[name]:
+            raise Error(
+                f"Source {name!r} is a mixture that changes by epoch, so part of it could be missed. "
+                "Mix its sources here."
+            )
     return Mixture(list(sources), [_Share.of(*pair) for pair in zip(sources.values(), shares, strict=True)])

@@ -20,7 +20,32 @@ from .._schema import Feature, Schema, checked_schema, fixed_length
 from .dataset import Dataset
 
 
-class Records(Dataset):
+class InFiles(Dataset):
+    """A dataset with an example for each record of a store."""
+
+    _store: Store
+
+    def __len__(self) -> int:
+        return len(self._store)
+
+    @cached_property
+    def _identity(self) -> str:
+        return self._store.fingerprint()
+
+    def _fingerprint(self, thorough: bool = False) -> str:
+        return self._identity
+
+    def _open(self) -> None:
+        self._store.open()
+
+    def _windowed(self) -> Store | None:
+        return self._store if self._store.window else None
+
+    def _describe(self, example: int) -> str:
+        return self._store.describe(example)
+
+
+class Records(InFiles):
     def __init__(self, store: Store, fields: dict[str, Field], damage: dict[str, int]) -> None:
         self._store, self._fields, self._lost = store, fields, damage
         self._schema = {name: field.feature for name, field in fields.items()}
@@ -41,9 +66,6 @@ class Records(Dataset):
         catalogue = Catalogue([index], store.describe)
         return Records(store, {name: catalogue.field(name, features.get(name)) for name in catalogue.names}, {})
 
-    def __len__(self) -> int:
-        return len(self._store)
-
     def _lengths(self, name: str) -> Array:
         length = fixed_length(self._schema[name])
         return self._fields[name].lengths if length is None else constant(length, len(self))
@@ -51,22 +73,6 @@ class Records(Dataset):
     def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         for part in self._store.portions(examples):
             Decoder(self._store, examples[part]).fill(self._fields, {n: t.only(part) for n, t in targets.items()})
-
-    @cached_property
-    def _identity(self) -> str:
-        return self._store.fingerprint()
-
-    def _fingerprint(self, thorough: bool = False) -> str:
-        return self._identity
-
-    def _open(self) -> None:
-        self._store.open()
-
-    def _windowed(self) -> Store | None:
-        return self._store if self._store.window else None
-
-    def _describe(self, example: int) -> str:
-        return self._store.describe(example)
 
     def _damage(self) -> dict[str, int]:
         return self._lost

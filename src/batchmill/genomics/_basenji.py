@@ -23,6 +23,7 @@ from .._records.store import Store
 from .._schema import Feature, fixed_length, step_shape
 from .._sources.arrays import from_arrays
 from .._sources.dataset import Dataset
+from .._sources.records import InFiles
 from ._dna import N, indices_of_one_hot
 from ._fasta import Genome
 from ._tables import Interval, Track, lines_of, read_bed, read_tracks, strand_pairs
@@ -31,7 +32,7 @@ _SHARD = re.compile(r"(?P<split>[^-]+)-(?:\d+-)?(?P<number>\d+)(?:-of-\d+)?\.tfr
 _MOST_MISMATCHES = 0.1  # between stored DNA and the FASTA's, which another assembly far exceeds
 
 
-class Basenji(Dataset):
+class Basenji(InFiles):
     """`tracks` has the rows of targets.txt that the columns of "target" stand for."""
 
     def __init__(self, paths: list[str], statistics: dict[str, Any], window: int | None) -> None:
@@ -83,9 +84,6 @@ class Basenji(Dataset):
         self._coordinates = from_arrays(columns | {"sequence_start": _centred(starts, ends, length)})
         self._schema |= {"sequence": Feature("uint8", (length,)), **self._coordinates.schema}
 
-    def __len__(self) -> int:
-        return len(self._store)
-
     def _lengths(self, name: str) -> Array:
         return constant(fixed_length(self._schema[name]) or 0, len(self))
 
@@ -129,16 +127,7 @@ class Basenji(Dataset):
         options = (
             [self._columns is None or self._columns.tolist(), self._genome and self._genome.key] if thorough else ""
         )
-        return f"{self._store.fingerprint()}{options}"
-
-    def _open(self) -> None:
-        self._store.open()
-
-    def _windowed(self) -> Store | None:
-        return self._store if self._store.window else None
-
-    def _describe(self, example: int) -> str:
-        return self._store.describe(example)
+        return f"{self._identity}{options}"
 
 
 def _centred(start: Any, end: Any, length: int) -> Any:

@@ -198,11 +198,16 @@ def build(
     files = _side_files(
         folder, recipe, [w for own in splits.values() for w in own], {**statistics, "transform": transform}
     )
-    for path in files if not overwrite and not os.path.exists(f"{folder}/tfrecords/_batchmill") else ():
-        if storage.stat(path):
-            raise Error(f"{path} exists. Build into another folder, or pass overwrite=True (--overwrite).")
     summary = Summary({"transform": transform}, files)
-    job = Job(outputs, tasks, identify(recipe), heavy=True, overwrite=overwrite, finish=lambda reports: summary)
+    job = Job(
+        outputs,
+        tasks,
+        identify(recipe),
+        heavy=True,
+        overwrite=overwrite,
+        side_files=list(files),
+        finish=lambda reports: summary,
+    )
     engine.build(job, Workers(workers, executor))
     return counts
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._errors import Error
 from .._records import storage
+from .._records.paths import SIDE_FOLDER
 from .._records.storage import PathLike
 
 
@@ -40,7 +41,7 @@ def _walk(folder: Path, recurse: bool, visited: set[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path.is_file():
             yield path
-        elif recurse and path.is_dir() and path.resolve() not in visited:
+        elif recurse and path.is_dir() and path.name != SIDE_FOLDER and path.resolve() not in visited:
             yield from _walk(path, recurse, visited)
 
 

@@ -115,7 +115,9 @@ def run_pipeline(
             raise Error(f"The output {name!r} cannot name a file. Leave out '/', and any '.' or '_' at the start.")
         order: Any = "shuffled" if shuffle else "runs"
         declared = checked_schema(features) if kind is object or issubclass(kind, Mapping) else {}
-        outputs[name] = Output(stem + name + ".tfrecord" * (shards is None), shards, order, compression, declared)
+        single, sharded = Output(f"{stem}{name}.tfrecord", None), Output(stem + name)
+        own, twin = (single, sharded) if shards is None else (sharded, single)
+        outputs[name] = Output(own.prefix, shards, order, compression, declared, twin=twin)
     report, errors_left = Report(outputs=dict.fromkeys(outputs, 0)), whole_number("max_errors", max_errors, 0)
 
     def on_report(part: dict[str, Any]) -> None:
@@ -137,7 +139,15 @@ def run_pipeline(
     tasks = _tasks(processor, inputs, share=32 if executor is None else 512)
     identity = identify((pipeline, on_error))
     job = Job(
-        outputs, tasks, identity, whole_number("seed", seed, 0), overwrite=overwrite, on_report=on_report, finish=finish
+        outputs,
+        tasks,
+        identity,
+        whole_number("seed", seed, 0),
+        overwrite=overwrite,
+        side_files=[f"{stem}report.json"],
+        is_final=lambda part: not any(dropped["failed"] for dropped in part["dropped"]),
+        on_report=on_report,
+        finish=finish,
     )
     build(job, Workers(workers, executor, isolate=processor.skip or timeout is not None))
     return report
