@@ -165,6 +165,7 @@ def test_breaking_out_or_ctrl_c_leaves_no_thread(paths):
         return batch
 
     loader = bm.Loader(bm.read(paths), bm.Fixed(1), threads=3, transform=slow)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs start with it ignored.
     gc.disable()
     try:
         for _ in loader.epochs(None):
@@ -173,10 +174,11 @@ def test_breaking_out_or_ctrl_c_leaves_no_thread(paths):
         assert loader_threads() == []
         threading.Timer(0.1, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
-            list(loader.epochs(None))
+            list(loader)
         assert loader_threads() == []
     finally:
         gc.enable()
+        signal.signal(signal.SIGINT, handler)
 
 
 def test_prefetch_is_bounded_in_bytes(tmp_path):

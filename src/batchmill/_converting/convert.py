@@ -160,7 +160,10 @@ def convert(
         finish=finish,
         needs_records=True,
     )
-    built = build(job, replace(workers, threads=kind == "tfrecord"))
+    # A Hugging Face tokenizer uses all cores without the GIL, so more processes would only each load it again.
+    built = build(
+        job, replace(workers, threads=kind == "tfrecord" or bool(recipe.tokenizer and recipe.tokenizer.definition))
+    )
     assert built is not None
     schema = next(filter(None, built.schemas.values()), None)
     return Converted({outputs[name].prefix: count for name, count in built.records.items()}, skipped, schema)

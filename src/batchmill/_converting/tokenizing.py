@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import multiprocessing
 import os
 from dataclasses import dataclass
 from functools import lru_cache
@@ -20,8 +19,6 @@ from .._vocabulary import EOS, RESERVED, RESERVED_NAMES
 
 @lru_cache(maxsize=1)
 def _loaded(definition: str) -> Any:
-    if multiprocessing.current_process().name != "MainProcess":  # There is already a worker for each core.
-        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     tokenizer = require("tokenizers", "convert").Tokenizer.from_str(definition)
     tokenizer.no_truncation()  # A saved tokenizer may cut or pad, which would lose text without a word.
     tokenizer.no_padding()
