@@ -28,8 +28,9 @@ def busy_loop(paths):
 
 
 def indexing(paths, cores):
+    from batchmill._files.threads import for_each_file
     from batchmill._records.paths import expand
-    from batchmill._records.shard import Shard, for_each_file
+    from batchmill._records.shard import Shard
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     found = expand(paths)

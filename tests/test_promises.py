@@ -1,46 +1,17 @@
 """What programs and stored data may rely on in every later release."""
 
-import inspect
+import dataclasses
 import json
 import re
 import shutil
 
 import pytest
-import typer.main
 
 import batchmill as bm
-from batchmill import _cli
 from batchmill._records.shard import Shard
 
 from support import DATA, ROOT, plain
-
-MODULES = [bm, bm.genomics, bm.pipelines, bm.problems, bm.transforms]
-
-
-def signature(value):
-    try:
-        parameters = inspect.signature(value).parameters.values()
-    except (TypeError, ValueError):
-        return ""
-    return str(inspect.Signature([parameter.replace(annotation=inspect.Parameter.empty) for parameter in parameters]))
-
-
-def commands(command, name):
-    yield from (f"{name} {option}" for parameter in command.params for option in parameter.opts)
-    for child, each in getattr(command, "commands", {}).items():
-        yield from commands(each, f"{name} {child}")
-
-
-def surface():
-    for module in MODULES:
-        for name in module.__all__:
-            yield f"{module.__name__}.{name}{signature(value := getattr(module, name))}"
-            for member, item in (
-                inspect.getmembers(value) if inspect.isclass(value) and not issubclass(value, Exception) else ()
-            ):
-                if not member.startswith("_"):
-                    yield f"{module.__name__}.{name}.{member}{signature(item)}"
-    yield from commands(typer.main.get_command(_cli.app), "batchmill")
+from support.surface import MODULES, surface
 
 
 def test_the_public_surface_is_the_pinned_one():
@@ -78,3 +49,28 @@ def test_a_version_1_state_resumes_on_the_same_batches(stored, tmp_path, name):
     )
     loader.load_state_dict(saved["state"])
     assert [plain(batch["index"]) for batch in loader] == saved["rest"]
+
+
+def test_a_report_is_saved_as_in_version_1(tmp_path):
+    @bm.pipelines.stage
+    def keep(number: int) -> dict | None:
+        bm.pipelines.count("seen")
+        bm.pipelines.observe("size", number, [2])
+        return {"x": number} if number else None
+
+    bm.pipelines.run_pipeline(keep, range(4), tmp_path)
+    saved = json.loads((tmp_path / "report.json").read_text())
+    saved["stages"]["keep"]["seconds"] = 0
+    assert saved == json.loads((DATA / "v1" / "report.json").read_text())
+
+
+def test_a_state_outlives_a_new_option_of_its_policy():
+    @dataclasses.dataclass(frozen=True)
+    class Buckets(bm.Buckets):
+        added_later: int = 0
+
+    stream = bm.from_generator(lambda: ({"ids": [i]} for i in range(9)))
+    next(iter(saving := bm.Loader(stream, bm.Buckets(4), shuffle=False)))
+    loading = bm.Loader(stream, Buckets(4), shuffle=False)
+    loading.load_state_dict(saving.state_dict())
+    assert [plain(batch["ids"]) for batch in loading] == [[[4], [5], [6], [7]], [[8]]]

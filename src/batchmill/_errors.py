@@ -12,6 +12,8 @@ from typing import Any
 class Error(Exception):
     """Bad data or a bad option. The message names the place and the cause."""
 
+    __module__ = "batchmill"  # Tracebacks show the name to catch.
+
 
 class DamageError(Error):
     """A file's bytes are not what was written."""

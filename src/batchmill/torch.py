@@ -12,7 +12,7 @@ import numpy as np
 from ._errors import Error, require
 from ._loading import loader as _core
 from ._loading.delivery import listed
-from ._loading.filling import WIDEN
+from ._loading.outputs import WIDEN
 from ._planning.policy import Policy
 
 if TYPE_CHECKING:

@@ -105,7 +105,7 @@ def test_a_full_disk_is_a_clear_error_and_the_build_resumes(build, tmp_path):
     """A limit on file size fails writes as a full disk does, and needs no privileges."""
     build("clean")
     failed, _ = build("out", DISK_BYTES=900)
-    assert "batchmill._errors.Error" in failed.stderr.splitlines()[-1]
+    assert "batchmill.Error" in failed.stderr.splitlines()[-1]
     assert records(tmp_path / "out") is None
     assert build("out")[1] == []
     assert records(tmp_path / "out") == records(tmp_path / "clean")

@@ -18,7 +18,7 @@ def test_problems(cli):
 
 def test_generate(cli, tmp_path):
     report = json.loads(
-        cli("generate", TINY, "--data-dir", tmp_path, "--dev-size", 7, "--set", "num_shards=2", "--json").out
+        cli("generate", TINY, "--data-dir", tmp_path, "--set", "dev_size=7", "--set", "num_shards=2", "--json").out
     )
     assert {split: (s["examples"], len(s["files"])) for split, s in report["splits"].items()} == {
         "train": (1000, 2),

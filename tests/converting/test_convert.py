@@ -164,7 +164,7 @@ def test_a_tokenizer_file_is_recorded_and_never_truncates(convert, cli):
 
 
 def test_splits_are_stable_and_the_same_on_any_workers(convert, monkeypatch):
-    monkeypatch.setattr("batchmill._converting.lines.PIECE_BYTES", 9000)
+    monkeypatch.setattr("batchmill._converting.pieces.PIECE_BYTES", 9000)
     lines = [json.dumps({"user": i // 4, "n": i}) + "\n" for i in range(2000)]
     results = []
     for text, workers in (("".join(lines), 1), ("".join(lines), 2), ("".join(lines[:0:-1]), 1)):

@@ -8,22 +8,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from .. import _kernels as kernels
 from .._columns.column import Target, offsets_of
 from .._errors import Error
+from .._files import storage
+from .._files.writing import Draft
 from .._kernels.codes import Ints
 from .._planning.keys import key_of, permutation
-from .._records import storage
-from .._records.stream import Chunk, frames_in, read_chunks
+from .._records.stream import Chunk, RecordFile, frames_in, read_chunks
 from .._records.writer import ShardWriter
 from .job import Output
+from .sink import Part
 
-Part: TypeAlias = tuple[str, int, int]  # name, records, bytes
 SLICE_BYTES = 64 << 20
+
+
+def even_edges(total: int, parts: int) -> Ints:
+    """Where equal parts start, and the last ends. The first get one more if they do not divide evenly."""
+    return offsets_of(total // parts + (np.arange(parts) < total % parts))
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,7 @@ class Arrangement:
 
     @property
     def shard_edges(self) -> Ints:
-        shards = self.output.shards or 1
-        return offsets_of(self.records // shards + (np.arange(shards) < self.records % shards))
+        return even_edges(self.records, self.output.shards or 1)
 
     @property
     def slice_edges(self) -> Ints:
@@ -77,11 +82,11 @@ def piles(parts: list[Part]) -> Iterator[tuple[int, list[Part]]]:
     """Parts in a row that fit in memory together, each time with the number of their first record."""
     first, size, pile = 0, 0, list[Part]()
     for part in parts:
-        if pile and size + part[2] > SLICE_BYTES:
+        if pile and size + part.size > SLICE_BYTES:
             yield first, pile
-            first, size, pile = first + sum(records for _, records, _ in pile), 0, []
+            first, size, pile = first + sum(each.records for each in pile), 0, []
         pile.append(part)
-        size += part[2]
+        size += part.size
     if pile:
         yield first, pile
 
@@ -112,12 +117,12 @@ class SortPile:
     parts: list[Part]
 
     def __call__(self, folder: str, name: str) -> dict[str, Any]:
-        records = sum(records for _, records, _ in self.parts)
-        chunk = _load([(f"{folder}/{part}", 0, size) for part, _, size in self.parts], records)
+        records = sum(part.records for part in self.parts)
+        chunk = _load([(f"{folder}/{part.name}", 0, part.size) for part in self.parts], records)
         slices = self.arrangement.slices_of(np.arange(self.first, self.first + records))
         chunk = _reordered(chunk, np.argsort(slices, kind="stable"))
         table = chunk.offsets[offsets_of(np.bincount(slices, minlength=len(self.arrangement.slice_edges) - 1))]
-        with storage.Draft(f"{folder}/{name}") as draft:
+        with Draft(f"{folder}/{name}") as draft:
             draft.write((table + table.nbytes).data)
             draft.write(chunk.data.data)
             draft.finish()
@@ -142,9 +147,8 @@ class WriteShards:
         chunk: Chunk | None = None
         for shard in self.shards:
             path = f"{folder}/{name}-{shard}"
-            with ShardWriter(
-                path, self.arrangement.output.compression, f"{path}.index" if self.indexed else None
-            ) as writer:
+            index_path = f"{path}.index" if self.indexed else None
+            with ShardWriter(path, self.arrangement.output.compression, index_path) as writer:
                 while (at := edges[shard] + writer.records) < edges[shard + 1]:
                     while chunk is None or chunk.record + len(chunk.crcs) <= at:
                         chunk = None  # A slice is large, so let go of it before the next is loaded.
@@ -158,15 +162,16 @@ class WriteShards:
 
     def _in_runs(self, folder: str, start: int) -> Iterable[Chunk]:
         first = 0
-        for name, records, size in self.parts:
-            for chunk in read_chunks(storage.File(f"{folder}/{name}", size, "")) if first + records > start else ():
-                yield replace(chunk, record=first + chunk.record)
-            first += records
+        for part in self.parts:
+            if first + part.records > start:
+                for chunk in read_chunks(RecordFile(f"{folder}/{part.name}", part.size, "", part.records)):
+                    yield replace(chunk, record=first + chunk.record)
+            first += part.records
 
     def _in_slices(self, folder: str, start: int) -> Iterable[Chunk]:
         edges = self.arrangement.slice_edges.tolist()
         for number in range(int(np.searchsorted(edges, start, "right")) - 1, len(edges) - 1):
-            spans = [] if self.piles else [(f"{folder}/{name}", 0, size) for name, _, size in self.parts]
+            spans = [] if self.piles else [(f"{folder}/{part.name}", 0, part.size) for part in self.parts]
             for pile in self.piles:
                 low, high = np.frombuffer(storage.read_range(f"{folder}/{pile}", 8 * number, 8 * number + 16), np.int64)
                 spans.append((f"{folder}/{pile}", int(low), int(high)))

@@ -8,19 +8,25 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sized
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .. import _kernels as kernels
+from .._digest import digest
 from .._errors import Error
+from .._files import storage, writing
 from .._planning.keys import key_of
 from .._progress import progress
-from .._records import storage
 from .._records.encoding import as_stored
-from .._records.manifest import Manifest, digest
-from .._schema import Feature, merge_schemas, schema_from_json, schema_to_json
+from .._records.manifest import Manifest
+from .._schema import Feature, merge_schemas, schema_from_json
 from . import commit
-from .arranging import Arrangement, Part, SortPile, WriteShards, piles
+from .arranging import Arrangement, SortPile, WriteShards, piles
 from .job import Job, Output
+from .sink import Part
 from .work import RunTask, Work
 from .workers import Crash, Workers
 
@@ -33,11 +39,11 @@ class Built:
 
 def build(job: Job, workers: Workers) -> Built | None:
     """Build the job's outputs, or return None if they can be reused as they are."""
-    if job.reuse and not job.overwrite and commit.is_built(job):  # A finished folder may be read-only.
+    if commit.can_reuse(job):  # A finished folder may be read-only.
         return None
     kernels.load()
     with commit.locked(job):
-        if job.reuse and not job.overwrite and commit.is_built(job):
+        if commit.can_reuse(job):
             return None
         commit.refuse_overwriting(job)
         run = _Run(job, workers)
@@ -45,7 +51,7 @@ def build(job: Job, workers: Workers) -> Built | None:
             return run.to_the_end()
         except BaseException:
             if job.identity is None:
-                storage.remove_folder(run.folder)
+                writing.remove_folder(run.folder)
             raise
 
 
@@ -53,14 +59,13 @@ class _Run:
     def __init__(self, job: Job, workers: Workers) -> None:
         self._job, self._workers = job, workers
         options = [[n, o.shards, o.order, o.compression, repr(o.features)] for n, o in job.outputs.items()]
-        identity = digest(
-            [job.identity.digest if job.identity else os.urandom(16).hex(), job.seed, job.direct, options]
-        )
+        own = job.identity.digest if job.identity else os.urandom(16).hex()
+        identity = digest([own, job.seed, job.direct, options])
         builds = commit.builds_folder(job)
         self.folder = f"{builds}/{identity}"
-        for other in os.listdir(builds) if os.path.isdir(builds) else ():  # The lock says that they are dead.
-            if other != identity and os.path.isdir(f"{builds}/{other}"):
-                storage.remove_folder(f"{builds}/{other}")
+        for other in Path(builds).glob("*/"):  # The lock says that they are dead.
+            if other.name != identity:
+                writing.remove_folder(str(other))
         self._present = {file.name: file.size for file in storage.files_in(self.folder)}
         self._label = posixpath.basename(next(iter(job.outputs.values())).prefix)
 
@@ -74,18 +79,15 @@ class _Run:
         total = len(job.tasks) if isinstance(job.tasks, Sized) else None
         results = self._complete(f"building {self._label}", works, total, self._workers)
         written = {name: [r["outputs"][name] for r in results if name in r["outputs"]] for name in job.outputs}
-        parts = {name: [tuple(part) for each in written[name] for part in each["parts"]] for name in job.outputs}
+        parts = {name: [Part(*part) for each in written[name] for part in each["parts"]] for name in job.outputs}
         schemas = {name: _schema(job.outputs[name], written[name]) for name in job.outputs}
-        records = {name: sum(part[1] for part in parts[name]) for name in job.outputs}
-        reports = [result["report"] for result in results]
-        summary = job.finish(reports)
+        records = {name: sum(part.records for part in parts[name]) for name in job.outputs}
+        summary = job.finish([result["report"] for result in results])
         if job.needs_records and not any(records.values()):
             raise Error("The inputs have no rows that could be used, so nothing was written.")
         finished = []
         for name, output in job.outputs.items():
-            stem = digest(
-                [name, [result.get("attempt") for result in results]]
-            )  # If a task was redone, so is all this.
+            stem = digest([name, [result.get("attempt") for result in results]])  # A task redone redoes all this.
             shards, counts = self._shards(name, stem, parts[name], indexed=schemas[name] is not None)
             counted = dict(zip(map(posixpath.basename, output.paths), counts, strict=True))
             manifest = Manifest(True, counted, schemas[name], output.metadata | summary.metadata)
@@ -96,9 +98,9 @@ class _Run:
     def _shards(self, name: str, stem: str, parts: list[Part], indexed: bool) -> tuple[list[str], list[int]]:
         """The names of the output's shards in the build's folder, and their records."""
         if self._job.direct:
-            return [part[0] for part in parts], [part[1] for part in parts]
+            return [part.name for part in parts], [part.records for part in parts]
         output = self._job.outputs[name]
-        records, size = sum(part[1] for part in parts), sum(part[2] for part in parts)
+        records, size = sum(part.records for part in parts), sum(part.size for part in parts)
         arrangement = Arrangement(output, records, size, key_of(self._job.seed, "shuffle", name))
         workers = replace(self._workers, isolate=False, threads=True)
 
@@ -109,11 +111,9 @@ class _Run:
 
         sorting = [SortPile(arrangement, *pile) for pile in piles(parts)] if arrangement.needs_sorting else []
         sorted_piles = files("sorting", sorting)
-        writing = [
-            WriteShards(arrangement, group, parts, sorted_piles, indexed) for group in arrangement.shard_groups()
-        ]
-        edges = arrangement.shard_edges
-        return files("sharding", writing), (edges[1:] - edges[:-1]).tolist()
+        groups = arrangement.shard_groups()
+        shards = files("sharding", [WriteShards(arrangement, group, parts, sorted_piles, indexed) for group in groups])
+        return shards, np.diff(arrangement.shard_edges).tolist()
 
     def _complete(self, label: str, works: Iterable[Work], total: int | None, workers: Workers) -> list[Any]:
         """The results of the works in order, doing those that no earlier run finished."""
@@ -150,13 +150,10 @@ class _Run:
 
 
 def _split(work: Work) -> list[Work]:
-    action = work.action
-    actions: list[Any] = (
-        [replace(action, task=task) for task in action.task.split()] if isinstance(action, RunTask) else [action]
-    )
-    return [
-        replace(work, name=f"{work.name}.{i}", place=(*work.place, i), action=each) for i, each in enumerate(actions)
-    ]
+    actions: list[Any] = [work.action]
+    if isinstance(work.action, RunTask):
+        actions = [replace(work.action, task=task) for task in work.action.task.split()]
+    return [replace(work, name=f"{work.name}.{i}", place=(*work.place, i), action=a) for i, a in enumerate(actions)]
 
 
 def _schema(output: Output, written: list[dict[str, Any]]) -> dict[str, Feature] | None:
@@ -166,12 +163,9 @@ def _schema(output: Output, written: list[dict[str, Any]]) -> dict[str, Feature]
         if schemas:
             raise Error(f"{output.prefix}: some records are dicts and some are bytes or messages. Use one kind.")
         return None
-    merged = schema_from_json(
-        schemas[0] if schemas else schema_to_json({n: as_stored(f) for n, f in output.features.items()})
-    )
+    if not schemas:
+        return {name: as_stored(feature) for name, feature in output.features.items()}
     try:
-        for schema in schemas:
-            merged = merge_schemas(merged, schema_from_json(schema))
+        return reduce(merge_schemas, map(schema_from_json, schemas))
     except Error as error:
         raise Error(f"{output.prefix}: an example {error}. Declare it with features= (--type).") from None
-    return merged

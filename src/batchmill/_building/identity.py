@@ -52,6 +52,11 @@ def _is_installed(module_name: str | None) -> bool:
     return module_name != "__main__" and str(path).startswith((*_INSTALLED, _OWN))
 
 
+def _user_modules() -> list[str]:
+    own = [module for name, module in list(sys.modules.items()) if name != "__main__" and not _is_installed(name)]
+    return [path for module in own if (path := getattr(module, "__file__", None))]
+
+
 def _names(code: types.CodeType) -> list[str]:
     inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
     return [*code.co_names, *(name for each in inner for name in _names(each))]
@@ -106,12 +111,7 @@ class _Walk:
         elif isinstance(value, types.ModuleType):
             self._text(value.__name__)
             if not _is_installed(value.__name__):  # It may lead to any other module of the user's.
-                own = (
-                    module
-                    for name, module in list(sys.modules.items())
-                    if name != "__main__" and not _is_installed(name)
-                )
-                self.files.update(filter(None, (getattr(module, "__file__", None) for module in own)))
+                self.files.update(_user_modules())
         elif isinstance(value, (property, staticmethod, classmethod)):
             self.add(value.fget if isinstance(value, property) else value.__func__)
         elif isinstance(value, (type, types.FunctionType)):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import Error, whole_number
-from .._records import storage
+from .._files import storage
 from .._records.paths import shard_path, shards_of
 from .._records.writer import checked_compression
 from .._schema import Schema

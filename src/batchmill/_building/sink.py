@@ -5,32 +5,39 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._columns.column import Block, UnfitValueError, block_length
-from .._columns.examples import Collector, conform
+from .._columns.conforming import conform
+from .._columns.examples import Collector
 from .._errors import Error, one_of
-from .._records.encoding import as_stored, encode_block, encode_payloads, payload_of
+from .._records.encoding import Payloads, as_stored, encode_block, payload_of
 from .._records.stream import Chunk
 from .._records.writer import ShardWriter
 from .._schema import Feature, Schema, merge_schemas, schema_to_json
 from .job import Output
 
 PART_BYTES = 64 << 20
-_PENDING_BYTES = 4 << 20
+
+
+class Part(NamedTuple):
+    """A finished file in the build's folder. `size` counts plain bytes."""
+
+    name: str
+    records: int
+    size: int
 
 
 @dataclass
 class _Stream:
-    """One output of one task. `parts` lists the name, records and plain bytes of each finished file."""
+    """One output of one task."""
 
     collector: Collector
-    payloads: list[bytes] = field(default_factory=list)
-    payload_bytes: int = 0
+    payloads: Payloads = field(default_factory=Payloads)
     opaque: bool = False
     schema: dict[str, Feature] | None = None
     writer: ShardWriter | None = None
-    parts: list[tuple[str, int, int]] = field(default_factory=list)
+    parts: list[Part] = field(default_factory=list)
     records: int = 0
 
 
@@ -56,13 +63,9 @@ class Sink(ExitStack):
     def add(self, output: str, record: Any) -> None:
         """Add a dict of values, bytes, or a protobuf message."""
         if (payload := payload_of(record)) is None:
-            return self.add_example(output, record)
-        stream = self._streams[output]
-        stream.payloads.append(payload)
-        stream.payload_bytes += len(payload) + 64
-        if stream.payload_bytes >= _PENDING_BYTES:
+            self.add_example(output, record)
+        elif self._streams[output].payloads.add(payload):
             self._flush(output)
-        return None
 
     def add_block(self, output: str, block: Block) -> None:
         block = dict(block)
@@ -72,7 +75,7 @@ class Sink(ExitStack):
                 block[name] = conform(block[name], feature)
             except UnfitValueError as error:
                 where = self.describe(output, self._streams[output].records + error.position)
-                raise Error(f"{where}: feature {name!r}: {error.cause}.") from None
+                raise error.at(where, name) from None
         if block_length(block):
             self._write_block(output, block)
 
@@ -87,9 +90,8 @@ class Sink(ExitStack):
             if schema is not None:
                 stream.schema = merge_schemas(stream.schema or schema, schema)
         except Error as error:
-            raise Error(
-                f"{self.describe(output, stream.records)} {error}. Declare it with features= (--type)."
-            ) from None
+            where = self.describe(output, stream.records)
+            raise Error(f"{where} {error}. Declare it with features= (--type).") from None
         stream.opaque |= schema is None
         self._writer(output).add(replace(chunk, record=stream.records))
         stream.records += len(chunk.crcs)
@@ -109,7 +111,7 @@ class Sink(ExitStack):
         stream, writer = self._streams[output], self._writer(output)
         writer.finish()
         name = writer.path.removeprefix(f"{self._folder}/")
-        stream.parts.append((name, writer.records, writer.plain_size))
+        stream.parts.append(Part(name, writer.records, writer.plain_size))
         self._files[name], stream.writer = writer.size, None
 
     def _flush(self, output: str) -> None:
@@ -117,8 +119,7 @@ class Sink(ExitStack):
         if stream.collector.rows:
             self._write_block(output, stream.collector.flush())
         if stream.payloads:
-            self.add_chunk(output, encode_payloads(stream.payloads), None)
-            stream.payloads, stream.payload_bytes = [], 0
+            self.add_chunk(output, stream.payloads.flush(), None)
 
     def finish(self) -> dict[str, Any]:
         """Close the parts, and say what they hold."""

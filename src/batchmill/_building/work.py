@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._records import storage
+from .._files import storage, writing
 from .identity import stamps
 from .job import Output, Task
 from .sink import Sink
@@ -33,7 +33,7 @@ class Work:
         result = self.action(self.folder, self.name)
         steady = {path: stamp for path, stamp in stamps(self.named_files).items() if stamp == before.get(path)}
         text = json.dumps(result | {"steady": steady, "attempt": os.urandom(8).hex()})
-        storage.write_bytes(f"{self.folder}/{self.name}.done", text.encode())
+        writing.write_bytes(f"{self.folder}/{self.name}.done", text.encode())
         return dict(json.loads(text))
 
     def earlier_result(self, present: dict[str, int]) -> dict[str, Any] | None:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import queue
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -16,6 +13,7 @@ from typing import Any, TypeVar
 
 from .._errors import Error, whole_number
 from .._machine import cores
+from .processes import LocalProcesses
 
 W = TypeVar("W", bound=Callable[[], Any])
 
@@ -26,54 +24,6 @@ _EXECUTOR_WINDOW = 256  # tasks in flight, unless `workers` says how large the c
 
 class Crash:
     """The outcome of work whose process died."""
-
-
-class LocalProcesses(Executor):
-    """Each process has a pool to itself, so that a crash is traced to its work and costs no other.
-
-    loky sends functions by value and does not import the main module, so notebooks and unguarded scripts work.
-    """
-
-    def __init__(self, size: int) -> None:
-        self._threads = ThreadPoolExecutor(size, "batchmill-build")
-        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._pools: list[Any] = []
-        self._lock = threading.Lock()
-        self._closed = False
-
-    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self._threads.submit(self._run, function, *args, **kwargs)
-
-    def _run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        import loky
-
-        with self._lock:
-            if self._closed:
-                return None
-            if self._idle.empty():
-                self._pools.append(loky.ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),)))
-                self._idle.put(self._pools[-1])
-            pool = self._idle.get()
-            future = pool.submit(function, *args, **kwargs)
-        if not isinstance(future.exception(), BrokenExecutor):
-            self._idle.put(pool)
-        return future.result()
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        with self._lock:
-            self._closed = True
-        for pool in self._pools:
-            pool.shutdown(wait, kill_workers=cancel_futures)
-        self._threads.shutdown(wait, cancel_futures=cancel_futures)
-
-
-def _die_with(parent: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.25)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
 
 
 @dataclass(frozen=True)
@@ -130,9 +80,7 @@ class Workers:
                     try:
                         running[executor.submit(work)] = work
                     except BrokenExecutor as error:
-                        raise Error(
-                            "A worker died and broke the executor. Run again with a new one to resume."
-                        ) from error
+                        raise Error("A worker died and broke the executor. Resume with a new one.") from error
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -6,21 +6,21 @@ import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
+from .._columns.column import Block
 from .._errors import Error, whole_number
-from .._records.storage import PathLike
+from .._files.storage import PathLike
 from .._schema import Feature, checked_schema
 from .._sources.dataset import Dataset
 from .engine import build
 from .identity import Identity
 from .job import Job, Output, Task
+from .ranges import range_tasks
 from .sink import Sink
 from .workers import Workers
 
 _OUTPUT = "dataset"
-_TASK_EXAMPLES = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,8 @@ class _WriteExamples(Task):
             sink.add_example(_OUTPUT, example)
 
 
-@dataclass(frozen=True)
-class _WriteRange(Task):
-    dataset: Dataset
-    start: int
-    stop: int
-
-    def run(self, sink: Sink) -> None:
-        sink.describe = lambda output, number: self.dataset._describe(self.start + number)
-        for examples in self.dataset._spans(self.start, self.stop):
-            sink.add_block(_OUTPUT, self.dataset._block(examples))
+def _add_block(block: Block, sink: Sink) -> None:
+    sink.add_block(_OUTPUT, block)
 
 
 def write(
@@ -60,13 +52,11 @@ def write(
     """Store dicts, or a dataset, as `PREFIX-00000-of-0000N`, whole or not at all, and return the shards' paths.
 
     Scalars, shapes, dtypes and strings are read back as they went in; `features` declares some instead. Shards
-    are equally long and keep the order, unless `shuffle`. `compression` is "gzip" or "zlib".
+    are equally long and keep the order, unless `shuffle`. `compression` is "gzip" or "zlib". Only a dataset
+    is written on the `executor`, and resumes if it was killed; an iterable is read here, once.
     """
-    if (
-        isinstance(examples, (Mapping, str, bytes))
-        or hasattr(examples, "columns")
-        or not isinstance(examples, Iterable)
-    ):
+    holds_columns = isinstance(examples, Mapping) or hasattr(examples, "columns")
+    if holds_columns or isinstance(examples, (str, bytes)) or not isinstance(examples, Iterable):
         raise Error("write() takes an iterable of dicts, or a dataset. from_arrays() makes one from columns.")
     if not isinstance(prefix, (str, os.PathLike)):
         raise Error(f"Expected a path or URL, found {prefix!r:.80}.")
@@ -74,16 +64,12 @@ def write(
     output = Output(os.fspath(prefix), whole_number("shards", shards), order, compression, checked_schema(features))
     job = Job({_OUTPUT: output}, [], seed=whole_number("seed", seed, 0), overwrite=overwrite)
     if not isinstance(examples, Dataset):
-        # An iterator cannot be sent elsewhere, nor replayed.
         job = replace(job, tasks=[_WriteExamples(examples)], direct=shards == 1 and not shuffle)
         build(job, Workers(workers, threads=True))
         return output.paths
     if len(examples._schemas()) > 1:
         raise Error("The sources of this mixture have different features, so they cannot share files.")
-    count = len(examples)
-    pieces = -(-count // _TASK_EXAMPLES) or 1 if shuffle else shards
-    edges = [piece * (count // pieces) + min(piece, count % pieces) for piece in range(pieces + 1)]
-    tasks = [_WriteRange(examples, start, stop) for start, stop in pairwise(edges)]
+    tasks = range_tasks(examples, _add_block, None if shuffle else shards)
     declared = {name: replace(feature, default=None) for name, feature in examples.schema.items()}
     output = replace(output, features={**declared, **output.features})
     identity = Identity(f"{examples._fingerprint(thorough=True)} {dict(examples.schema)}", [])

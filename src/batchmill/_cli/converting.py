@@ -11,8 +11,8 @@ from .._building.job import Output
 from .._building.splitting import Splitter
 from .._building.workers import Workers
 from .._converting import convert as conversion
+from .._converting.recipe import Recipe
 from .._converting.rows import Reading
-from .._converting.tasks import Recipe
 from .._converting.tokenizing import Tokenizer
 from .._errors import Error, one_of, whole_number
 from .._schema import Feature, schema_to_json
@@ -31,12 +31,27 @@ def _splitter(splits: list[str] | None, seed: int) -> Splitter:
         shares = {name: float(share) for name, share in options.pairs("--split", splits).items()}
     except ValueError as error:
         raise Error(f"--split takes NAME=SHARE, as in dev=0.05: {error}.") from None
-    for name in (name for name in shares if not name.replace("_", "").isalnum()):
-        raise Error(f"The split {name!r} cannot name a file. Use letters, digits and underscores.")
+    for name in shares:
+        if not name.replace("_", "").isalnum():
+            raise Error(f"The split {name!r} cannot name a file. Use letters, digits and underscores.")
     if "train" in shares and abs(sum(shares.values()) - 1) > 1e-6:
         raise Error('The shares must add up to 1. Leave "train" out, and it gets the rest.')
     shares.pop("train", None)
     return Splitter([*shares, "train"], list(shares.values()), seed)
+
+
+def _delimiter(text: str | None) -> str | None:
+    delimiter = "\t" if text == "\\t" else text
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise Error(f"--delimiter takes one character, not {delimiter!r}.")
+    return delimiter
+
+
+def _encoding(name: str) -> str:
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise Error(f"Unknown encoding {name!r}.") from None
 
 
 def convert(
@@ -61,11 +76,11 @@ def convert(
     ] = None,
     delimiter: Annotated[str | None, typer.Option(help="Between a table's cells.  [default: detected]")] = None,
     skip_rows: Annotated[int | None, typer.Option(min=0, help="Lines above the header.  [default: detected]")] = None,
-    encoding: str = "utf-8",
-    shards: int = 1,
+    encoding: Annotated[str, typer.Option(help="Of text inputs.")] = "utf-8",
+    shards: Annotated[int, typer.Option(help="Files for each split.")] = 1,
     compression: options.Compression = None,
     shuffle: options.Shuffle = False,
-    seed: int = 0,
+    seed: options.Seed = 0,
     on_error: options.OnError = "raise",
     max_errors: options.MaxErrors = 100,
     workers: options.Workers = None,
@@ -75,42 +90,39 @@ def convert(
 ) -> None:
     """Make a dataset of text or tables, or reshard, shuffle, recompress or salvage TFRecords."""
     one_of("--on-error", on_error, ("raise", "skip"))
-    delimiter = "\t" if delimiter == "\\t" else delimiter
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise Error(f"--delimiter takes one character, not {delimiter!r}.")
     if (tokenized or append) and not tokenizer:
         raise Error("--tokenize and --append need a --tokenizer.")
-    try:
-        encoding = codecs.lookup(encoding).name
-    except LookupError:
-        raise Error(f"Unknown encoding {encoding!r}.") from None
-    dtypes = {name: Feature(dtype).dtype for name, dtype in options.pairs("--type", types).items()}
+    reading = Reading(
+        columns=list(dict.fromkeys(columns or [])),
+        types={name: Feature(dtype).dtype for name, dtype in options.pairs("--type", types).items()},
+        names=names.split(",") if names else [],
+        encoding=_encoding(encoding),
+        delimiter=_delimiter(delimiter),
+        skip_rows=skip_rows,
+    )
     recipe = Recipe(
-        Reading(
-            list(dict.fromkeys(columns or [])),
-            dtypes,
-            names.split(",") if names else [],
-            encoding,
-            delimiter,
-            skip_rows,
-        ),
-        options.pairs("--rename", renames),
-        Tokenizer.named(tokenizer, append) if tokenizer else None,
-        tokenized or [],
-        _splitter(splits, seed),
-        split_by or [],
-        whole_number("--max-errors", max_errors, 0) if on_error == "skip" else None,
+        reading=reading,
+        renames=options.pairs("--rename", renames),
+        tokenizer=Tokenizer.named(tokenizer, append) if tokenizer else None,
+        tokenized=tokenized or [],
+        splitter=_splitter(splits, seed),
+        split_by=split_by or [],
+        max_errors=whole_number("--max-errors", max_errors, 0) if on_error == "skip" else None,
     )
     output = Output(out, shards, "shuffled" if shuffle else "runs", compression)
     with options.cluster(scheduler) as executor:
         done = conversion.convert(inputs, kind, recipe, output, seed, overwrite, Workers(workers, executor))
     if as_json:
-        return show_json(
-            {"records": done.records, "skipped": done.skipped, "features": schema_to_json(done.schema or {})}
-        )
+        show_json({"records": done.records, "skipped": done.skipped, "features": schema_to_json(done.schema or {})})
+    else:
+        _show(done)
+
+
+def _show(done: conversion.Converted) -> None:
     for line in done.skipped[:_SHOWN_ROWS]:
         complain("skipped", line)
     show_table(["dataset", "records"], done.records.items())
     for name, feature in (done.schema or {}).items():
         say(f"  {name}: {feature}")
-    return say(f"Skipped {len(done.skipped):,} bad rows or damaged places.") if done.skipped else None
+    if done.skipped:
+        say(f"Skipped {len(done.skipped):,} bad rows or damaged places.")

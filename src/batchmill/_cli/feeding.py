@@ -9,17 +9,17 @@ import typer
 
 from .. import problems
 from .._errors import Error, one_of
+from .._files import storage
 from .._loading.loader import Loader
 from .._progress import progress
-from .._records import storage
 from .._records.paths import shards_of
 from .._sources.dataset import Dataset
 from .._sources.records import read
 from . import options
-from .generating import Import, import_module
+from .importing import import_modules
 from .rendering import brief, say, show_example, show_json
 
-_SHOWN_BATCHES = 3
+_SHOWN_BATCHES, _SHOWN_FEATURES, _DECODED_IDS = 3, 6, 80
 
 
 def _open(names: list[str], data_dir: str, split: str, columns: list[str] | None) -> Dataset:
@@ -39,7 +39,7 @@ def _open(names: list[str], data_dir: str, split: str, columns: list[str] | None
 def feed(
     names: Annotated[list[str], typer.Argument(metavar="NAME_OR_FILES...", help="A problem, or TFRecord files.")],
     data_dir: Annotated[str, typer.Option(help="Where a problem's data is, or is to be generated.")] = "data",
-    split: str = "train",
+    split: Annotated[str, typer.Option(help="Of a problem.")] = "train",
     columns: options.Columns = None,
     max_tokens: options.MaxTokens = None,
     batch_size: options.BatchSize = None,
@@ -48,14 +48,13 @@ def feed(
     by: options.By = None,
     max_length: options.MaxLength = None,
     too_long: options.TooLong = None,
-    seed: int = 0,
-    threads: int | None = None,
-    modules: Import = None,
+    seed: options.Seed = 0,
+    threads: Annotated[int | None, typer.Option(help="That fill batches.  [default: one a core, up to 8]")] = None,
+    modules: options.Import = None,
     as_json: options.Json = False,
 ) -> None:
     """Run one shuffled epoch, and show an example, batch shapes, padding and throughput."""
-    for module in modules or ():
-        import_module(module)
+    import_modules(modules)
     policy = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long)
     dataset = _open(names, data_dir, split, columns)
     loader = Loader(dataset, policy, seed=seed, rank=0, world_size=1, threads=threads)
@@ -71,17 +70,28 @@ def feed(
     example = dataset[0] if len(dataset) else {}
     speed = {"seconds": seconds, "examples_per_second": stats["examples"] / seconds}
     if as_json:
-        return show_json({"example": example, "shapes": first_shapes, **stats, **speed})
+        show_json({"example": example, "shapes": first_shapes, **stats, **speed})
+        return
     say(f"Example 0 of {len(dataset):,}:" if example else "The dataset is empty.")
     show_example(example)
-    for name, encoder in problems.get(names[0]).encoders.items() if names[0] in problems.names() else ():
+    if names[0] in problems.names():
+        _show_decoded(example, problems.get(names[0]))
+    _show_epoch(first_shapes, stats | speed)
+
+
+def _show_decoded(example: dict[str, Any], problem: problems.Problem) -> None:
+    for name, encoder in problem.encoders.items():
         if name in example:
-            say(f"  {name} decoded: {brief(encoder.decode(example[name][:80]))}")
-    say(f"First batches of {len(loader):,}:")
-    for each in first_shapes:
-        say("  " + "  ".join(f"{name} {shape}" for name, shape in list(each.items())[:6]) + " ..." * (len(each) > 6))
-    for reason, count in stats.items():
+            say(f"  {name} decoded: {brief(encoder.decode(example[name][:_DECODED_IDS]))}")
+
+
+def _show_epoch(first_shapes: list[dict[str, Any]], figures: dict[str, float]) -> None:
+    say(f"First batches of {figures['batches']:,}:")
+    for shapes in first_shapes:
+        shown = [f"{name} {shape}" for name, shape in shapes.items()]
+        say("  " + "  ".join(shown[:_SHOWN_FEATURES]) + (" ..." if len(shown) > _SHOWN_FEATURES else ""))
+    for reason, count in figures.items():
         if count and reason.startswith(("dropped", "truncated", "damaged")):
             say(f"{reason.replace('_', ' ').capitalize()}: {count:,}")
-    say(f"Padding: {stats['padding']:.1%}")
-    return say(f"Fed {stats['examples']:,} examples in {seconds:.2f} s: {speed['examples_per_second']:,.0f} a second.")
+    say(f"Padding: {figures['padding']:.1%}")
+    say("Fed {examples:,} examples in {seconds:.2f} s: {examples_per_second:,.0f} a second.".format(**figures))

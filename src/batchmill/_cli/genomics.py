@@ -29,9 +29,9 @@ def build(
     alias: Annotated[list[str] | None, typer.Option(help="FASTA_NAME=TRACK_NAME of a chromosome. Repeatable.")] = None,
     transform: Annotated[str, typer.Option(help="current, or borzoi as in the published Borzoi data.")] = "current",
     sum_stat: Annotated[str, typer.Option(help="sum, mean, max, sum_sqrt or mean_sqrt.")] = "sum",
-    scale: float = 1.0,
-    clip: float | None = None,
-    clip_soft: float | None = None,
+    scale: Annotated[float, typer.Option(help="Multiply values by this.")] = 1.0,
+    clip: Annotated[float | None, typer.Option(help="The greatest value to keep.")] = None,
+    clip_soft: Annotated[float | None, typer.Option(help="Take the root of what lies above this.")] = None,
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
@@ -61,6 +61,7 @@ def build(
             executor=executor,
         )
     if as_json:
-        return show_json({"folder": out, "windows": counts, "transform": transform})
-    show_table(["split", "windows"], counts.items())
-    return say(f'Open it with batchmill.genomics.read_basenji({out!r}, "train").')
+        show_json({"folder": out, "windows": counts, "transform": transform})
+    else:
+        show_table(["split", "windows"], counts.items())
+        say(f'Open it with batchmill.genomics.read_basenji({out!r}, "train").')

@@ -8,77 +8,54 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from .._errors import Error
-from .._records.fields import KIND_NAMES, Catalogue
+from .._records.finding import find_dataset
 from .._records.indexing import NotExamplesError
-from .._records.manifest import find_dataset
-from .._records.opening import Opened, open_files
+from .._records.opening import open_files
 from .._records.paths import prefix_of
 from .._records.shard import Shard
 from .._records.stream import read_chunks
+from .._records.summary import FeatureSummary, summarise
 from .._records.verifying import verify as find_faults
-from .._schema import Feature
 from .._sources.records import Records
 from . import options
 from .rendering import say, shortened, show_example, show_json, show_table
-
-
-def _features(opened: Opened) -> Iterator[dict[str, Any]]:
-    catalogue = Catalogue(opened.indexes, "record {:,}".format)
-    for name, (key, is_widths) in catalogue.names.items():
-        stored = [index.features[key] for index in opened.indexes if key in index.features]
-        if is_widths:
-            continue
-        kinds = sorted({KIND_NAMES.get(kind, "mixed") for each in stored for kind in each.kinds})
-        lengths = np.sort(catalogue.per_record(key, sizes=key.is_list))
-        try:
-            feature = opened.schema.get(name) or catalogue.field(name).feature
-        except Error:  # Its kinds differ, as the table shows.
-            feature = None
-        if feature and name not in opened.schema and not key.is_list and lengths[0] == lengths[-1] > 0:
-            feature = Feature(feature.dtype, () if lengths[0] == 1 else (int(lengths[0]),))
-        yield {
-            "name": name,
-            "kind": " and ".join(kinds or ["empty"]) + " list" * key.is_list,
-            "present": sum(each.present for each in stored),
-            "lengths": {
-                label: int(lengths[(len(lengths) - 1) * at // 100])
-                for label, at in (("min", 0), ("median", 50), ("p99", 99), ("max", 100))
-            },
-            "feature": feature and repr(feature),
-        }
 
 
 def inspect(files: options.Files, as_json: options.Json = False) -> None:
     """Show compression, counts, each feature's kind, presence and lengths, and a features= snippet."""
     try:
         opened = open_files(files, stage=False)
-        shards, records, features = opened.shards, sum(map(len, opened.indexes)), list(_features(opened))
+        shards, records, features = opened.shards, sum(map(len, opened.indexes)), summarise(opened)
         metadata = {key: value for manifest in opened.manifests.values() for key, value in manifest.metadata.items()}
     except NotExamplesError as error:
         shards, features, metadata = [Shard.of(file) for file in find_dataset(files)[0]], [], {"note": str(error)}
         records = sum(len(chunk.crcs) for shard in shards for chunk in read_chunks(shard.file))
-    compression, size = (
-        Counter(shard.compression or "plain" for shard in shards),
-        sum(shard.file.size for shard in shards),
-    )
+    compression = Counter(shard.compression or "plain" for shard in shards)
+    size = sum(shard.file.size for shard in shards)
     if as_json:
         summary = {"files": len(shards), "bytes": size, "compression": compression, "records": records}
-        return show_json(summary | {"features": features, "metadata": metadata})
+        show_json(summary | {"features": list(map(asdict, features)), "metadata": metadata})
+        return
     say(f"{records:,} records, {size:,} bytes. Files: {', '.join(f'{n:,} {name}' for name, n in compression.items())}.")
     for key, value in metadata.items():
         say(f"{key}: {value}")
     if features:
-        say()
-        rows = [(f["name"], f["kind"], f["present"], *f["lengths"].values()) for f in features]
-        show_table(["feature", "kind", "present in", "min", "median", "99%", "max"], rows)
-        say()
-        for line in ("features={", *(f"    {f['name']!r}: bm.{f['feature']}," for f in features if f["feature"]), "}"):
-            say(line)
-    return None
+        _show_features(features)
+
+
+def _show_features(features: list[FeatureSummary]) -> None:
+    say()
+    rows = [(each.name, each.kind, each.present, *each.lengths.values()) for each in features]
+    show_table(["feature", "kind", "present in", "min", "median", "99%", "max"], rows)
+    say()
+    say("features={")
+    for each in features:
+        if each.feature:
+            say(f"    {each.name!r}: bm.{each.feature},")
+    say("}")
 
 
 def _records(paths: list[str]) -> Iterator[Any]:
@@ -102,11 +79,12 @@ def head(
     """Show the first records."""
     records = islice(_records(files), count)
     if as_json:
-        return show_json([record if full else shortened(record) for record in records])
+        show_json([record if full else shortened(record) for record in records])
+        return
     for number, record in enumerate(records):
-        say(f"record {number:,}" + " (not an Example)" * isinstance(record, bytes))
-        show_example({"bytes": record} if isinstance(record, bytes) else record, full)
-    return None
+        is_example = not isinstance(record, bytes)
+        say(f"record {number:,}" + ("" if is_example else " (not an Example)"))
+        show_example(record if is_example else {"bytes": record}, full)
 
 
 def verify(files: options.Files, as_json: options.Json = False) -> None:
@@ -117,10 +95,7 @@ def verify(files: options.Files, as_json: options.Json = False) -> None:
     else:
         for fault in verdict.faults:
             say(fault.message)
-        found = (
-            f'{len(verdict.faults):,} faults. "batchmill convert --on-error skip" saves the rest'
-            if verdict.faults
-            else "no damage"
-        )
+        advice = '"batchmill convert --on-error skip" saves the rest'
+        found = f"{len(verdict.faults):,} faults. {advice}" if verdict.faults else "no damage"
         say(f"{verdict.records:,} sound records in {verdict.files:,} files; {found}.")
     raise typer.Exit(1 if verdict.faults else 0)

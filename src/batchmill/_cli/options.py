@@ -22,6 +22,8 @@ Compression = Annotated[str | None, typer.Option(help="gzip or zlib.")]
 Shuffle = Annotated[bool, typer.Option("--shuffle", help="Shuffle records across all shards.")]
 OnError = Annotated[str, typer.Option(help="raise, or skip to count bad inputs and go on.")]
 MaxErrors = Annotated[int, typer.Option(help="The most inputs to skip.")]
+Import = Annotated[list[str] | None, typer.Option("--import", help="A module that registers problems. Repeatable.")]
+Seed = Annotated[int, typer.Option(help="Decides every random choice.")]
 Columns = Annotated[list[str] | None, typer.Option("--column", help="Read only this feature. Repeatable.")]
 
 MaxTokens = Annotated[int | None, typer.Option(help="Bucket to this many tokens a batch.  [default: 4096]")]

@@ -63,10 +63,8 @@ def shortened(value: Any) -> Any:
     if isinstance(value, (bytes, str)) and len(value) > _SHOWN_CHARACTERS:
         return f"{jsonable(value[:_SHOWN_CHARACTERS])}... ({len(value):,} in all)"
     if isinstance(value, np.ndarray):
-        return [
-            *map(shortened, value[:_SHOWN_VALUES]),
-            *[f"... ({len(value):,} in all)"] * (len(value) > _SHOWN_VALUES),
-        ]
+        note = [f"... ({len(value):,} in all)"] if len(value) > _SHOWN_VALUES else []
+        return [*map(shortened, value[:_SHOWN_VALUES]), *note]
     return value
 
 

@@ -11,14 +11,14 @@ from typing import Annotated, Any
 import typer
 
 from .._errors import Error
-from .._records import storage
+from .._files.backends import is_remote
 from .._records.paths import expand
 from .._records.raw import read_records
 from .._sources.records import read
 from ..pipelines import Pipeline, file_iterator, run_pipeline
 from ..pipelines._files import contents_of
 from . import options
-from .generating import import_module
+from .importing import import_module
 from .rendering import show_json
 
 
@@ -33,6 +33,15 @@ def _pipeline(reference: str) -> Pipeline:
     return found
 
 
+def _files_in(folder: Path, extension: str | None, out: Path) -> list[Path]:
+    """Without the outputs of an earlier run."""
+    if out == folder.resolve() and extension is None:
+        raise Error(f"The outputs in {folder} would be taken for inputs. Choose another --out, or an --extension.")
+    nested = folder.resolve() in out.parents
+    found = file_iterator(folder, extension, paths=True)
+    return [path for path in found if not (nested and out in path.resolve().parents)]
+
+
 def _inputs(names: list[str], kind: Any, extension: str | None, records: bool, out: str) -> Iterator[Any]:
     """The items that the pipeline's input type asks for."""
     if hasattr(kind, "FromString") or (records and kind is bytes):
@@ -43,18 +52,12 @@ def _inputs(names: list[str], kind: Any, extension: str | None, records: bool, o
         raise Error(
             f"From the shell, a pipeline takes Path, str (a path), bytes, dict or a protobuf message, not {kind}."
         )
-    paths: list[Any] = []
+    paths: list[Path | str] = []
     for name in names:
         if os.path.isdir(name):
-            found = list(file_iterator(name, extension, paths=True))
-            if Path(out).resolve() == Path(name).resolve() and extension is None:
-                raise Error(
-                    f"The outputs in {name} would be taken for inputs. Choose another --out, or an --extension."
-                )
-            nested = Path(name).resolve() in Path(out).resolve().parents
-            paths += [path for path in found if not (nested and Path(out).resolve() in path.resolve().parents)]
+            paths += _files_in(Path(name), extension, Path(out).resolve())
         else:
-            paths += [file.path if storage.is_remote(file.path) else Path(file.path) for file in expand(name)]
+            paths += [file.path if is_remote(file.path) else Path(file.path) for file in expand(name)]
     paths = list(dict.fromkeys(paths))
     if kind is Path and any(isinstance(path, str) for path in paths):
         raise Error("A URL is not a Path. Have the pipeline take str for the URL, or bytes for the contents.")
@@ -72,7 +75,7 @@ def run(
     shards: Annotated[int | None, typer.Option(help="Shards for each output.  [default: one file]")] = None,
     compression: options.Compression = None,
     shuffle: options.Shuffle = False,
-    seed: int = 0,
+    seed: options.Seed = 0,
     on_error: options.OnError = "raise",
     max_errors: options.MaxErrors = 100,
     timeout: Annotated[float | None, typer.Option(help="Seconds that one input may take.")] = None,
@@ -100,4 +103,7 @@ def run(
             workers=workers,
             executor=executor,
         )
-    show_json(report.to_json()) if as_json else print(report)
+    if as_json:
+        show_json(report.to_json())
+    else:
+        print(report)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _kernels as kernels
+from .._errors import Error
 from .._kernels.codes import Bytes, Ints
 from .._schema import Feature, array_dtype, merge, step_shape
 
@@ -24,6 +25,9 @@ class UnfitValueError(Exception):
     def __init__(self, position: int, cause: str) -> None:
         super().__init__(position, cause)
         self.position, self.cause = position, cause
+
+    def at(self, where: str, feature: str) -> Error:
+        return Error(f"{where}: feature {feature!r}: {self.cause}.")
 
 
 def as_bytes(array: Array) -> Bytes:

@@ -15,7 +15,7 @@ import numpy as np
 from .._kernels.codes import Ints
 from .._schema import Feature, fixed_length, is_text, is_variable, step_shape
 from .column import Array, Column, UnfitValueError
-from .examples import column_of
+from .inferring import column_of
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,9 @@ class Held:
         return Held(column.feature, np.ascontiguousarray(values), None, len(column))
 
     def column(self) -> Column:
-        offsets = (
-            np.arange(self.count + 1) * (fixed_length(self.feature) or 0) if self.offsets is None else self.offsets
-        )
-        return Column(self.feature, self.values, offsets)
+        if self.offsets is not None:
+            return Column(self.feature, self.values, self.offsets)
+        return Column(self.feature, self.values, np.arange(self.count + 1) * (fixed_length(self.feature) or 0))
 
 
 def held(values: Any) -> Held:
@@ -100,7 +99,7 @@ def _with_gaps(present: Held, missing: Array) -> Held:
     if present.feature.shape:
         raise UnfitValueError(int(missing.argmax()), "the list is missing. Make it an empty one, or drop the row")
     if values.dtype.kind in "iub":
-        if (inexact := (values > 1 << 53) | (values < -(1 << 53))).any() if values.itemsize == 8 else False:
+        if values.itemsize == 8 and (inexact := (values > 1 << 53) | (values < -(1 << 53))).any():
             cause = f"the column has missing values, so it must be float64, which cannot hold {values[inexact][0]}"
             raise UnfitValueError(int(np.flatnonzero(~missing)[inexact.argmax()]), cause)
         values = values.astype(np.float64)
@@ -144,22 +143,16 @@ def from_arrow(array: Any) -> Held:
 
     types = pa.types
     if isinstance(array, pa.ChunkedArray):
-        if array.num_chunks > 1 and types.is_list(array.type):  # The joined offsets may pass 32 bits.
-            array = array.cast(pa.large_list(array.type.value_field))
-        elif array.num_chunks > 1 and (types.is_string(array.type) or types.is_binary(array.type)):
-            array = array.cast(pa.large_string() if types.is_string(array.type) else pa.large_binary())
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+        array = _in_one_chunk(array)
     kind = array.type
     if isinstance(kind, pa.FixedShapeTensorType) and not array.null_count:
         return _from_numpy(array.to_numpy_ndarray())
     if isinstance(kind, pa.BaseExtensionType):
         return from_arrow(array.storage)
+    if types.is_dictionary(kind) and types.is_string_view(kind.value_type):  # Arrow cannot decode these.
+        return from_arrow(array.dictionary.cast(pa.large_string()).take(array.indices))
     if types.is_dictionary(kind):
-        return from_arrow(
-            array.dictionary.cast(pa.large_string()).take(array.indices)
-            if types.is_string_view(kind.value_type)
-            else array.dictionary_decode()
-        )
+        return from_arrow(array.dictionary_decode())
     if types.is_string_view(kind) or types.is_binary_view(kind):
         return from_arrow(array.cast(pa.large_string() if types.is_string_view(kind) else pa.large_binary()))
     if types.is_decimal(kind) or types.is_null(kind):
@@ -176,6 +169,18 @@ def from_arrow(array: Any) -> Held:
     return _from_numpy(values)
 
 
+def _in_one_chunk(chunked: Any) -> Any:
+    import pyarrow as pa
+
+    if chunked.num_chunks == 1:
+        return chunked.chunk(0)
+    if pa.types.is_list(chunked.type):  # The joined offsets may pass 32 bits.
+        chunked = chunked.cast(pa.large_list(chunked.type.value_field))
+    elif pa.types.is_string(chunked.type) or pa.types.is_binary(chunked.type):
+        chunked = chunked.cast(pa.large_string() if pa.types.is_string(chunked.type) else pa.large_binary())
+    return chunked.combine_chunks()
+
+
 def _from_arrow_lists(array: Any, length: int | None) -> Held:
     offsets = np.arange(len(array) + 1) * length if length is not None else array.offsets.to_numpy().astype(np.int64)
     offsets = offsets - offsets[0] if offsets[0] else offsets
@@ -190,6 +195,5 @@ def _from_arrow_lists(array: Any, length: int | None) -> Held:
     except UnfitValueError as error:
         raise UnfitValueError(int(offsets.searchsorted(error.position, "right")) - 1, error.cause) from None
     feature = Feature(steps.feature.dtype, (length, *shape))
-    return Held(
-        feature, steps.values.reshape(-1, *step_shape(feature)), offsets if length is None else None, len(array)
-    )
+    values = steps.values.reshape(-1, *step_shape(feature))
+    return Held(feature, values, offsets if length is None else None, len(array))

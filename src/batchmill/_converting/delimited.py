@@ -13,10 +13,11 @@ from itertools import islice, takewhile
 from typing import Any
 
 from .._errors import Error, require
-from .._records.storage import File
+from .._files.storage import File
+from .._files.text import is_garbled, lines_of
 from .._records.stream import MAX_RECORD_BYTES
-from .lines import NOT_TEXT, Cells, in_pieces, is_garbled, lines_of
 from .numbers import Evidence, is_number, value_of
+from .pieces import NOT_TEXT, Cells, in_pieces
 from .rows import Piece, Reading, Rows
 
 _SAMPLE_LINES = 200
@@ -31,7 +32,7 @@ class _Table:
 
     @staticmethod
     def of(file: File, reading: Reading, is_tsv: bool) -> _Table:
-        with closing(lines_of(file, reading.encoding, None)) as lines:  # type: ignore[type-var]
+        with closing(lines_of(file, reading.encoding)) as lines:
             sample = list(islice(lines, _SAMPLE_LINES))
         if sample and is_garbled(sample[0]):
             raise Error(f"{file.path}: line 1: {NOT_TEXT}.")
@@ -112,8 +113,9 @@ def _column_types(tables: list[_Table], reading: Reading) -> dict[str, str]:
         for line, cells in rows:
             if not (unsettled := [(place, column) for place, column in unsettled if not column.is_text]):
                 break
-            for place, column in unsettled if len(cells) >= len(header) else ():
-                column.add(cells[place], table.file.path, line)
+            if len(cells) >= len(header):
+                for place, column in unsettled:
+                    column.add(cells[place], table.file.path, line)
     return {name: column.dtype() for name, column in evidence.items()} | reading.types
 
 

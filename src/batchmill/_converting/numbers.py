@@ -13,6 +13,7 @@ _FLOAT = re.compile(rf"(?:{_INTEGER.pattern}(?:\.[0-9]*)?|-?\.[0-9]+)(?:e[-+]?[0
 _IDENTIFIER = re.compile(r"\+?[0-9]+")  # if it is no integer: 007, +49, or twenty digits
 _LOCAL = re.compile(r"[-+(\u2212]?[$€£]? ?\d[\d.,'\s\uff0e]*(?:e[-+]?\d+)? ?[%$€£)-]?")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
+_MAY_BE_LOCAL = "may be a number in a local style. Write numbers as 1234.5"
 _CONVINCING = 200  # cells of text, after which a column that has more of them than numbers is settled
 
 
@@ -43,11 +44,7 @@ class Evidence:
             is_local = bool(_LOCAL.fullmatch(text))
             self.numbers, self.words = self.numbers + is_local, self.words + (not is_local)
             self.is_text = self.words > max(_CONVINCING, self.numbers)
-            cause = (
-                "may be a number in a local style. Write numbers as 1234.5"
-                if is_local
-                else "is no number, as most of its cells are. Mend it"
-            )
+            cause = _MAY_BE_LOCAL if is_local else "is no number, as most of its cells are. Mend it"
             self.doubt = self.doubt or f"{path}: line {line:,}: column {self.name!r} has {cell!r:.60}, which {cause}"
 
     def dtype(self) -> str:

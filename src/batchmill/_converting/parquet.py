@@ -9,8 +9,8 @@ from typing import Any
 
 from .._columns.foreign import flattened
 from .._errors import Error, require
-from .._records import storage
-from .._records.storage import File
+from .._files import storage
+from .._files.storage import File
 from .rows import PIECE_BYTES, Piece, Reading, Rows
 
 
@@ -37,9 +37,8 @@ class _RowGroup(Piece):
             size = max(1, min(1 << 14, group.num_rows * PIECE_BYTES // max(1, group.total_byte_size)))
             for batch in parquet.iter_batches(size, [self.group], self.columns):
                 table = flattened(require("pyarrow", "convert").table(batch))
-                yield Rows(
-                    self.file.path, "row", list(range(first, first + len(table))), {n: table[n] for n in self.columns}
-                )
+                numbers = list(range(first, first + len(table)))
+                yield Rows(self.file.path, "row", numbers, {name: table[name] for name in self.columns})
                 first += len(table)
 
 

@@ -1,71 +1,24 @@
-"""From rows to records: typing, renaming, tokenising and splitting."""
+"""The task that converts a piece of text or of a table: it types the columns and sets bad rows aside."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from .._building.job import Task
 from .._building.sink import Sink
-from .._building.splitting import Splitter
 from .._columns.column import Block, Column, UnfitValueError
-from .._columns.examples import column_of, conform
+from .._columns.conforming import conform
 from .._columns.foreign import from_arrow
-from .._errors import DamageError, Error, one_of
-from .._records.opening import TRUNCATED
-from .._records.storage import File
-from .._records.stream import Chunk, read_chunks
-from .._records.verifying import losses_in
-from .._schema import Feature, Schema
-from .._sources.arrays import Arrays
-from .._sources.dataset import Dataset
-from .rows import Piece, Reading, Rows
-from .tokenizing import Tokenizer
+from .._columns.inferring import column_of
+from .._errors import Error
+from .._schema import Feature
+from .recipe import Recipe
+from .rows import Piece, Rows
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """Columns go by their names in the input throughout. With `max_errors`, that many bad rows may be skipped."""
-
-    reading: Reading
-    renames: dict[str, str]
-    tokenizer: Tokenizer | None
-    tokenized: list[str]
-    splitter: Splitter
-    split_by: list[str]
-    max_errors: int | None
-
-    def write(self, block: Block, sink: Sink) -> None:
-        for name in (*self.renames, *self.tokenized, *self.split_by):
-            one_of("column", name, block)
-        splits = None
-        if len(self.splitter.names) > 1:
-            keys = zip(*(block[name].examples() for name in self.split_by or sorted(block)), strict=True)
-            splits = np.array([self.splitter.choose(key) for key in keys])
-        if self.tokenizer:
-            block = block | {name: self.tokenizer.encode(block[name].examples()) for name in self._texts(block)}
-        renamed = {self.renames.get(name, name): column for name, column in block.items()}
-        if len(renamed) != len(block):
-            raise Error("After renaming, two columns have the same name.")
-        if splits is None:
-            return sink.add_block(self.splitter.names[0], renamed)
-        whole = Arrays.of(renamed)
-        for name in self.splitter.names:
-            sink.add_block(name, whole._block(np.flatnonzero(splits == name)))
-        return None
-
-    def _texts(self, block: Block) -> list[str]:
-        texts = [name for name, column in block.items() if (column.feature.dtype, column.feature.shape) == ("str", ())]
-        for name in self.tokenized:
-            one_of("column of text", name, texts)
-        if not self.tokenized and len(texts) != 1 and not (texts and texts == self.reading.columns):
-            raise Error(
-                f"Say which columns to tokenise with --tokenize. Those of text are: {', '.join(texts) or 'none'}."
-            )
-        return self.tokenized or texts
+_ARROW_FLOATS = ("halffloat", "float", "double")
 
 
 @dataclass(frozen=True)
@@ -104,68 +57,36 @@ class ConvertPiece(Task):
 
 
 def _without(cells: Any, position: int) -> Any:
-    return (
-        cells[:position] + cells[position + 1 :]
-        if isinstance(cells, list)
-        else cells.filter(np.arange(len(cells)) != position)
-    )
+    if isinstance(cells, list):
+        return cells[:position] + cells[position + 1 :]
+    return cells.filter(np.arange(len(cells)) != position)
 
 
 def _column(cells: Any, dtype: str | None) -> Column:
-    """A missing value is NaN among floats. Anywhere else a record has no way to say so, and the row is bad."""
-    is_list = isinstance(cells, list)
-    gaps = [i for i, cell in enumerate(cells) if cell is None] if is_list else np.flatnonzero(cells.is_null()).tolist()
-    floats = float in map(type, cells) if is_list else str(cells.type) in ("halffloat", "float", "double")
-    if gaps and not (dtype.startswith("float") if dtype else floats):
-        raise UnfitValueError(gaps[0], "the value is missing; only a column whose --type is a float can hold that")
-    if not is_list:
-        column = from_arrow(cells).column()
+    """`cells` are a list or an Arrow array."""
+    if isinstance(cells, list):
+        _check_gaps([i for i, cell in enumerate(cells) if cell is None], float in map(type, cells), dtype)
+        _check_types(cells, dtype)
+        column = column_of([np.nan if cell is None else cell for cell in cells])
     else:
-        wanted = (str,) if dtype in ("str", "bytes") else (int, float, bool) if dtype else ()
-        for i, cell in enumerate(cells):
-            if wanted and type(cell) not in (*wanted, list, type(None)):
-                raise UnfitValueError(i, f"{cell!r:.60} is not of type {dtype}")
-            if type(cell) is str and not cell.isascii() and cell.encode(errors="ignore").decode() != cell:
-                raise UnfitValueError(i, "the text has half of a surrogate pair")
-        column = column_of([np.nan if cell is None else cell for cell in cells] if gaps else cells)
+        _check_gaps(np.flatnonzero(cells.is_null()).tolist(), str(cells.type) in _ARROW_FLOATS, dtype)
+        column = from_arrow(cells).column()
     if dtype == "bytes" and column.feature.dtype == "str":
         encoded = np.array([text.encode() for text in column.values.flat], object).reshape(column.values.shape)
         return Column(replace(column.feature, dtype=dtype), encoded, column.offsets)
     return conform(column, Feature(dtype, column.feature.shape)) if dtype else column
 
 
-@dataclass(frozen=True)
-class ConvertExamples(Task):
-    recipe: Recipe
-    dataset: Dataset
-    start: int
-    stop: int
-
-    def run(self, sink: Sink) -> list[str]:
-        for examples in self.dataset._spans(self.start, self.stop):
-            self.recipe.write(self.dataset._block(examples), sink)
-        return []
+def _check_gaps(gaps: list[int], has_floats: bool, dtype: str | None) -> None:
+    """A missing value is NaN among floats. Anywhere else a record has no way to say so, and the row is bad."""
+    if gaps and not (dtype.startswith("float") if dtype else has_floats):
+        raise UnfitValueError(gaps[0], "the value is missing; only a column whose --type is a float can hold that")
 
 
-@dataclass(frozen=True)
-class CopyRecords(Task):
-    """Records of any kind, byte for byte. `expected` is how many the file's manifest promises."""
-
-    file: File
-    output: str
-    schema: Schema | None
-    expected: int
-    salvage: bool
-
-    def run(self, sink: Sink) -> list[str]:
-        losses = losses_in(self.file, self.expected)[1] if self.salvage else []
-        damaged, count, size = np.array([loss.byte for loss in losses], np.int64), 0, 0
-        for chunk in read_chunks(self.file, [] if self.salvage else None):
-            left_out = np.flatnonzero(np.isin(chunk.offsets[:-1] + chunk.byte, damaged)).tolist()
-            for before, stop in pairwise([-1, *left_out, len(chunk.crcs)]):
-                part = Chunk(chunk.data, chunk.offsets[before + 1 : stop + 1], chunk.crcs[before + 1 : stop])
-                sink.add_chunk(self.output, part, self.schema)
-            count, size = count + len(chunk.crcs), chunk.byte + int(chunk.offsets[-1])
-        if count < self.expected and not self.salvage:
-            raise DamageError(self.file.path, count, size, TRUNCATED.format(self.expected))
-        return [loss.describe(self.file.path) for loss in losses]
+def _check_types(cells: list[Any], dtype: str | None) -> None:
+    wanted = (str,) if dtype in ("str", "bytes") else (int, float, bool)
+    for i, cell in enumerate(cells):
+        if dtype and type(cell) not in (*wanted, list, type(None)):
+            raise UnfitValueError(i, f"{cell!r:.60} is not of type {dtype}")
+        if type(cell) is str and not cell.isascii() and cell.encode(errors="ignore").decode() != cell:
+            raise UnfitValueError(i, "the text has half of a surrogate pair")

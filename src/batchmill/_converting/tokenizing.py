@@ -38,10 +38,8 @@ class Tokenizer:
         if name == "bytes":
             one_of("token to append", end, [None, RESERVED_NAMES[EOS]])
             return Tokenizer(name, None, None if end is None else EOS)
-        library, path = (
-            require("tokenizers", "convert").Tokenizer,
-            os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name,
-        )
+        library = require("tokenizers", "convert").Tokenizer
+        path = os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name
         try:
             tokenizer = library.from_file(path) if path.endswith(".json") else library.from_pretrained(name)
         except Exception as error:

@@ -23,9 +23,10 @@ from .._sources.generator import Stream
 from .delivery import Delivery, Transform, deliver, listed
 from .filling import EXTRAS, Batch, Batcher
 from .prefetch import DEFAULT_BYTES, Prefetcher
-from .schedule import Options, Run, Schedule, WholeSchedule
+from .schedule import Options, Run, Schedule
 from .state import State
 from .streaming import StreamSchedule
+from .whole import WholeSchedule
 from .windows import WindowSchedule
 
 _RUN_BYTES = 8 << 20
@@ -73,7 +74,6 @@ class Loader:
     ) -> None:
         if not isinstance(policy, Policy):
             raise Error(f"Expected a policy such as Fixed(32) or Buckets(max_tokens=4096), found {policy!r:.80}.")
-        one_of("remainder", remainder, ("keep", "drop", "pad"))
         extras = (extras,) if isinstance(extras, str) else tuple(extras or ())
         for extra in extras:
             one_of("extra", extra, EXTRAS)

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from .._digest import digest
 from .._errors import Error
 from .._planning.policies import Buckets
-from .._records.manifest import digest
 from .schedule import Options, Schedule
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class PiecewiseSchedule(Schedule):
                 "shapes= needs one plan for all the data, which a generator or window= does not allow. Use Pack, "
                 "or limit the shapes with length_multiple= and row_multiple=."
             )
-        self._options, self._settings = options, digest([repr(options.settings), piece_size])
+        self._options, self._settings = options, digest([options.settings.key(), piece_size])
         self._epoch = self._step = 0
 
     def seek(self, epoch: int, step: int = 0, mark: dict[str, Any] | None = None) -> None:

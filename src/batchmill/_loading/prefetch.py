@@ -74,19 +74,16 @@ class Prefetcher(Generic[J, R]):
             except BaseException as error:
                 slot.error = error
             with self._has_room:
-                self._has_room.wait_for(
-                    lambda: (
-                        len(self._queue) < self._least_jobs
-                        or self._queued + slot.size <= self._limit
-                        or self._stopping.is_set()
-                    )
-                )
+                self._has_room.wait_for(lambda: self._fits(slot) or self._stopping.is_set())
                 self._queue.append(slot)
                 self._queued += slot.size
                 if job is None:
                     self._exhausted = True
                     self._has_result.notify()
             return None if job is None or self._stopping.is_set() else (job, slot)
+
+    def _fits(self, slot: _Slot[R]) -> bool:
+        return len(self._queue) < self._least_jobs or self._queued + slot.size <= self._limit
 
     def _serve(self) -> None:
         while admitted := self._admit():

@@ -6,7 +6,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,7 @@ from .._columns.column import offsets_of
 from .._kernels.codes import Ints
 from .._planning.keys import key_of
 from .._planning.order import Draw, Order
-from .._planning.plan import Plan, Settings, count_filtered
-from .._planning.resume import Pass, resume
+from .._planning.plan import Plan, Settings
 from .._sources.dataset import Dataset
 from .filling import Batcher
 
@@ -92,66 +90,3 @@ class Schedule(ABC):
 
     def shapes(self) -> list[dict[str, tuple[int, ...]]] | None:
         return None
-
-
-class WholeSchedule(Schedule):
-    """For a dataset whose lengths are all known, and whose examples can be read in any order."""
-
-    def __init__(self, dataset: Dataset, options: Options) -> None:
-        self._dataset, self._options = dataset, options
-        self._plan = Plan.of(dataset._census(), options.settings)
-        self._batcher = options.make_batcher(dataset, self._plan)
-        self._epoch = self._step = 0
-        self._resumed: Pass | None = None
-
-    def fingerprint(self) -> str:
-        return self._dataset._fingerprint()
-
-    def length(self, epoch: int) -> int:
-        return len(self._plan)
-
-    def shapes(self) -> list[dict[str, tuple[int, ...]]] | None:
-        return self._batcher.shapes(self._plan)
-
-    def seek(self, epoch: int, step: int = 0, mark: dict[str, Any] | None = None) -> None:
-        self._resumed = resume(self._plan, self._options.key(epoch), self._options.rank, step, mark) if mark else None
-        self._epoch, self._step = epoch, step
-        vars(self).pop("_pass", None)
-
-    @cached_property
-    def _pass(self) -> Pass:
-        return self._resumed or Pass(Order(self._plan, self._options.key(self._epoch), self._options.rank))
-
-    def mark(self, step: int) -> dict[str, Any]:
-        return self._pass.mark(step)
-
-    def counts(self) -> dict[str, int]:
-        dataset = self._dataset._in_epoch(self._epoch)
-        counts = self._filtered if dataset is self._dataset else self._count(dataset)
-        return {**counts, "dropped_remainder": self._pass.order.left_over, **dataset._damage()}
-
-    @cached_property
-    def _filtered(self) -> dict[str, int]:
-        return self._count(self._dataset)
-
-    def _count(self, dataset: Dataset) -> dict[str, int]:
-        return count_filtered(dataset._census(any_epoch=False), self._plan.cells.grouping, self._plan.form.limits)
-
-    def runs(self, stop: threading.Event) -> Iterator[Run]:
-        self._dataset._open()
-        dataset, order, first = self._dataset._in_epoch(self._epoch), self._pass.order, self._pass.first_step
-        grouping = self._plan.cells.grouping
-        # A position in a mixture holds another example in each epoch, and only some of those may pass the filters.
-        census = dataset._census(any_epoch=False) if grouping.filters and dataset is not self._dataset else None
-
-        def drawer(start: int, end: int) -> Callable[[], Draw]:
-            def draw() -> Draw:
-                drawn = order.draw(start, end)
-                return drawn.only(~np.logical_or(*grouping.drops(census, drawn.examples))) if census else drawn
-
-            return draw
-
-        return (
-            Run(dataset, self._batcher, drawer(start, end), first + start, size, end == len(order))
-            for start, end, size in self._options.spans(order, self._batcher, self._step - first)
-        )

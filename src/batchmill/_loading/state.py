@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from .._digest import digest
 from .._errors import Error, whole_number
-from .._records.manifest import digest
 
 VERSION = 1
 

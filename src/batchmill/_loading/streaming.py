@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .._columns.column import Block, concatenated
+from .._columns.column import Block, block_length, concatenated
 from .._errors import Error
 from .._kernels.codes import Ints
 from .._planning.order import Order, consumed
@@ -55,7 +55,7 @@ class StreamSchedule(PiecewiseSchedule):
                 if not carried and not blocks:
                     break
                 block = concatenated([*carried, *blocks])
-                fresh = len(next(iter(block.values()))) - len(rows)
+                fresh = block_length(block) - len(rows)
                 rows, read = np.concatenate([rows, np.arange(read, read + fresh)]), read + fresh
                 dataset = Arrays.of(block, partial(_describe, rows))
                 if number == 0:
@@ -67,15 +67,8 @@ class StreamSchedule(PiecewiseSchedule):
                 self._counts.update(count_filtered(new, plan.cells.grouping, plan.form.limits))
                 self._counts["dropped_remainder"] += order.left_over if last else 0
                 for start, end, size in options.spans(order, batcher, max(0, self._step - step)):
-                    yield Run(
-                        dataset,
-                        batcher,
-                        partial(order.draw, start, end),
-                        step + start,
-                        size,
-                        last and end == len(order),
-                        rows,
-                    )
+                    ends_epoch = last and end == len(order)
+                    yield Run(dataset, batcher, partial(order.draw, start, end), step + start, size, ends_epoch, rows)
                 step += len(order)
                 kept = plan.cells.examples(np.arange(plan.cells.edges[-1]))
                 left = np.setdiff1d(kept, consumed(plan.cells, order.cursors(len(order)), key))

@@ -12,13 +12,14 @@ from functools import partial
 import numpy as np
 
 from .._columns.column import offsets_of, spread
+from .._digest import digest
 from .._kernels.codes import Ints
 from .._planning.keys import permutation
 from .._planning.order import Draw, Order
 from .._planning.plan import Plan, Settings, count_filtered
-from .._records.manifest import digest
 from .._records.store import Store
-from .._sources.dataset import Dataset, View
+from .._sources.dataset import Dataset
+from .._sources.views import View
 from .piecewise import PiecewiseSchedule, ahead
 from .schedule import Options, Run
 
@@ -114,6 +115,5 @@ class WindowSchedule(PiecewiseSchedule):
                         yield Run(view, self._batcher, draw, step, size, first + end == tally.steps, examples)
                         step = first + end
         filler = partial(Draw.filler, self._some_plan)
-        yield from (
-            Run(self._dataset, self._batcher, filler, at, 1, at + 1 == tally.steps) for at in range(step, tally.steps)
-        )
+        for at in range(step, tally.steps):
+            yield Run(self._dataset, self._batcher, filler, at, 1, at + 1 == tally.steps)

@@ -44,12 +44,14 @@ class Census:
         if names is None:
             variable = [name for name, feature in self.schema.items() if is_variable(feature)]
             return tuple((name, 1) for name in variable or [n for n, f in self.schema.items() if f.shape])
+        if not self.schema:  # Nothing is known of a dataset with no records.
+            return ()
         chosen = [names] if isinstance(names, str) else list(names)
-        for name in chosen if self.schema else ():
+        for name in chosen:
             one_of("feature", name, self.schema)
             if not self.schema[name].shape:
                 raise Error(f"Feature {name!r} is a scalar, so it has no length to batch by.")
-        return tuple((name, 1) for name in chosen if self.schema)
+        return tuple((name, 1) for name in chosen)
 
     def lengths(self, name: str) -> Array:
         return self.bounds(name)[1]
@@ -58,10 +60,10 @@ class Census:
         """The lengths of some examples."""
         if not by:
             return np.ones(len(range(self.count)[part]) if isinstance(part, slice) else len(part), np.int64)
-        lengths = [self.bounds(name)[not least][part] for name, _ in by]
-        scaled = (
-            each if factor == 1 else each * np.int64(factor) for each, (_, factor) in zip(lengths, by, strict=True)
-        )
+        scaled = []
+        for name, factor in by:
+            lengths = self.bounds(name)[0 if least else 1][part]
+            scaled.append(lengths if factor == 1 else lengths * np.int64(factor))
         return reduce(np.maximum, scaled).astype(np.int64)
 
     def histogram(self, by: By) -> Histogram:
@@ -72,9 +74,8 @@ class Census:
     def refuse_longer(self, by: By, limit: int, advice: str) -> None:
         lengths, counts = self.histogram(by)
         if over := int(counts[lengths > limit].sum()):
-            first = next(
-                p.start + int(m.argmax()) for p in chunks(self.count) if (m := self.longest(by, p) > limit).any()
-            )
+            masks = ((part.start, self.longest(by, part) > limit) for part in chunks(self.count))
+            first = next(start + int(mask.argmax()) for start, mask in masks if mask.any())
             name = max(by, key=lambda item: int(self.lengths(item[0])[first]) * item[1])[0]
             raise Error(
                 f"{self.describe(first)}: feature {name!r} has length {self.lengths(name)[first]:,}, over the limit "

@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import MISSING, dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from .._digest import digest
+from .._errors import one_of
 from .._kernels.codes import Ints
 from .._schema import Feature, fixed_length
-from .cells import Cells, Grouping, make_cells
+from .cells import Cells, make_cells
 from .census import Census, chunks
+from .grouping import Grouping
 from .policy import Form, Policy
 from .steps import Steps, cut
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What decides a plan, apart from the data. `remainder` is "keep", "drop" or "pad"."""
+    """What decides a plan, apart from the data."""
 
     policy: Policy
     ranks: int = 1
     remainder: str = "keep"
+
+    def __post_init__(self) -> None:
+        one_of("remainder", self.remainder, ("keep", "drop", "pad"))
+
+    def key(self) -> str:
+        """Stands for the settings in saved states. Defaults are left out, so that a policy can gain options."""
+        kind = type(self.policy)
+        chosen = {name: value for name, value in vars(self.policy).items() if value != getattr(kind, name, MISSING)}
+        return digest([kind.__name__, chosen, self.ranks, self.remainder])
 
 
 @dataclass(frozen=True)
@@ -93,7 +105,9 @@ class Plan:
 def count_filtered(census: Census, grouping: Grouping, limits: dict[str, int]) -> dict[str, int]:
     """How many examples are too short or too long to be used, and how many of the rest are cut to `limits`."""
     counts = {"dropped_too_short": 0, "dropped_too_long": 0, "truncated": 0}
-    for part in chunks(census.count) if grouping.filters or limits else ():
+    if not grouping.filters and not limits:
+        return counts
+    for part in chunks(census.count):
         short, long = grouping.drops(census, part)
         over = np.zeros_like(short)
         for name, limit in limits.items():

@@ -9,15 +9,17 @@ from typing import Any, Literal
 import numpy as np
 
 from .._errors import Error, one_of, whole_number
+from .._kernels.codes import Ints
 from .._schema import is_variable
 from .bands import optimal_tops
-from .cells import Cells, Grouping
+from .cells import Cells
 from .census import Census, merged
+from .grouping import Grouping
 from .policy import Form, Policy
 
 
 def _check_numbers(policy: Policy, **least: int) -> None:
-    """Refuse bad values, and make the rest plain ints: a policy's repr identifies it in saved states."""
+    """Refuse bad values, and make the rest plain ints: a hash of their JSON identifies a policy in saved states."""
     for name, minimum in least.items():
         if (value := getattr(policy, name)) is not None or name not in ("shapes", "max_rows", "max_length"):
             object.__setattr__(policy, name, whole_number(name, value, minimum))
@@ -70,11 +72,8 @@ class Buckets(Policy):
         _check_numbers(self, max_rows=self.row_multiple)
         one_of("too_long", self.too_long, ("error", "drop", "truncate", "keep"))
         if self.by is not None:
-            object.__setattr__(
-                self,
-                "by",
-                tuple(self.by) if isinstance(self.by, Iterable) and not isinstance(self.by, str) else (self.by,),
-            )
+            is_list = isinstance(self.by, Iterable) and not isinstance(self.by, str)
+            object.__setattr__(self, "by", tuple(self.by) if is_list else (self.by,))
         if not self._limit:
             raise Error(f"max_tokens={self.max_tokens} is less than row_multiple times length_multiple.")
         if self.min_length > self._limit and self.too_long != "keep":
@@ -86,9 +85,8 @@ class Buckets(Policy):
         return min(fitting, self.max_length or fitting)
 
     def _padded(self, lengths: Any) -> Any:
-        return _rounded_up(
-            lengths if self.too_long == "keep" else np.minimum(lengths, self._limit), self.length_multiple
-        )
+        kept = lengths if self.too_long == "keep" else np.minimum(lengths, self._limit)
+        return _rounded_up(kept, self.length_multiple)
 
     def _grouping(self, census: Census) -> Grouping:
         by = census.sequences(self.by)
@@ -108,21 +106,25 @@ class Buckets(Policy):
     def _form(self, census: Census, cells: Cells) -> Form:
         rows = self.max_tokens // np.maximum(1, self._padded(cells.covering(cells.longest())))
         rows = np.minimum(rows, self.max_rows or self.max_tokens) // self.row_multiple
+        return Form(
+            rows=np.maximum(1, rows) * self.row_multiple,
+            widths=self._static_widths(census, cells) if self.shapes else {},
+            limits=dict.fromkeys(cells.maxima, self._limit) if self.too_long == "truncate" else {},
+            multiple=self.length_multiple,
+            row_multiple=self.row_multiple,
+            always_full=self.shapes is not None,
+        )
+
+    def _static_widths(self, census: Census, cells: Cells) -> dict[str, Ints]:
+        """A feature that does not form the cells is padded to its longest example of all."""
         widths = {}
-        for name, feature in census.schema.items() if self.shapes else ():
+        for name, feature in census.schema.items():
             if is_variable(feature) and name in cells.maxima:
                 widths[name] = self._padded(cells.covering(cells.maxima[name]))
             elif is_variable(feature):
                 longest = int(census.lengths(name).max(initial=0))
                 widths[name] = np.full(len(cells), _rounded_up(longest, self.length_multiple))
-        return Form(
-            np.maximum(1, rows) * self.row_multiple,
-            widths,
-            dict.fromkeys(cells.maxima, self._limit) if self.too_long == "truncate" else {},
-            self.length_multiple,
-            self.row_multiple,
-            always_full=self.shapes is not None,
-        )
+        return widths
 
 
 @dataclass(frozen=True)
@@ -164,8 +166,9 @@ class Pack(Policy):
                     "with columns=, or declare its shape with features=."
                 )
         each = tuple((((name, 1),), limit) for name, limit in limits.items())
-        for by, limit in each if self.too_long == "error" else ():
-            census.refuse_longer(by, limit, 'Raise the length, or pass too_long="drop" or "truncate"')
+        if self.too_long == "error":
+            for by, limit in each:
+                census.refuse_longer(by, limit, 'Raise the length, or pass too_long="drop" or "truncate"')
         return Grouping(tuple((name, 1) for name in limits), "packing", limits=each if self.too_long == "drop" else ())
 
     def _form(self, census: Census, cells: Cells) -> Form:

@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 from .._kernels.codes import Ints
-from .cells import Cells, Grouping
+from .cells import Cells
 from .census import Census
+from .grouping import Grouping
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,19 @@ other cells, the old grouping and its cursors are kept as a layer, and the new c
 from __future__ import annotations
 
 import base64
-import hashlib
 import zlib
 from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
+from .._digest import digest
 from .._errors import Error
 from .._kernels.codes import Ints
-from .cells import MAX_CELLS, Cells, Grouping, make_cells
+from .cells import Cells, make_cells
 from .census import By
+from .grouping import Grouping
+from .labelling import MAX_CELLS
 from .order import Order, consumed
 from .plan import Plan
 
@@ -34,11 +36,11 @@ class Pass:
         plan = self.order.plan
         current = {
             "grouping": _grouping_to_json(plan.cells.grouping),
-            "cells": _digest(plan.cells.counts.tolist()),
+            "cells": digest(plan.cells.counts.tolist()),
             "cursors": _packed(self.order.cursors(step - self.first_step)),
         }
         origin = {"step": self.first_step, "cursors": _packed(plan.cursors)}
-        return {"layers": [*self.layers, current], "settings": _digest(plan.settings), "planned_from": origin}
+        return {"layers": [*self.layers, current], "settings": plan.settings.key(), "planned_from": origin}
 
 
 def resume(plan: Plan, key: int, rank: int, step: int, mark: dict[str, Any]) -> Pass:
@@ -49,7 +51,7 @@ def resume(plan: Plan, key: int, rank: int, step: int, mark: dict[str, Any]) -> 
         cells = _cells(plan, _grouping_from_json(layer["grouping"], plan), seen)
         cursors = _unpacked(layer["cursors"], cells, layer["cells"])
         if layer is layers[-1] and cells.grouping == plan.cells.grouping:
-            if mark["settings"] != _digest(plan.settings):
+            if mark["settings"] != plan.settings.key():
                 return Pass(Order(plan.rest(cells, cursors), key, rank), step, tuple(layers[:-1]))
             origin = mark["planned_from"]
             order = Order(plan.rest(cells, _unpacked(origin["cursors"], cells, layer["cells"])), key, rank)
@@ -67,18 +69,14 @@ def _cells(plan: Plan, grouping: Grouping, seen: Any) -> Cells:
     return plan.cells if seen is None and grouping == plan.cells.grouping else make_cells(plan.census, grouping, seen)
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
 def _packed(cursors: Ints) -> str:
     """Low bytes first, then the next, so that the mostly empty high ones compress away."""
     planes = cursors.astype("<u4").view(np.uint8).reshape(-1, 4).T.tobytes()
     return base64.b64encode(zlib.compress(planes)).decode()
 
 
-def _unpacked(text: str, cells: Cells, digest: str) -> Ints:
-    if digest != _digest(cells.counts.tolist()):
+def _unpacked(text: str, cells: Cells, saved_cells: str) -> Ints:
+    if saved_cells != digest(cells.counts.tolist()):
         raise Error("The state was saved with other feature lengths. Read the data with the same features=.")
     planes = zlib.decompressobj().decompress(base64.b64decode(text), 4 * MAX_CELLS + 1)
     cursors = np.frombuffer(planes, np.uint8).reshape(4, len(cells)).T.copy().view("<u4").ravel().astype(np.int64)
@@ -102,6 +100,5 @@ def _grouping_from_json(stored: list[Any], plan: Plan) -> Grouping:
         return tuple((name, int(factor)) for name, factor in pairs)
 
     by, style, cuts, shortest, limits = stored
-    return Grouping(
-        by_of(by), style, tuple(map(int, cuts)), int(shortest), tuple((by_of(b), int(n)) for b, n in limits)
-    )
+    kept = tuple((by_of(pairs), int(limit)) for pairs, limit in limits)
+    return Grouping(by_of(by), style, tuple(map(int, cuts)), int(shortest), kept)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,8 +11,10 @@ import numpy as np
 
 from .._errors import Error, one_of, whole_number
 from .._schema import is_variable
-from .cells import MAX_CELLS, Cells, Grouping
+from .cells import Cells
 from .census import Census
+from .grouping import Grouping
+from .labelling import MAX_CELLS
 from .policy import Form, Policy
 
 _NO_LIMIT = 10**9
@@ -41,9 +43,11 @@ class BatchingScheme(Policy):
     padded_shapes: dict[str, int]
 
     def _grouping(self, census: Census) -> Grouping:
+        if not census.schema:
+            return Grouping()
         shapes = {name: feature.shape for name, feature in census.schema.items() if feature.shape}
         by = tuple((name, shape[1] or 1 if len(shape) > 2 else 1) for name, shape in shapes.items())
-        for name, length in self.padded_shapes.items() if census.schema else ():
+        for name, length in self.padded_shapes.items():
             one_of("feature of variable length", name, [n for n, f in census.schema.items() if is_variable(f)])
             if length < self.max_length:
                 census.refuse_longer(((name, 1),), length, "Raise its padded shape, or drop long sequences")
@@ -78,10 +82,8 @@ def batching_scheme(
     >>> scheme.boundaries, scheme.batch_sizes
     ([4, 6, 9, 13], [16, 8, 6, 4, 4])
     """
-    shards, multiplier = (
-        whole_number("shard_multiplier", shard_multiplier),
-        whole_number("length_multiplier", length_multiplier),
-    )
+    shards = whole_number("shard_multiplier", shard_multiplier)
+    multiplier = whole_number("length_multiplier", length_multiplier)
     if (batch_size is None) == (batch_sizes is None) or (batch_sizes is not None and boundaries is None):
         raise Error("Give either batch_size, or both boundaries and batch_sizes.")
     budget = _NO_LIMIT if batch_size is None else whole_number("batch_size", batch_size, 0)
@@ -97,11 +99,7 @@ def batching_scheme(
 
     queue = None
     if batch_sizes is None and not constant:
-        sizes = [max(1, budget // length) for length in (*edges, longest)]
-        window = max(number for number in _HIGHLY_COMPOSITE if number <= 3 * max(sizes))
-        small = [divisor for divisor in range(1, math.isqrt(window) + 1) if window % divisor == 0]
-        divisors = small + [window // divisor for divisor in small]
-        sizes = [max(divisor for divisor in divisors if divisor <= size) for size in sizes]
+        sizes, window = _dividing_one_window([max(1, budget // length) for length in (*edges, longest)])
         queue = 3 * (window // min(sizes))
     else:
         given = [budget] * (len(edges) + 1) if batch_sizes is None else batch_sizes
@@ -109,16 +107,33 @@ def batching_scheme(
         if len(sizes) != len(edges) + 1:
             raise Error(f"{len(edges)} boundaries need {len(edges) + 1} batch sizes, not {len(sizes)}.")
         window = math.lcm(*sizes)
-    firsts = {name: np.ravel(np.array(shape, object))[:1].tolist() for name, shape in (padded_shapes or {}).items()}
     return BatchingScheme(
-        edges,
-        [size * shards for size in sizes],
-        int(min_length),
-        longest if drop_long_sequences else _NO_LIMIT,
-        window * shards,
-        queue,
-        {n: whole_number(f"padded_shapes[{n!r}]", f[0]) for n, f in firsts.items() if f not in ([], [None], [-1])},
+        boundaries=edges,
+        batch_sizes=[size * shards for size in sizes],
+        min_length=int(min_length),
+        max_length=longest if drop_long_sequences else _NO_LIMIT,
+        window_size=window * shards,
+        shuffle_queue_size=queue,
+        padded_shapes=_padded_lengths(padded_shapes or {}),
     )
+
+
+def _dividing_one_window(sizes: list[int]) -> tuple[list[int], int]:
+    """Each size lowered to a divisor of one highly composite number, and that number."""
+    window = max(number for number in _HIGHLY_COMPOSITE if number <= 3 * max(sizes))
+    small = [divisor for divisor in range(1, math.isqrt(window) + 1) if window % divisor == 0]
+    divisors = small + [window // divisor for divisor in small]
+    return [max(divisor for divisor in divisors if divisor <= size) for size in sizes], window
+
+
+def _padded_lengths(shapes: Mapping[str, int | Sequence[int | None]]) -> dict[str, int]:
+    """The first axis of each shape that fixes it."""
+    lengths = {}
+    for name, shape in shapes.items():
+        length = next(iter(shape), None) if isinstance(shape, Iterable) else shape
+        if length not in (None, -1):
+            lengths[name] = whole_number(f"padded_shapes[{name!r}]", length)
+    return lengths
 
 
 def _boundaries(max_length: int, first: int, step: float) -> list[int]:

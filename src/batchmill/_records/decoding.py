@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _kernels as kernels
 from .._columns.column import Array, Target, UnfitValueError, offsets_of
-from .._columns.examples import default_of
+from .._columns.conforming import default_of
 from .._errors import DamageError, Error
 from .._kernels import codes
 from .._kernels.codes import Bytes, Ints

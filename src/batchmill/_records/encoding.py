@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from .indexing import MAX_FEATURES
 from .stream import MAX_RECORD_BYTES, Chunk, frames_in
 
 _FIELD_BYTES = 6  # at most, for a tag and a length
+_PENDING_BYTES, _OBJECT_BYTES = 4 << 20, 64
 
 
 def as_stored(feature: Feature) -> Feature:
@@ -66,18 +68,10 @@ def encode_block(block: Block) -> Chunk:
     records = block_length(block)
     names, edges = _concatenated([name.encode() for name in block])
     encoded = [_encode_values(name, column) for name, column in block.items()]
-    table = [
-        (
-            kernels.address_of(data),
-            len(data),
-            kernels.address_of(offsets),
-            kind,
-            not is_text(column.feature),
-            start,
-            stop - start,
-        )
-        for (kind, data, offsets), column, start, stop in zip(encoded, block.values(), edges, edges[1:], strict=False)
-    ]
+    table = []
+    for (kind, data, offsets), column, (start, stop) in zip(encoded, block.values(), pairwise(edges), strict=True):
+        values = kernels.address_of(data), len(data), kernels.address_of(offsets)
+        table.append((*values, kind, not is_text(column.feature), start, stop - start))
     sizes = sum(np.diff(offsets) for _, _, offsets in encoded) + len(names) + _FIELD_BYTES * (1 + 5 * len(block))
     _check_size(sizes)
     out = np.empty(np.sum(sizes) + codes.FRAMING * records, np.uint8)
@@ -90,6 +84,27 @@ def encode_payloads(payloads: Sequence[bytes]) -> Chunk:
     out = np.empty(len(data) + codes.FRAMING * len(payloads), np.uint8)
     kernels.frame(data, offsets, out)
     return frames_in(out, len(payloads))
+
+
+class Payloads:
+    """Gathers payloads until they are worth a call of the kernel."""
+
+    def __init__(self) -> None:
+        self._pending: list[bytes] = []
+        self._size = 0
+
+    def __len__(self) -> int:
+        return len(self._pending)
+
+    def add(self, payload: bytes) -> bool:
+        """Return whether it is time to flush."""
+        self._pending.append(payload)
+        self._size += len(payload) + _OBJECT_BYTES
+        return self._size >= _PENDING_BYTES
+
+    def flush(self) -> Chunk:
+        pending, self._pending, self._size = self._pending, [], 0
+        return encode_payloads(pending)
 
 
 def payload_of(record: Any) -> bytes | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._columns.column import Array, constant, joined, narrowed, offsets_of
-from .._columns.examples import wrong_size
+from .._columns.conforming import wrong_size
 from .._errors import Error, one_of
 from .._kernels import codes
 from .._schema import Feature, Schema, array_dtype, fixed_length, is_text, step_items
@@ -113,9 +113,10 @@ class Catalogue:
             if feature.default is None and self._firsts[-1]:
                 one_of("feature", name, known)
         known = list(dict.fromkeys([*known, *declared]))
-        for name in (columns or ()) if known else ():
-            one_of("column", name, known)
         chosen = known if columns is None else columns
+        if known:
+            for name in chosen:
+                one_of("column", name, known)
         return {name: self.field(name, declared.get(name, written.get(name))) for name in chosen}
 
 

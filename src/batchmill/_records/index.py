@@ -114,7 +114,7 @@ def _parsed(data: bytes, file_id: str) -> Index | None:
             take(counts, records, longest),
             take(sizes, records, longest),
         )
-    losses = [Loss(int(record), int(byte), int(size), str(why)) for record, byte, size, why in header["losses"]]
+    losses = [Loss(int(record), int(at), int(size), str(why), int(n)) for record, at, size, why, n in header["losses"]]
     return Index(spans, crcs, features, losses) if header["file"] == file_id and at == len(data) else None
 
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._digest import digest
 from .._errors import Error
+from .._files import storage, writing
 from .._schema import Feature, schema_from_json, schema_to_json
-from . import storage
-from .paths import Paths, expand, located, missing_shards, prefix_of, side_path
-from .storage import File
+from .paths import side_path
 
 VERSION = 1
 
@@ -31,11 +29,6 @@ class Manifest:
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
-def digest(value: Any) -> str:
-    """A short hash of anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
-
-
 def manifest_path(prefix: str) -> str:
     return side_path(prefix, ".json")
 
@@ -48,7 +41,7 @@ def write_manifest(prefix: str, manifest: Manifest) -> None:
         "schema": None if manifest.schema is None else schema_to_json(manifest.schema),
         "metadata": manifest.metadata,
     }
-    storage.write_bytes(manifest_path(prefix), json.dumps({**body, "checksum": digest(body)}, indent=1).encode())
+    writing.write_bytes(manifest_path(prefix), json.dumps({**body, "checksum": digest(body)}, indent=1).encode())
 
 
 def read_manifest(prefix: str) -> Manifest | None:
@@ -73,21 +66,3 @@ def parse_manifest(data: bytes) -> Manifest:
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         advice = "Restore it, or delete it to read the shards without their shapes and dtypes"
         raise Error(f"the manifest is damaged ({error}). {advice}.") from None
-
-
-def finished_manifests(prefixes: set[str]) -> dict[str, Manifest]:
-    """The manifests of those datasets that have one. One that is still being built is an error."""
-    manifests = {prefix: manifest for prefix in sorted(prefixes) if (manifest := read_manifest(prefix))}
-    for prefix, manifest in manifests.items():
-        if not manifest.complete:
-            raise Error(f"{prefix} is unfinished: its build is running or was interrupted. Run it again.")
-    return manifests
-
-
-def find_dataset(paths: Paths) -> tuple[list[File], dict[str, Manifest]]:
-    """The files and their manifests. Warn if shards are missing, unless each file was chosen by name."""
-    files = expand(names := located(paths))
-    manifests = finished_manifests({prefix_of(file.path) for file in files})
-    for gap in missing_shards(files) if {file.path for file in files} != set(names) else ():
-        warnings.warn(gap, stacklevel=4)
-    return files, manifests

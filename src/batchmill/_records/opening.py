@@ -5,16 +5,16 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 
-from .._errors import DamageError, Error
+from .._errors import Error
+from .._files import cache
+from .._files.threads import for_each_file
 from .._schema import Feature, merge
-from . import cache, storage
+from .finding import find_dataset, finished_manifests
 from .index import Index
-from .manifest import Manifest, find_dataset, finished_manifests
+from .manifest import Manifest
 from .paths import Paths, prefix_of
-from .shard import Shard, for_each_file
+from .shard import Shard
 from .stream import Loss
-
-TRUNCATED = "the file is truncated; it was written with {:,} records"
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,11 @@ class Opened:
     indexes: list[Index]
     schema: dict[str, Feature]
     manifests: dict[str, Manifest]
+
+    def losses(self) -> list[tuple[str, Loss]]:
+        """The damaged places that were passed over, each with its file."""
+        pairs = zip(self.shards, self.indexes, strict=True)
+        return [(shard.file.path, loss) for shard, index in pairs for loss in index.losses]
 
 
 def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Opened:
@@ -37,29 +42,16 @@ def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Op
 
     looked = for_each_file("opening", files, look, light=True)
     shards, lacking = [shard for shard, _ in looked], [shard for shard, index in looked if index is None]
-    built = iter(
-        for_each_file("indexing", [shard.file for shard in lacking], lambda i: lacking[i].build_index(allowance))
-    )
-    indexes = [next(built) if index is None else index for _, index in looked]
+    built = for_each_file("indexing", [shard.file for shard in lacking], lambda i: lacking[i].build_index(allowance))
+    indexes = [built.pop(0) if index is None else index for _, index in looked]
     if finished_manifests(prefixes) != manifests:
-        raise Error(f"{storage.locate(min(prefixes))} was rewritten while it was being opened. Read it again.")
-    for shard, index in zip(shards, indexes, strict=True):
-        _check_whole(shard, index, manifests.get(prefix_of(shard.file.path)))
-    if damaged := [(s.file.path, loss) for s, index in zip(shards, indexes, strict=True) for loss in index.losses]:
-        first = damaged[0][1].describe(damaged[0][0])
-        size = sum(loss.size for _, loss in damaged)
-        warnings.warn(f"Skipped {len(damaged):,} damaged places ({size:,} bytes). The first: {first}", stacklevel=3)
-    return Opened(shards, indexes, _written_schema(manifests), manifests)
-
-
-def _check_whole(shard: Shard, index: Index, manifest: Manifest | None) -> None:
-    """A file that was cut between two records looks sound. Only the manifest can tell."""
-    expected = manifest.records.get(shard.file.name, 0) if manifest else 0
-    if len(index) < expected and not index.losses:
-        cause = TRUNCATED.format(expected)
-        if not shard.salvage:
-            raise DamageError(shard.file.path, len(index), index.plain_size, cause)
-        index.losses.extend(Loss(record, index.plain_size, 0, cause) for record in range(len(index), expected))
+        raise Error(f"{min(prefixes)} was rewritten while it was being opened. Read it again.")
+    opened = Opened(shards, indexes, _written_schema(manifests), manifests)
+    if losses := opened.losses():
+        (path, first), size = losses[0], sum(loss.size for _, loss in losses)
+        message = f"Skipped {len(losses):,} damaged places ({size:,} bytes). The first: {first.describe(path)}"
+        warnings.warn(message, stacklevel=3)
+    return opened
 
 
 def _written_schema(manifests: dict[str, Manifest]) -> dict[str, Feature]:

@@ -10,8 +10,9 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from .._errors import Error
-from . import storage
-from .storage import File, PathLike
+from .._files import storage
+from .._files.backends import is_remote
+from .._files.storage import File, PathLike
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
@@ -30,8 +31,9 @@ def shard_path(prefix: str, number: int, count: int) -> str:
 
 def prefix_of(path: str) -> str:
     """The dataset that a file belongs to: its path without the shard number."""
-    match = _SHARD.fullmatch(path)
-    return match["name"] + "-" * bool(match["suffix"]) + match["suffix"] if match else path
+    if not (match := _SHARD.fullmatch(path)):
+        return path
+    return f"{match['name']}-{match['suffix']}" if match["suffix"] else match["name"]
 
 
 def side_path(path: str, ending: str) -> str:
@@ -57,7 +59,7 @@ def in_order(files: Iterable[File]) -> list[File]:
 
 def _expand_one(path: str) -> list[File]:
     is_pattern = re.search(r"[*?[]", path)
-    if not (storage.is_remote(path) and "*" in path) and (file := storage.stat(path)):
+    if not (is_remote(path) and "*" in path) and (file := storage.stat(path)):
         return [file]
     if is_pattern and not os.path.isdir(path) and (files := storage.glob(path)):
         return in_order(f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path)

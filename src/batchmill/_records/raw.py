@@ -6,15 +6,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._errors import Error, place
-from . import storage
-from .encoding import encode_payloads, payload_of
-from .manifest import find_dataset
+from .._files import storage
+from .._files.storage import PathLike
+from .encoding import Payloads, payload_of
+from .finding import find_dataset
 from .paths import Paths
-from .storage import File, PathLike
-from .stream import read_chunks
+from .stream import RecordFile, read_chunks
 from .writer import ShardWriter, checked_compression
-
-_PENDING_BYTES = 4 << 20
 
 
 def read_records(paths: Paths, *, proto: Any = None) -> Iterator[Any]:
@@ -28,7 +26,7 @@ def read_records(paths: Paths, *, proto: Any = None) -> Iterator[Any]:
     return _records(files, proto)
 
 
-def _records(files: list[File], proto: Any) -> Iterator[Any]:
+def _records(files: list[RecordFile], proto: Any) -> Iterator[Any]:
     for file in files:
         for chunk in read_chunks(file):
             if proto is None:
@@ -55,17 +53,13 @@ def write_records(
 
     refuse_overwriting()
     with ShardWriter(path, checked_compression(compression)) as writer:
-        pending: list[bytes] = []
-        size = 0
+        pending = Payloads()
         for number, record in enumerate(records):
             if (payload := payload_of(record)) is None:
                 raise Error(f"Record {number:,} is {record!r:.60}, not bytes or a protobuf message.")
-            pending.append(payload)
-            size += len(payload) + 64
-            if size >= _PENDING_BYTES:
-                writer.add(encode_payloads(pending))
-                pending, size = [], 0
-        writer.add(encode_payloads(pending))
+            if pending.add(payload):
+                writer.add(pending.flush())
+        writer.add(pending.flush())
         refuse_overwriting()
         writer.finish()
     return writer.records

@@ -3,33 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
-from .. import _kernels as kernels
+from .._digest import digest, digest_of_bytes
 from .._errors import Error
-from .._machine import cores
-from .._progress import progress
-from . import cache, storage
+from .._files import cache, storage, writing
+from .._files.backends import is_remote
+from .._files.storage import File
 from .compression import detect
 from .index import Index, dump_index, load_index
 from .indexing import Indexer
-from .manifest import digest
 from .paths import side_path
-from .storage import File
-from .stream import Loss, read_chunks
+from .stream import Loss, RecordFile, read_chunks
 
-T = TypeVar("T")
 END_BYTES = 256
 
 
 def identify(size: int, head: bytes, tail: bytes) -> str:
     """Sum up a file by its size and both ends, which survive a copy, as its time does not."""
-    return f"{size}:{hashlib.sha256(head + tail).hexdigest()[:16]}"
+    return f"{size}:{digest_of_bytes(head + tail)}"
+
+
+def _ends(file: File) -> tuple[bytes, bytes]:
+    head = storage.read_range(file.path, 0, min(file.size, END_BYTES))
+    return head, storage.read_range(file.path, max(0, file.size - END_BYTES), file.size)
+
+
+def file_id_of(file: File) -> str:
+    return identify(file.size, *_ends(file))
 
 
 def index_beside(path: str) -> str:
@@ -40,24 +42,23 @@ def index_beside(path: str) -> str:
 class Shard:
     """With `salvage`, damaged places are left out of the index instead of being an error."""
 
-    file: File
+    file: RecordFile
     file_id: str
     compression: str | None
     salvage: bool
 
     @staticmethod
-    def of(file: File, salvage: bool = False) -> Shard:
-        head = storage.read_range(file.path, 0, min(file.size, END_BYTES))
-        tail = storage.read_range(file.path, max(0, file.size - END_BYTES), file.size)
+    def of(file: RecordFile, salvage: bool = False) -> Shard:
+        head, tail = _ends(file)
         return Shard(file, identify(file.size, head, tail), detect(head), salvage)
 
     @property
     def key(self) -> str:
-        return digest([self.file.path, self.file.stamp, self.file_id, self.salvage])
+        return digest([self.file.path, self.file.stamp, self.file.promised, self.file_id, self.salvage])
 
     @property
     def needs_staging(self) -> bool:
-        return bool(self.compression) or storage.is_remote(self.file.path)
+        return bool(self.compression) or is_remote(self.file.path)
 
     @property
     def plain_path(self) -> str:
@@ -74,17 +75,18 @@ class Shard:
             if (index := self._cached_index()) is None:
                 index = self.scan(allowance if self.needs_staging else None)
                 with contextlib.suppress(Error):  # Without a cache it is rebuilt each time.
-                    storage.write_bytes(str(cache.index_path(self.key)), dump_index(index, self.file_id))
+                    writing.write_bytes(str(cache.index_path(self.key)), dump_index(index, self.file_id))
         return index
 
     def index_beside(self) -> Index | None:
-        return load_index(storage.read_if_present(index_beside(self.file.path)), self.file_id)
+        index = load_index(storage.read_if_present(index_beside(self.file.path)), self.file_id)
+        return index if index is not None and len(index) >= self.file.promised else None
 
     def keep_index_beside(self, force: bool) -> tuple[int, bool]:
         """The file's records, and whether its index had to be built."""
         if not force and (index := self.index_beside()) is not None:
             return len(index), False
-        storage.write_bytes(index_beside(self.file.path), dump_index(index := self.scan(), self.file_id))
+        writing.write_bytes(index_beside(self.file.path), dump_index(index := self.scan(), self.file_id))
         return len(index), True
 
     def _cached_index(self) -> Index | None:
@@ -117,28 +119,3 @@ class Shard:
     def unstage(self) -> None:
         with contextlib.suppress(OSError):
             cache.staged_path(self.key).unlink()
-
-
-def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T], light: bool = False) -> list[T]:
-    """Run `work(i)` for each file on threads, with more of them where they wait for a network.
-
-    `light` work on local files is mostly Python, and threads would only fight over the GIL.
-    """
-    kernels.load()
-    threads = min(
-        len(files), 16 if any(storage.is_remote(file.path) for file in files) else 1 if light else min(cores(), 32)
-    )
-    with progress(label, sum(file.size for file in files)) as advance:
-
-        def tracked(number: int) -> T:
-            result = work(number)
-            advance(files[number].size)
-            return result
-
-        if threads <= 1:
-            return [tracked(number) for number in range(len(files))]
-        pool = ThreadPoolExecutor(threads, "batchmill-files")
-        try:
-            return list(pool.map(tracked, range(len(files))))
-        finally:
-            pool.shutdown(cancel_futures=True)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from .. import _kernels as kernels
 from .._errors import DamageError, Error, place
+from .._files import storage
+from .._files.backends import failure
+from .._files.storage import File
 from .._kernels import codes
 from .._kernels.codes import FRAMING, HEADER, Bytes, Ints, Words
-from . import storage
 from .compression import BrokenStreamError, Inflater, detect
-from .storage import File
 
 MAX_RECORD_BYTES = 1 << 30
 _CHUNK_BYTES = 2 << 20
@@ -36,6 +37,13 @@ _OTHER_FORMATS = {
 
 
 @dataclass(frozen=True)
+class RecordFile(File):
+    """A file that was cut between two records looks sound. Only the count that its manifest `promised` can tell."""
+
+    promised: int = 0
+
+
+@dataclass(frozen=True)
 class Chunk:
     """Sound frames, end to end, at `offsets` in `data`. The next chunk may reuse the memory."""
 
@@ -52,12 +60,13 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Loss:
-    """A damaged place that was passed over."""
+    """A damaged place that was passed over. It held at least that many `records`."""
 
     record: int
     byte: int
     size: int
     cause: str
+    records: int = 1
 
     def describe(self, path: str) -> str:
         return f"{place(path, self.record, self.byte)}: {self.cause}."
@@ -72,7 +81,7 @@ def frames_in(data: Bytes, count: int) -> Chunk:
 
 
 def read_chunks(
-    file: File, losses: list[Loss] | None = None, copy: Callable[[Bytes], None] | None = None
+    file: RecordFile, losses: list[Loss] | None = None, copy: Callable[[Bytes], None] | None = None
 ) -> Iterator[Chunk]:
     """All of a file's records. Damage is an error, unless there is a list of `losses` to add it to.
 
@@ -87,12 +96,13 @@ def read_chunks(
 class _Walk:
     def __init__(
         self,
-        file: File,
+        file: RecordFile,
         source: io.RawIOBase | io.BufferedReader,
         losses: list[Loss] | None,
         copy: Callable[[Bytes], None] | None,
     ) -> None:
         self._path, self._source, self._losses, self._copy = file.path, source, losses, copy
+        self._promised = file.promised
         self._buffer = np.empty(min(_CHUNK_BYTES, 4 * file.size + 4096), np.uint8)
         self._data = self._buffer[:0]  # the part that holds bytes of the file
         self._at = self._byte = self._record = 0
@@ -113,7 +123,7 @@ class _Walk:
             except BrokenStreamError as error:
                 got, self._broken = 0, str(error)
             except OSError as error:
-                raise storage.failure(self._path, error) from error
+                raise failure(self._path, error) from error
             self._data, self._ended = self._buffer[: len(kept) + got], not got
             if self._copy:
                 self._copy(self._data[len(kept) :])
@@ -141,6 +151,17 @@ class _Walk:
                 self._pass_damage(int(status[0]))
         if self._broken:
             self._pass_damage(codes.INCOMPLETE)
+        if self._record < self._promised:
+            self._count_missing(self._promised - self._record)
+
+    def _count_missing(self, missing: int) -> None:
+        end, cause = self._byte + self._at, f"the file is truncated; it was written with {self._promised:,} records"
+        if self._losses is None:
+            raise DamageError(self._path, self._record, end, cause)
+        if self._losses:  # Damage hides how many records it covers, so they may as well lie there.
+            self._losses[-1] = replace(self._losses[-1], records=self._losses[-1].records + missing)
+        else:
+            self._losses.append(Loss(self._record, end, 0, cause, missing))
 
     def _pass_damage(self, status: int) -> None:
         start, cause = self._byte + self._at, CAUSES[status]
@@ -152,27 +173,30 @@ class _Walk:
                 raise Error(f"{self._path} {stranger}.")
             raise DamageError(self._path, self._record, start, cause)
         if not (status == codes.BAD_PAYLOAD and self._step_over()):
-            self._at = min(self._at + 1, len(self._data))
-            while self._need(HEADER):
-                self._at = kernels.find_header(self._data, self._at)
-                if self._at + HEADER <= len(self._data):
-                    break
-            else:
-                self._at = len(self._data)
-                if stranger:
-                    raise Error(f"{self._path} {stranger}.")
+            found = self._find_next_frame()
+            if stranger and not found:
+                raise Error(f"{self._path} {stranger}.")
         self._losses.append(Loss(self._record, start, self._byte + self._at - start, cause))
         self._record += 1
+
+    def _find_next_frame(self) -> bool:
+        self._at = min(self._at + 1, len(self._data))
+        while self._need(HEADER):
+            self._at = kernels.find_header(self._data, self._at)
+            if self._at + HEADER <= len(self._data):
+                return True
+        self._at = len(self._data)
+        return False
 
     def _step_over(self) -> bool:
         """Skip just this frame if the next starts where it should: a payload may itself hold frames."""
         size = self._frame_size()
         if self._need(size + HEADER):
-            sound = kernels.find_header(self._data[: self._at + size + HEADER], self._at + size) == self._at + size
-        else:
-            sound = True
-        self._at += size if sound else 0
-        return sound
+            following = self._at + size
+            if kernels.find_header(self._data[: following + HEADER], following) != following:
+                return False
+        self._at += size
+        return True
 
 
 def _stranger(head: bytes) -> str:

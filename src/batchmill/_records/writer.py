@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._errors import one_of
-from . import storage
+from .._files import writing
+from .._files.writing import Draft
 from .compression import COMPRESSIONS, deflater
 from .index import dump_index
 from .indexing import Indexer
@@ -19,7 +20,7 @@ def checked_compression(compression: object) -> str | None:
     return name if isinstance(name, str) else None
 
 
-class ShardWriter(storage.Draft):
+class ShardWriter(Draft):
     """A draft of a TFRecord file. With an `index_path`, the records must be Examples."""
 
     def __init__(self, path: str, compression: str | None = None, index_path: str | None = None) -> None:
@@ -49,5 +50,5 @@ class ShardWriter(storage.Draft):
             self._emit(self._deflater.flush())
         if self._index_path:
             file_id = identify(self.size, self._head, self._tail)
-            storage.write_bytes(self._index_path, dump_index(self._indexer.finish(), file_id))
+            writing.write_bytes(self._index_path, dump_index(self._indexer.finish(), file_id))
         super().finish()

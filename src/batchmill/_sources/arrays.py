@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from .. import _kernels as kernels
 from .._columns.column import Array, Block, Target, UnfitValueError, as_bytes, constant, narrowed
 from .._columns.foreign import Held, flattened, held
+from .._digest import digest
 from .._errors import Error, require
 from .._kernels.codes import Ints
 from .._schema import fixed_length
@@ -47,9 +47,7 @@ class Arrays(Dataset):
                 origins = examples * length if column.offsets is None else column.offsets.take(examples)
                 target.copy_from(column.values, origins)
             except UnfitValueError as error:
-                raise Error(
-                    f"{self._describe(int(examples[error.position]))}: feature {name!r}: {error.cause}."
-                ) from None
+                raise error.at(self._describe(int(examples[error.position])), name) from None
 
     def _fingerprint(self, thorough: bool = False) -> str:
         if thorough or thorough not in self._fingerprints:  # The user may have changed the arrays since.
@@ -57,7 +55,7 @@ class Arrays(Dataset):
                 (n, c.count, _sum(c.values, thorough), c.offsets is None or _sum(c.offsets, thorough))
                 for n, c in sorted(self._columns.items())
             ]
-            self._fingerprints[thorough] = hashlib.sha256(repr(sums).encode()).hexdigest()[:32]
+            self._fingerprints[thorough] = digest(sums)
         return self._fingerprints[thorough]
 
     def _describe(self, example: int) -> str:
@@ -74,18 +72,18 @@ def _sum(values: Array, thorough: bool) -> list[int]:
     return [kernels.checksum(as_bytes(piece)) for piece in pieces]
 
 
+def _with_index(frame: Any) -> list[tuple[Any, Any]]:
+    columns = list(frame.items())
+    for level, name in enumerate(frame.index.names):
+        if name is None or name in frame.columns:
+            name = "index_label" if frame.index.nlevels == 1 else f"index_label_{level}"
+        columns.append((name, sys.modules["pandas"].Series(frame.index.get_level_values(level), copy=False)))
+    return columns
+
+
 def _named_columns(data: Any) -> Iterable[tuple[Any, Any]]:
     if hasattr(data, "iloc"):
-        frame = data.to_frame(data.name or "x") if data.ndim == 1 else data
-        levels = frame.index.nlevels
-        labels = [
-            (
-                name if name not in (None, *frame.columns) else "index_label" + f"_{i}" * (levels > 1),
-                sys.modules["pandas"].Series(frame.index.get_level_values(i), copy=False),
-            )
-            for i, name in enumerate(frame.index.names)
-        ]
-        return [*frame.items(), *labels]
+        return _with_index(data.to_frame(data.name or "x") if data.ndim == 1 else data)
     if isinstance(data, Mapping):
         return data.items()
     if hasattr(data, "with_format") and hasattr(data, "features"):  # Hugging Face; slicing applies any selection

@@ -1,18 +1,17 @@
-"""The `Dataset` interface, and the views that every dataset offers."""
+"""The `Dataset` interface."""
 
 from __future__ import annotations
 
-import hashlib
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from .._columns.column import Array, Block, Column, Target, constant, offsets_of
+from .._columns.column import Array, Block, Column, Target, offsets_of
 from .._errors import Error, whole_number
 from .._kernels.codes import Ints
 from .._planning.census import Census
@@ -66,7 +65,7 @@ class Dataset(ABC):
         """What `on_corrupt="skip"` passed over."""
         return {"damaged_records": 0, "damaged_bytes": 0}
 
-    # Only mixtures, and views of them, override these.
+    # Only mixtures, and views of them, override the next four.
 
     def _in_epoch(self, epoch: int) -> Dataset:
         return self
@@ -83,10 +82,15 @@ class Dataset(ABC):
         """The one schema, or if sources differ in theirs, that of each source."""
         return [self._schema]
 
+    # The rest builds on the members above.
+
+    def _kinds(self) -> Array | None:
+        """Which of the `_schemas` each example has, if there are several."""
+        return self._origins() if len(self._schemas()) > 1 else None
+
     def _census(self, *, any_epoch: bool = True) -> Census:
         bounds = self._bounds if any_epoch else lambda name: (self._lengths(name),) * 2
-        kinds = self._origins() if len(self._schemas()) > 1 else None
-        return Census(self._schema, len(self), cache(bounds), self._describe, kinds)
+        return Census(self._schema, len(self), cache(bounds), self._describe, self._kinds())
 
     def _lengths_of(self, name: str, feature: Feature, examples: Ints) -> Ints:
         length = fixed_length(feature)
@@ -97,8 +101,8 @@ class Dataset(ABC):
 
     def _block(self, examples: Ints) -> Block:
         """These examples, which have one schema, with no padding."""
-        schemas, origins = self._schemas(), self._origins()
-        schema = schemas[origins[examples[0]] if origins is not None and len(schemas) > 1 else 0]
+        kinds = self._kinds()
+        schema = self._schemas()[0 if kinds is None else kinds[examples[0]]]
         block, targets = {}, {}
         for name, feature in schema.items():
             lengths = self._lengths_of(name, feature, examples)
@@ -111,7 +115,7 @@ class Dataset(ABC):
 
     def _spans(self, start: int, stop: int) -> Iterator[Ints]:
         """The positions from `start` to `stop`, in runs that make blocks of moderate size."""
-        kinds = self._origins() if len(self._schemas()) > 1 else None
+        kinds = self._kinds()
         for first in range(start, stop, _BLOCK_EXAMPLES):
             examples = np.arange(first, min(stop, first + _BLOCK_EXAMPLES))
             sizes = np.zeros_like(examples)
@@ -140,9 +144,11 @@ class Dataset(ABC):
 
     def select(self, indices: Sequence[int] | Array | range) -> Dataset:
         """A view of the examples at these positions, in this order, or of those where a mask is True."""
-        chosen = (
-            np.arange(indices.start, indices.stop, indices.step) if isinstance(indices, range) else np.asarray(indices)
-        )
+        from .views import View  # which builds on this module
+
+        if isinstance(indices, range):
+            indices = np.arange(indices.start, indices.stop, indices.step)
+        chosen = np.asarray(indices)
         if chosen.dtype == bool and chosen.shape == (len(self),):
             chosen = np.flatnonzero(chosen)
         if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
@@ -153,66 +159,9 @@ class Dataset(ABC):
 
     def repeat(self, times: int) -> Dataset:
         """A view of the dataset that many times over, so that batches run across its ends."""
+        from .views import View
+
         return View(self, None, whole_number("times", times, 0))
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} examples: {self._schema}>"
-
-
-class View(Dataset):
-    """The examples of `base` at `positions`, or else all of them `times` over."""
-
-    def __init__(self, base: Dataset, positions: Ints | None, times: int = 1) -> None:
-        self._base, self._positions, self._times, self._schema = base, positions, times, base._schema
-
-    def __len__(self) -> int:
-        return len(self._base) * self._times if self._positions is None else len(self._positions)
-
-    def _resolve(self, examples: Ints) -> Ints:
-        return examples % len(self._base) if self._positions is None else self._positions.take(examples)
-
-    def _own(self, values: Array) -> Array:
-        if values.strides == (0,) and len(values):
-            return constant(values[0], len(self))
-        return np.tile(values, self._times) if self._positions is None else values[self._positions]
-
-    def _lengths(self, name: str) -> Array:
-        return self._own(self._base._lengths(name))
-
-    def _lengths_of(self, name: str, feature: Feature, examples: Ints) -> Ints:
-        return self._base._lengths_of(name, feature, self._resolve(examples))
-
-    def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
-        self._base._fill(self._resolve(examples), targets)
-
-    def _fingerprint(self, thorough: bool = False) -> str:
-        chosen = b"" if self._positions is None else self._positions.data
-        return hashlib.sha256(f"{self._base._fingerprint(thorough)} x{self._times} ".encode() + chosen).hexdigest()[:32]
-
-    def _open(self) -> None:
-        self._base._open()
-
-    def _describe(self, example: int) -> str:
-        return self._base._describe(int(self._resolve(np.array([example]))[0]))
-
-    def _damage(self) -> dict[str, int]:
-        return self._base._damage()
-
-    def _in_epoch(self, epoch: int) -> Dataset:
-        base = self._base._in_epoch(epoch)
-        return self if base is self._base else View(base, self._positions, self._times)
-
-    def _bounds(self, name: str) -> tuple[Array, Array]:
-        low, high = self._base._bounds(name)
-        return (own := self._own(low)), (own if high is low else self._own(high))
-
-    @cached_property
-    def _own_origins(self) -> Array | None:
-        origins = self._base._origins()
-        return None if origins is None else self._own(origins)
-
-    def _origins(self) -> Array | None:
-        return self._own_origins
-
-    def _schemas(self) -> list[Schema]:
-        return self._base._schemas()

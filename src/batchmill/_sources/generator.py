@@ -29,17 +29,21 @@ class Stream:
 
     def _buffers(self, stop: threading.Event) -> Iterator[tuple[list[Block], bool]]:
         """One pass over the rows: each buffer's blocks, and whether it is the last."""
-        collector, blocks, held = Collector(self._declared, "row {:,}".format), list[Block](), 0
-        for row in self:
-            if held == self._buffer:
-                full, blocks, held = [*blocks, collector.flush()] if collector.rows else blocks, [], 0
-                yield full, False
+        collector, blocks = Collector(self._declared, "row {:,}".format), list[Block]()
+
+        def take() -> list[Block]:
+            taken = [*blocks, collector.flush()] if collector.rows else blocks[:]
+            blocks.clear()
+            return taken
+
+        for number, row in enumerate(self):
+            if number and number % self._buffer == 0:
+                yield take(), False
             if stop.is_set():
                 return
             if collector.add(row):
                 blocks.append(collector.flush())
-            held += 1
-        yield [*blocks, collector.flush()] if collector.rows else blocks, True
+        yield take(), True
 
 
 def from_generator(

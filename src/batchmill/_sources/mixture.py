@@ -6,70 +6,23 @@ import copy
 import math
 import numbers
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from fractions import Fraction
 from functools import reduce
 
 import numpy as np
 
 from .._columns.column import Array, Target, constant, joined, narrowed, offsets_of
+from .._digest import digest
 from .._errors import Error, one_of, whole_number
 from .._kernels.codes import Ints
-from .._planning.keys import key_of, permutation
-from .._records.manifest import digest
-from .._schema import Feature, Schema, is_variable, merge_schemas
+from .._schema import Feature, Schema, merge_schemas
 from .dataset import Dataset
+from .shares import Share, apportion
 
 MAX_SOURCES = 4096
 
 
-@dataclass(frozen=True)
-class _Share:
-    """A source's `size` positions: whole passes, and then a rest that holds other examples in each epoch.
-
-    For the rest, the n examples stand on a `ring` in order of length, and r evenly spaced hands move on by r / n of
-    their spacing in each epoch. So no example is used twice before all were used once, and a position's length
-    stays within narrow bounds. That lets one plan, with one `len`, serve every epoch.
-    """
-
-    source: Dataset
-    size: int
-    ring: Ints | None
-
-    @staticmethod
-    def of(source: Dataset, size: int) -> _Share:
-        if not size or size % len(source) == 0:
-            return _Share(source, size, None)
-        ring = permutation(len(source), key_of("ring"))
-        lengths = [source._bounds(name)[1][ring] for name, feature in source.schema.items() if is_variable(feature)]
-        return _Share(source, size, ring[np.lexsort([*lengths, reduce(np.maximum, lengths)])] if lengths else ring)
-
-    @property
-    def _rest(self) -> int:
-        return self.size % len(self.source)
-
-    def examples(self, positions: Ints, epoch: int) -> Ints:
-        count = len(self.source)
-        examples = positions % count
-        if self.ring is not None:
-            late = positions >= self.size - self._rest
-            examples[late] = self.ring[(examples[late] * count + epoch * self._rest % count) // self._rest]
-        return examples
-
-    def bound(self, lengths: Array, extreme: np.ufunc) -> Array:
-        """For each position, the least or greatest of the lengths that it holds in any epoch."""
-        if lengths.strides == (0,):
-            return constant(lengths[0], self.size)
-        passes = np.tile(lengths, self.size // len(lengths))
-        if self.ring is None:
-            return passes
-        hands, ordered = np.arange(self._rest) * len(lengths), lengths[self.ring]
-        farthest = ordered[(hands + len(lengths) - 1) // self._rest]
-        return np.concatenate([passes, extreme(extreme.reduceat(ordered, hands // self._rest), farthest)])
-
-
 class Mixture(Dataset):
-    def __init__(self, names: list[str], shares: list[_Share]) -> None:
+    def __init__(self, names: list[str], shares: list[Share]) -> None:
         self._names, self._shares, self._epoch = names, shares, 0
         self._edges = offsets_of([share.size for share in shares])
         self._origin = np.repeat(np.arange(len(shares), dtype=np.uint16), np.diff(self._edges))
@@ -180,14 +133,9 @@ def mix(
         if weight and not len(source):
             raise Error(f"Source {name!r} has a weight but no examples.")
     size = sum(map(len, sources.values())) if size is None else whole_number("size", size, 0)
-    exact = [Fraction(float(weights[name])) for name in sources]
-    if size and not any(exact):
+    if size and not any(weights.values()):
         raise Error("All weights are 0.")
-    total = sum(exact) or 1
-    exact = [weight * size / total for weight in exact]
-    shares = [math.floor(share) for share in exact]
-    for number in sorted(range(len(exact)), key=lambda i: shares[i] - exact[i])[: size - sum(shares)]:
-        shares[number] += 1
+    shares = apportion(size, [weights[name] for name in sources])
     for name, share in zip(sources, shares, strict=True):
         if weights[name] and size and not share:
             raise Error(f"Source {name!r} would get none of the {size:,} examples. Raise size= or its weight.")
@@ -196,4 +144,4 @@ def mix(
                 f"Source {name!r} is a mixture that changes by epoch, so part of it could be missed. "
                 "Mix its sources here."
             )
-    return Mixture(list(sources), [_Share.of(*pair) for pair in zip(sources.values(), shares, strict=True)])
+    return Mixture(list(sources), [Share.of(*pair) for pair in zip(sources.values(), shares, strict=True)])

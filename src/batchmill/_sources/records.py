@@ -54,8 +54,9 @@ class Records(InFiles):
     def of(opened: Opened, declared: Schema, columns: Sequence[str] | None, window: int | None = None) -> Records:
         store = Store(opened.shards, opened.indexes, window)
         fields = Catalogue(opened.indexes, store.describe).fields(opened.schema, declared, columns)
-        losses = [loss for index in opened.indexes for loss in index.losses]
-        return Records(store, fields, {"damaged_records": len(losses), "damaged_bytes": sum(x.size for x in losses)})
+        losses = [loss for _, loss in opened.losses()]
+        damage = {"damaged_records": sum(x.records for x in losses), "damaged_bytes": sum(x.size for x in losses)}
+        return Records(store, fields, damage)
 
     @staticmethod
     def of_payloads(payloads: list[bytes], features: Schema) -> Records:

@@ -1,8 +1,8 @@
 """Regulatory genomics: DNA encodings, Basenji-format folders, augmentations and metrics."""
 
-from ._basenji import read_basenji
 from ._build import build
 from ._dna import DNAEncoder
+from ._folder import read_basenji
 from ._metrics import LogPoisson, RSquared
 from ._transforms import one_hot, reverse_complement, shift
 

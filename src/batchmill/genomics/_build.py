@@ -20,12 +20,13 @@ from .._building.job import Job, Output, Summary, Task
 from .._building.sink import Sink
 from .._building.workers import Workers
 from .._errors import Error, one_of, whole_number
-from .._records import storage
-from .._records.storage import PathLike
+from .._files import storage
+from .._files.storage import PathLike
 from .._schema import Feature
-from ._coverage import STATISTICS, TRANSFORMS, binned, open_track
+from ._coverage import STATISTICS, TRANSFORMS, binned, chromosomes_of, open_track
 from ._fasta import Genome, unknown_chromosome
 from ._tables import Interval, Track, read_bed, read_tracks, strand_pairs
+from ._windows import labelled, tiled
 
 _TASK_BYTES, _SHARD_BYTES = 128 << 20, 256 << 20
 _TASK_BASES = 1 << 26  # read from all tracks
@@ -147,98 +148,60 @@ def build(
     one_of("transform", transform, TRANSFORMS)
     if (bed is None) == (length is None) or (bed and stride):
         raise Error("Give either a BED file of windows, or a window length and stride.")
-    folder, genome = storage.locate(out), Genome(fasta)
-    listed = _tracks(tracks, Track("", "", "", clip, clip_soft, scale, sum_stat))
     recipe = _Recipe(
-        genome,
-        listed,
-        dict(aliases or {}),
-        whole_number("pool_width", pool_width),
-        whole_number("crop", crop, 0),
-        transform,
+        genome=Genome(fasta),
+        tracks=_tracks(tracks, Track("", "", clip=clip, clip_soft=clip_soft, scale=scale, sum_stat=sum_stat)),
+        aliases=dict(aliases or {}),
+        pool_width=whole_number("pool_width", pool_width),
+        crop=whole_number("crop", crop, 0),
+        transform=transform,
     )
-    lengths = []
-    for track in listed:
-        with open_track(track) as reader:
-            lengths.append(reader.chroms())
-    windows = _labelled(
-        list(read_bed(storage.locate(bed))) if bed else _tiled(recipe, lengths, length, stride), genome, valid, test
-    )
-    _check_tracks(windows, lengths, recipe)
-    length = windows[0].end - windows[0].start
-    bins, rest = divmod(length - 2 * crop, pool_width)
+    in_tracks = [chromosomes_of(track) for track in recipe.tracks]
+    windows = list(read_bed(storage.locate(bed))) if bed else tiled(_covered(recipe, in_tracks), length, stride)
+    windows = labelled(windows, recipe.genome, valid, test)
+    _check_tracks(windows, in_tracks, recipe)
+    splits = {split: [window for window in windows if window.label == split] for split in ("train", "valid", "test")}
+    job = replace(_job(storage.locate(out), recipe, splits), overwrite=overwrite)
+    engine.build(job, Workers(workers, executor))
+    return {split: len(own) for split, own in splits.items() if own}
+
+
+def _covered(recipe: _Recipe, in_tracks: list[dict[str, int]]) -> dict[str, int]:
+    """The chromosomes that a track has. If none, then all, so that `_check_tracks` can say how the names differ."""
+    lengths = recipe.genome.lengths
+    covered = [chrom for chrom in lengths if any(recipe.aliases.get(chrom, chrom) in known for known in in_tracks)]
+    return {chrom: lengths[chrom] for chrom in covered or lengths}
+
+
+def _job(folder: str, recipe: _Recipe, splits: dict[str, list[Interval]]) -> Job:
+    windows = [window for own in splits.values() for window in own]
+    length, tracks = windows[0].end - windows[0].start, len(recipe.tracks)
+    bins, rest = divmod(length - 2 * recipe.crop, recipe.pool_width)
     if rest or bins < 1:
         raise Error(
-            f"A window of {length:,} bases, less {crop:,} at each end, is not a whole number of bins of {pool_width:,}."
+            f"A window of {length:,} bases, less {recipe.crop:,} at each end, "
+            f"is not a whole number of bins of {recipe.pool_width:,}."
         )
-
-    splits = {split: own for split in ("train", "valid", "test") if (own := [w for w in windows if w.label == split])}
-    counts = {split: len(own) for split, own in splits.items()}
-    statistics = {"num_targets": len(listed), "seq_length": length, "seq_1hot": True, "pool_width": pool_width}
-    statistics |= {"crop_bp": crop, "target_length": bins, **{f"{split}_seqs": n for split, n in counts.items()}}
-    size = length + 2 * bins * len(listed)
     features = {
         "sequence": Feature("uint8", (length,), raw=True),
-        "target": Feature("float16", (bins, len(listed)), raw=True),
+        "target": Feature("float16", (bins, tracks), raw=True),
     }
-    outputs = {
-        split: Output(
-            f"{folder}/tfrecords/{split}-.tfr",
-            max(1, -(-size * n // max(size, _SHARD_BYTES))),
-            "runs",
-            "zlib",
-            features,
-        )
-        for split, n in (dict.fromkeys(("train", "valid", "test"), 0) | counts).items()
+    record_bytes = length + 2 * bins * tracks
+    step = max(1, min(_TASK_BYTES // record_bytes, _TASK_BASES // (length * tracks)))
+    outputs, tasks = {}, []
+    for split, own in splits.items():
+        shards = max(1, -(-record_bytes * len(own) // max(record_bytes, _SHARD_BYTES)))
+        outputs[split] = Output(f"{folder}/tfrecords/{split}-.tfr", shards, "runs", "zlib", features)
+        tasks += [_BuildWindows(recipe, own[first : first + step], bins) for first in range(0, len(own), step)]
+    statistics = {
+        "num_targets": tracks,
+        "seq_length": length,
+        "seq_1hot": True,
+        "pool_width": recipe.pool_width,
+        "crop_bp": recipe.crop,
+        "target_length": bins,
+        **{f"{split}_seqs": len(own) for split, own in splits.items() if own},
+        "transform": recipe.transform,
     }
-    step = max(1, min(_TASK_BYTES // size, _TASK_BASES // (length * len(listed))))
-    tasks = [
-        _BuildWindows(recipe, own[i : i + step], bins) for own in splits.values() for i in range(0, len(own), step)
-    ]
-    files = _side_files(
-        folder, recipe, [w for own in splits.values() for w in own], {**statistics, "transform": transform}
-    )
-    summary = Summary({"transform": transform}, files)
-    job = Job(
-        outputs,
-        tasks,
-        identify(recipe),
-        heavy=True,
-        overwrite=overwrite,
-        side_files=list(files),
-        finish=lambda reports: summary,
-    )
-    engine.build(job, Workers(workers, executor))
-    return counts
-
-
-def _tiled(recipe: _Recipe, lengths: list[dict[str, int]], length: int | None, stride: int | None) -> list[Interval]:
-    """Windows along each chromosome that a track has. If they have none, `_check_tracks` is left to say so."""
-    size = whole_number("length", length)
-    step = size if stride is None else whole_number("stride", stride)
-    covered = {
-        c: n for c, n in recipe.genome.lengths.items() if any(recipe.aliases.get(c, c) in known for known in lengths)
-    }
-    return [
-        Interval(chrom, start, start + size, "", f"{chrom}:{start:,}")
-        for chrom, end in (covered or recipe.genome.lengths).items()
-        for start in range(0, end - size + 1, step)
-    ]
-
-
-def _labelled(windows: list[Interval], genome: Genome, valid: Sequence[str], test: Sequence[str]) -> list[Interval]:
-    if not windows:
-        raise Error("There are no windows: the BED file is empty, or every chromosome is shorter than a window.")
-    for window in windows:
-        genome.check(window)
-        if (size := window.end - window.start) != (first := windows[0].end - windows[0].start):
-            raise Error(f"{window.place}: the window has {size:,} bases, but the first has {first:,}.")
-    held_out: dict[str, str] = {}
-    used = {window.chrom: None for window in windows}
-    for split, chroms in (("valid", valid), ("test", test)):
-        for chrom in [chroms] if isinstance(chroms, str) else chroms:
-            if chrom not in used:
-                raise Error(f"For the split {split!r}, {unknown_chromosome(chrom, used, 'the list of windows')}.")
-            if held_out.setdefault(chrom, split) != split:
-                raise Error(f"{chrom} is in both valid and test.")
-    return [window._replace(label=held_out.get(window.chrom, "train")) for window in windows]
+    summary = Summary({"transform": recipe.transform}, _side_files(folder, recipe, windows, statistics))
+    return Job(outputs, tasks, identify(recipe), heavy=True, side_files=list(summary.files), finish=lambda _: summary)

@@ -32,6 +32,12 @@ def open_track(track: Track) -> Iterator[Any]:
         raise Error(f"{track.file} cannot be read as bigWig: {error}") from error
 
 
+def chromosomes_of(track: Track) -> dict[str, int]:
+    """Each one's length."""
+    with open_track(track) as reader:
+        return dict(reader.chroms())
+
+
 def binned(reader: Any, track: Track, chrom: str, start: int, end: int, pool_width: int, transform: str) -> Array:
     """Bases are read one by one, since a bigWig's own summaries are approximate. Those with no value count as 0."""
     bases = reader.values(chrom, start, end, fillna=0.0, oob=0.0).reshape(-1, pool_width)
@@ -49,10 +55,8 @@ def binned(reader: Any, track: Track, chrom: str, start: int, end: int, pool_wid
         stored = (values * track.scale if is_borzoi else values).astype(np.float16)
     if not np.isfinite(stored).all():
         at = int(np.isfinite(stored).argmin())
-        cause = (
-            "is NaN, as roots of negative values are"
-            if np.isnan(stored[at])
-            else "is too large for float16. Set a clip or a scale"
-        )
+        cause = "is too large for float16. Set a clip or a scale"
+        if np.isnan(stored[at]):
+            cause = "is NaN, as roots of negative values are"
         raise Error(f"{track.file}: the bin at {chrom}:{start + at * pool_width:,} {cause}.")
     return stored

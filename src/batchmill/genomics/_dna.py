@@ -79,9 +79,10 @@ class DNAEncoder:
 
     def encode(self, dna: str | bytes | Array) -> Ints:
         """The ids of a string, bytes or a one-hot array. Only the last chunk may be short, and no EOS is added."""
-        indices = (
-            indices_of_text(dna) if isinstance(dna, (str, bytes)) else indices_of_one_hot(np.asarray(dna), self.order)
-        )
+        if isinstance(dna, (str, bytes)):
+            indices = indices_of_text(dna)
+        else:
+            indices = indices_of_one_hot(np.asarray(dna), self.order)
         ids = np.full(-(-len(indices) // self.chunk_size), RESERVED - 1, np.int64)
         for place, span in enumerate(self._spans()):
             bases = indices[place :: self.chunk_size]

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from .._digest import digest
 from .._errors import Error, require
+from .._files import cache, storage
+from .._files.backends import is_remote
 from .._kernels.codes import Bytes
-from .._records import cache, storage
-from .._records.manifest import digest
 from ._dna import N, indices_of_text
 from ._tables import Interval
 
@@ -28,7 +29,7 @@ class Genome:
 
     def __init__(self, path: storage.PathLike) -> None:
         self.path = storage.locate(path)
-        if storage.is_remote(self.path) or (file := storage.stat(self.path)) is None:
+        if is_remote(self.path) or (file := storage.stat(self.path)) is None:
             raise Error(f"There is no local FASTA file {self.path}.")
         self.key = digest([self.path, file.size, os.path.getmtime(self.path)])
         self._handles: dict[int, Any] = {}

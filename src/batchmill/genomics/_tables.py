@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import csv
-import gzip
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._errors import Error
-from .._records import storage
+from .._files import storage
+from .._files.text import is_garbled, lines_of
 
 
-def lines_of(path: str) -> list[str]:
-    if (data := storage.read_if_present(path)) is None:
+def read_lines(path: str) -> list[str]:
+    if (file := storage.stat(path)) is None:
         raise Error(f"There is no file {path}.")
-    try:
-        return (gzip.decompress(data) if path.endswith(".gz") else data).decode("utf-8-sig").splitlines()
-    except (UnicodeDecodeError, OSError, EOFError) as error:
-        raise Error(f"{path} is not UTF-8 text: {error}.") from None
+    lines = [line.rstrip("\n") for line in lines_of(file)]
+    for number, line in enumerate(lines, 1):
+        if is_garbled(line):
+            raise Error(f"{path}: line {number:,} is not UTF-8 text.")
+    return lines
 
 
 class Interval(NamedTuple):
@@ -33,7 +34,7 @@ class Interval(NamedTuple):
 
 
 def read_bed(path: str) -> Iterator[Interval]:
-    for number, line in enumerate(lines_of(path), 1):
+    for number, line in enumerate(read_lines(path), 1):
         fields, place = line.split(), f"{path}: line {number:,}"
         if not fields or fields[0] in ("track", "browser") or fields[0].startswith("#"):
             continue
@@ -58,7 +59,7 @@ class Track:
 
 
 def read_tracks(path: str) -> list[Track]:
-    reader = csv.reader(lines_of(path), delimiter="\t")
+    reader = csv.reader(read_lines(path), delimiter="\t")
     rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
     header = [name.lower() for name in rows[0][1]] if rows else []
     if "identifier" not in header:
@@ -68,26 +69,24 @@ def read_tracks(path: str) -> list[Track]:
         if any(cells[len(header) :]):
             raise Error(f"{path}: line {line:,} has more columns than the header.")
         row = {name: cell for name, cell in zip(header, cells, strict=False) if cell}
-        numbers = {
-            name: _number(row[name], f"{path}: line {line:,}: {name}")
-            for name in ("clip", "clip_soft", "scale")
-            if name in row
-        }
         own_id = cells[0] if header[0] in ("", "index") else str(position)
-        tracks.append(
-            Track(
-                own_id,
-                row.get("identifier", own_id),
-                row.get("file", ""),
-                numbers.get("clip"),
-                numbers.get("clip_soft"),
-                numbers.get("scale", 1.0),
-                row.get("sum_stat", "sum").lower(),
-                row.get("strand_pair"),
-                row.get("description", ""),
-            )
-        )
+        tracks.append(_track(own_id, row, f"{path}: line {line:,}"))
     return tracks
+
+
+def _track(own_id: str, row: dict[str, str], place: str) -> Track:
+    numbers = {name: _number(row[name], f"{place}: {name}") for name in ("clip", "clip_soft", "scale") if name in row}
+    return Track(
+        id=own_id,
+        identifier=row.get("identifier", own_id),
+        file=row.get("file", ""),
+        clip=numbers.get("clip"),
+        clip_soft=numbers.get("clip_soft"),
+        scale=numbers.get("scale", 1.0),
+        sum_stat=row.get("sum_stat", "sum").lower(),
+        strand_pair=row.get("strand_pair"),
+        description=row.get("description", ""),
+    )
 
 
 def _number(text: str, what: str) -> float:

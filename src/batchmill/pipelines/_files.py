@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import Error
-from .._records import storage
+from .._files import storage
+from .._files.storage import PathLike
 from .._records.paths import SIDE_FOLDER
-from .._records.storage import PathLike
 
 
 class Contents(bytes):

@@ -39,9 +39,8 @@ def observe(name: str, value: float, edges: Iterable[float]) -> None:
 
 def _members(annotation: Any) -> list[Any]:
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return [
-        kind for kind in (typing.get_args(annotation) if is_union else [annotation]) if kind not in (type(None), Drop)
-    ]
+    members = typing.get_args(annotation) if is_union else [annotation]
+    return [kind for kind in members if kind not in (type(None), Drop)]
 
 
 def _class_of(annotation: Any) -> type:
@@ -72,13 +71,16 @@ class FunctionStage(Pipeline):
         super().__init__(_class_of(taken), _class_of(returned), name or "stage")
         self._function, self.__doc__ = function, function.__doc__
 
+    def _results(self, item: Any) -> Iterable[Any]:
+        if (returned := self._function(item)) is None:
+            return ()
+        return returned if self._yields_many and not isinstance(returned, Drop) else [returned]
+
     def transform(self, item: Any) -> list[Any]:
         counted: dict[str, Statistic] = {}
         token, results = _counted.set(counted), []
         try:
-            returned = self._function(item)
-            single = not self._yields_many or isinstance(returned, Drop)
-            for result in () if returned is None else [returned] if single else returned:
+            for result in self._results(item):
                 if isinstance(result, Drop):
                     current().drop(result.reason)
                 else:

@@ -69,9 +69,8 @@ class Pipeline:
         """A stage that feeds this one's items to the other."""
         if not isinstance(other, Pipeline):
             raise Error(f"Only stages can be chained, and {other!r:.60} is none. Decorate a function with @stage.")
-        return Chain(
-            [stage for part in (self, other) for stage in (part.stages if isinstance(part, Chain) else [part])]
-        )
+        first, second = (part.stages if isinstance(part, Chain) else [part] for part in (self, other))
+        return Chain(first + second)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stats": {}}
@@ -107,7 +106,9 @@ class Chain(Pipeline):
             check_connection(repr(before.name), before.output_type, after)
         self.stages = stages
         names = [stage.name for stage in stages]
-        self._labels = [name + f"#{names[:i].count(name) + 1}" * (name in names[:i]) for i, name in enumerate(names)]
+        self._labels = [
+            f"{name}#{names[: i + 1].count(name)}" if name in names[:i] else name for i, name in enumerate(names)
+        ]
 
     def transform(self, item: Any) -> Any:
         stats: list[Statistic] = []
@@ -158,8 +159,9 @@ def feed(stage: Pipeline, items: Any, stats: list[Statistic], label: str | None 
             if not (made := count_items(result)) and ledger.drops == drops and not stage._is_composite:
                 ledger.drop("produced no output")
             account.items_out += made
-            for collected, new in (
-                ((results[n], result[n]) for n in result) if isinstance(result, dict) else [(results, result)]
-            ):
-                collected += new
+            if isinstance(result, dict):
+                for name, new in result.items():
+                    results[name] += new
+            else:
+                results += result
     return results

@@ -76,9 +76,8 @@ class Processor:
     def _failure(self, index: int, item: Any, ledger: Ledger, error: Exception) -> Dropped:
         stage, cause = ledger.stage or self.pipeline.name, f"{type(error).__name__}: {error}"[:300]
         if not self.skip:
-            frames = [
-                f for f in traceback.extract_tb(error.__traceback__) if os.path.dirname(__file__) not in f.filename
-            ]
+            frames = traceback.extract_tb(error.__traceback__)
+            frames[:] = [frame for frame in frames if os.path.dirname(__file__) not in frame.filename]
             trace = "\nTraceback:\n" + "".join(traceback.format_list(frames)).rstrip() if frames else ""
             raise Error(f"Stage {stage!r} failed on input {index:,} ({_label(item)}): {cause}{trace}") from error
         ledger.drop("failed")

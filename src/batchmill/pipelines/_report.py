@@ -62,19 +62,9 @@ class Report:
     def __str__(self) -> str:
         outputs = ", ".join(f"{count:,} in {name}" for name, count in self.outputs.items())
         failed = sum(dropped.failed for dropped in self.dropped)
-        summary = (
-            f"{self.inputs:,} inputs gave {outputs}. {len(self.dropped) - failed:,} gave nothing and {failed:,} failed."
-        )
-        rows = [
-            (
-                name,
-                a.items_in,
-                a.items_out,
-                f"{a.seconds:.2f} s",
-                ", ".join(f"{why}: {n:,}" for why, n in a.dropped.items()),
-            )
-            for name, a in self.stages.items()
-        ]
+        summary = f"{self.inputs:,} inputs gave {outputs}. "
+        summary += f"{len(self.dropped) - failed:,} gave nothing and {failed:,} failed."
+        rows = [_row(name, account) for name, account in self.stages.items()]
         parts = [printable(summary), table(["stage", "in", "out", "time", "dropped"], rows)]
         if self.statistics:
             lines = "\n".join(str(self.statistics[name]).rstrip() for name in sorted(self.statistics))
@@ -84,6 +74,11 @@ class Report:
             more = f"\nand {len(self.dropped) - len(first):,} more" if len(self.dropped) > len(first) else ""
             parts.append(table(["input", "ended in", "because"], [(d.input, d.stage, d.reason) for d in first]) + more)
         return "\n\n".join(parts)
+
+
+def _row(stage: str, account: Account) -> tuple[Any, ...]:
+    reasons = ", ".join(f"{reason}: {count:,}" for reason, count in account.dropped.items())
+    return stage, account.items_in, account.items_out, f"{account.seconds:.2f} s", reasons
 
 
 def _add_counts(totals: dict[str, int], counts: dict[str, int]) -> None:

@@ -8,6 +8,7 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Literal
 
 from .._building.engine import build
@@ -15,9 +16,9 @@ from .._building.identity import identify
 from .._building.job import Job, Output, Summary
 from .._building.workers import Workers
 from .._errors import Error, one_of, whole_number
+from .._files import storage
+from .._files.storage import PathLike
 from .._progress import progress
-from .._records import storage
-from .._records.storage import PathLike
 from .._schema import Feature, checked_schema
 from .._text import printable
 from ._pipeline import Pipeline
@@ -65,6 +66,20 @@ def _tasks(processor: Processor, inputs: Iterable[Any], share: int) -> Iterator[
         yield ProcessInputs(processor, first, items)
 
 
+def _output(model: Output, stem: str, name: str, kind: type) -> Output:
+    """One of the pipeline's outputs, with the options of `model`."""
+    holds_dicts = kind is object or issubclass(kind, Mapping)
+    if not (holds_dicts or issubclass(kind, bytes) or hasattr(kind, "SerializeToString")):
+        raise Error(
+            f"The output {name!r} is of type {kind.__name__}, but only dicts, bytes and messages can be stored."
+        )
+    if "/" in name or name[0] in "._":
+        raise Error(f"The output {name!r} cannot name a file. Leave out '/', and any '.' or '_' at the start.")
+    single, sharded = Output(f"{stem}{name}.tfrecord", None), Output(stem + name)
+    own, twin = (single, sharded) if model.shards is None else (sharded, single)
+    return replace(model, prefix=own.prefix, features=model.features if holds_dicts else {}, twin=twin)
+
+
 def _nothing_produced(report: Report) -> Error:
     if not report.inputs:
         return Error("The pipeline produced nothing, since there were no inputs.")
@@ -105,19 +120,8 @@ def run_pipeline(
     if timeout is not None and not timeout > 0:
         raise Error(f"timeout must be a positive number of seconds, not {timeout!r}.")
     stem = posixpath.join(storage.locate(output_dir), f"{base_name}_" if base_name else "")
-    outputs = {}
-    for name, kind in output_types(pipeline).items():
-        if not (kind is object or issubclass(kind, (Mapping, bytes)) or hasattr(kind, "SerializeToString")):
-            raise Error(
-                f"The output {name!r} is of type {kind.__name__}, but only dicts, bytes and messages can be stored."
-            )
-        if "/" in name or name[0] in "._":
-            raise Error(f"The output {name!r} cannot name a file. Leave out '/', and any '.' or '_' at the start.")
-        order: Any = "shuffled" if shuffle else "runs"
-        declared = checked_schema(features) if kind is object or issubclass(kind, Mapping) else {}
-        single, sharded = Output(f"{stem}{name}.tfrecord", None), Output(stem + name)
-        own, twin = (single, sharded) if shards is None else (sharded, single)
-        outputs[name] = Output(own.prefix, shards, order, compression, declared, twin=twin)
+    model = Output(stem + "*", shards, "shuffled" if shuffle else "runs", compression, checked_schema(features))
+    outputs = {name: _output(model, stem, name, kind) for name, kind in output_types(pipeline).items()}
     report, errors_left = Report(outputs=dict.fromkeys(outputs, 0)), whole_number("max_errors", max_errors, 0)
 
     def on_report(part: dict[str, Any]) -> None:

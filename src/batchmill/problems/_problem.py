@@ -21,15 +21,15 @@ from .._building.sink import Sink
 from .._building.workers import Workers
 from .._columns.column import UnfitValueError, cast
 from .._errors import Error, one_of, whole_number
+from .._files import storage
+from .._files.storage import PathLike
 from .._loading.delivery import listed
 from .._loading.filling import Batch
 from .._loading.loader import Loader
 from .._planning.policies import Fixed
 from .._planning.policy import Policy
-from .._records import storage
 from .._records.manifest import read_manifest
 from .._records.paths import shards_of
-from .._records.storage import PathLike
 from .._schema import Feature
 from .._sources.dataset import Dataset
 from .._sources.records import read
@@ -178,9 +178,8 @@ class Problem:
         mode = "train" if split == "train" else "eval"
         if type(self).preprocess is not Problem.preprocess:
             options["transform"] = [lambda batch, rng: self.preprocess(batch, mode), *listed(options.get("transform"))]
-        return Loader(
-            self.dataset(data_dir, split), policy, **{"shuffle": mode == "train", "pad": self._pad, **options}
-        )
+        defaults = {"shuffle": mode == "train", "pad": self._pad}
+        return Loader(self.dataset(data_dir, split), policy, **defaults | options)
 
     def serving_input(self, examples: Iterable[Any]) -> dict[str, Any]:
         """A model's input for dicts or serialised `Example`s, preprocessed as in training.
@@ -194,7 +193,7 @@ class Problem:
         try:
             ids = cast(np.asarray(self.preprocess(batch, "predict")[name]), np.dtype(np.int32))
         except UnfitValueError as error:
-            raise Error(f"example {error.position:,}: feature {name!r}: {error.cause}.") from None
+            raise error.at(f"example {error.position:,}", name) from None
         spaces = {"input_space_id": self.input_space_id} if name == "inputs" else {}
         scalars = spaces | {"target_space_id": self.target_space_id, "problem_choice": 0}
         return {name: ids.reshape(ids.shape + (1,) * (4 - ids.ndim)), **{k: np.int32(v) for k, v in scalars.items()}}

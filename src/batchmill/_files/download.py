@@ -11,7 +11,7 @@ from typing import IO
 
 from .._errors import Error
 from .._progress import progress
-from . import storage
+from . import backends, storage
 
 _TIMEOUT_SECONDS = 60
 
@@ -58,7 +58,7 @@ def download(url: str, target: Path) -> None:
     partial, note = (target.with_name(f"{target.name}.{ending}") for ending in ("partial", "version"))
     target.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(f"{target}.lock"):
-        pauses, best = list(storage.RETRY_SECONDS), 0
+        pauses, best = list(backends.RETRY_SECONDS), 0
         while not target.exists():
             try:
                 partial.touch()
@@ -68,7 +68,7 @@ def download(url: str, target: Path) -> None:
             except (OSError, HTTPException) as error:
                 getattr(error, "close", list)()
                 if partial.stat().st_size > best:
-                    pauses, best = list(storage.RETRY_SECONDS), partial.stat().st_size
+                    pauses, best = list(backends.RETRY_SECONDS), partial.stat().st_size
                 if not pauses or getattr(error, "code", 500) in (400, 401, 403, 404, 410):
                     raise Error(f"{url}: {getattr(error, 'reason', error)}.") from error
                 time.sleep(pauses.pop(0))

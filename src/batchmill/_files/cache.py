@@ -12,7 +12,7 @@ from pathlib import Path
 from .._errors import Error
 from .._kernels.codes import Bytes
 from .._machine import cache_folder, exclusively
-from . import storage
+from .backends import failure
 
 KINDS = ("indexes", "staged", "downloads", "kernels")  # the folders in the cache
 DEFAULT_LIMIT = "100GB"
@@ -47,6 +47,12 @@ def entries(kind: str) -> list[tuple[float, int, Path]]:
             status = path.stat()
             found.append((status.st_mtime, status.st_size, path))
     return sorted(found)
+
+
+def clear() -> None:
+    for kind in KINDS:
+        for _, _, path in entries(kind):
+            path.unlink(missing_ok=True)
 
 
 def exclusive(key: str) -> contextlib.AbstractContextManager[None]:
@@ -98,9 +104,7 @@ class Allowance:
                 yield append
             draft.replace(path)
         except OSError as error:
-            raise Error(
-                f"{source}: cannot stage it in {storage.failure(str(path.parent), error)} {_OPTIONS}."
-            ) from error
+            raise Error(f"{source}: cannot stage it in {failure(str(path.parent), error)} {_OPTIONS}.") from error
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()

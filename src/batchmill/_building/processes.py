@@ -1,0 +1,59 @@
+"""An executor of local processes that outlives the crash of one."""
+
+from __future__ import annotations
+
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from typing import Any
+
+
+class LocalProcesses(Executor):
+    """Each process has a pool to itself, so that a crash is traced to its work and costs no other.
+
+    loky sends functions by value and does not import the main module, so notebooks and unguarded scripts work.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._threads = ThreadPoolExecutor(size, "batchmill-build")
+        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._pools: list[Any] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._threads.submit(self._run, function, *args, **kwargs)
+
+    def _run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        import loky
+
+        with self._lock:
+            if self._closed:
+                return None
+            if self._idle.empty():
+                self._pools.append(loky.ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),)))
+                self._idle.put(self._pools[-1])
+            pool = self._idle.get()
+            future = pool.submit(function, *args, **kwargs)
+        if not isinstance(future.exception(), BrokenExecutor):
+            self._idle.put(pool)
+        return future.result()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        with self._lock:
+            self._closed = True
+        for pool in self._pools:
+            pool.shutdown(wait, kill_workers=cancel_futures)
+        self._threads.shutdown(wait, cancel_futures=cancel_futures)
+
+
+def _die_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.25)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,46 @@
+"""Copying TFRecords without decoding them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from .._building.job import Task
+from .._building.sink import Sink
+from .._records.finding import find_dataset
+from .._records.paths import prefix_of
+from .._records.stream import Chunk, RecordFile, read_chunks
+from .._records.verifying import losses_in
+from .._schema import Schema
+
+
+@dataclass(frozen=True)
+class _CopyRecords(Task):
+    """Its report lists the damaged places that it passed over."""
+
+    file: RecordFile
+    output: str
+    schema: Schema | None
+    salvage: bool
+
+    def run(self, sink: Sink) -> list[str]:
+        losses = losses_in(self.file)[1] if self.salvage else []
+        damaged = np.array([loss.byte for loss in losses], np.int64)
+        for chunk in read_chunks(self.file, [] if self.salvage else None):
+            left_out = np.flatnonzero(np.isin(chunk.offsets[:-1] + chunk.byte, damaged)).tolist()
+            for before, stop in pairwise([-1, *left_out, len(chunk.crcs)]):
+                part = Chunk(chunk.data, chunk.offsets[before + 1 : stop + 1], chunk.crcs[before + 1 : stop])
+                sink.add_chunk(self.output, part, self.schema)
+        return [loss.describe(self.file.path) for loss in losses]
+
+
+def copy_tasks(paths: list[str], output: str, salvage: bool) -> list[Task]:
+    """Records of any kind are copied byte for byte. They keep their schema if every file has one."""
+    files, manifests = find_dataset(paths)
+    schemas = [manifest.schema if (manifest := manifests.get(prefix_of(file.path))) else None for file in files]
+    typed = all(schemas)
+    return [
+        _CopyRecords(file, output, own if typed else None, salvage) for file, own in zip(files, schemas, strict=True)
+    ]

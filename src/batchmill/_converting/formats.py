@@ -1,0 +1,61 @@
+"""Finding the input files, and the reader for their format."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from .._errors import Error, one_of
+from .._files import storage
+from .._files.storage import File
+from .._records.paths import COMPANIONS, expand, in_order
+from .delimited import delimited_pieces
+from .jsonl import jsonl_pieces
+from .lines import aligned_pieces, text_pieces
+from .parquet import parquet_pieces
+from .rows import Piece, Reading
+
+READERS: dict[str, Callable[[list[File], Reading], Iterator[Piece]]] = {
+    "jsonl": jsonl_pieces,
+    "csv": delimited_pieces,
+    "tsv": partial(delimited_pieces, is_tsv=True),
+    "parquet": parquet_pieces,
+    "text": text_pieces,
+    "aligned": aligned_pieces,
+}
+
+
+_EXTENSIONS = {
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "json": "jsonl",
+    "csv": "csv",
+    "tsv": "tsv",
+    "parquet": "parquet",
+    "txt": "text",
+}
+
+
+def _files(path: str, kind: str | None) -> list[File]:
+    """A folder's .txt and .json files are passed over beside TFRecords, but anywhere else they are data."""
+    if kind == "tfrecord" or storage.stat(path) or re.search(r"[*?[]", path):
+        return expand(path)
+    files = [file for file in storage.files_in(path) if file.name[0] not in "._" and not file.name.endswith(".md")]
+    formats = {_format(file) for file in files if not file.name.endswith(COMPANIONS)}
+    return expand(path) if not files or (kind is None and formats == {"tfrecord"}) else in_order(files)
+
+
+def _format(file: File) -> str:
+    name = re.sub(r"\.(gz|bz2|xz|zst)$", "", file.name.lower())
+    return _EXTENSIONS.get(name.rpartition(".")[2], "tfrecord")
+
+
+def find_inputs(paths: list[str], kind: str | None) -> tuple[list[File], str]:
+    """The files, each once, and their format: `kind`, or else the one that their names agree on."""
+    files = list({file.path: file for path in paths for file in _files(path, kind)}.values())
+    if kind is None and len(kinds := {_format(file): file.path for file in files}) > 1:
+        examples = ", ".join(kinds.values())
+        raise Error(f"The inputs are of different formats: {examples}. Convert them apart, or pass --format.")
+    one_of("format", kind := kind or _format(files[0]), [*READERS, "tfrecord"])
+    return files, kind

@@ -1,0 +1,1 @@
+"""Local and remote files, whatever is in them: listing, reading, writing, downloading and the cache."""

@@ -1,0 +1,143 @@
+"""Finding and reading files, on this machine or behind any fsspec URL."""
+
+from __future__ import annotations
+
+import io
+import os
+import posixpath
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from .._errors import Error
+from .backends import attempt, failure, filesystem_of, is_remote, local_filesystem
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+_REQUEST_BYTES = 16 << 20
+_STAMP_FIELDS = ("mtime", "ino", "created", "ETag", "etag", "generation", "LastModified", "last_modified")
+
+
+@dataclass(frozen=True)
+class File:
+    """A file as it was when listed. `stamp` changes when it is rewritten."""
+
+    path: str
+    size: int
+    stamp: str
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+
+def locate(path: PathLike) -> str:
+    """A URL, or an absolute local path. The other functions here expect one of those."""
+    if not isinstance(path, (str, os.PathLike)):
+        raise Error(f"Expected a path or URL, found {path!r:.80}.")
+    text = os.fspath(path).removeprefix("file://")
+    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def _file(path: str, info: dict[str, Any]) -> File | None:
+    if info.get("islink") and not is_remote(path):
+        return stat(path)
+    if info["type"] != "file":
+        return None
+    if info["size"] is None:
+        raise Error(f"{path}: the server does not say how large the file is. Download it first.")
+    return File(path, info["size"], repr([str(info[name]) for name in _STAMP_FIELDS if name in info]))
+
+
+def stat(path: str) -> File | None:
+    """The file at `path`, or None if there is nothing there, or a folder."""
+
+    def ask(filesystem: Any, inner: str) -> Any:
+        filesystem.invalidate_cache()
+        return filesystem.info(inner if is_remote(path) else os.path.realpath(inner))
+
+    try:
+        return _file(path, attempt(path, ask))
+    except FileNotFoundError:
+        return None
+
+
+def _listed(path: str, ask: Callable[[Any, str], list[dict[str, Any]]]) -> list[File]:
+    filesystem, _ = filesystem_of(path)
+    filesystem.invalidate_cache()
+    try:
+        infos = attempt(path, ask)
+    except FileNotFoundError:
+        return []
+    restore = filesystem.unstrip_protocol if is_remote(path) else str
+    return [file for info in infos if (file := _file(restore(info["name"]), info))]
+
+
+def files_in(folder: str) -> list[File]:
+    return _listed(folder, lambda filesystem, inner: filesystem.ls(inner, detail=True))
+
+
+def glob(pattern: str) -> list[File]:
+    return _listed(pattern, lambda filesystem, inner: list(filesystem.glob(inner, detail=True).values()))
+
+
+def _read(filesystem: Any, inner: str, start: int | None = None, stop: int | None = None) -> bytes:
+    if filesystem is not local_filesystem():
+        return bytes(filesystem.cat_file(inner, start=start, end=stop))
+    with open(inner, "rb") as file:  # Opening thousands of shards through fsspec takes seconds.
+        return file.read(-1 if stop is None else stop - file.seek(start or 0))
+
+
+def read_if_present(path: str) -> bytes | None:
+    try:
+        return attempt(path, _read)
+    except FileNotFoundError:
+        return None
+
+
+def read_range(path: str, start: int, stop: int) -> bytes:
+    """Exactly these bytes, which the file must have."""
+
+    def ask(filesystem: Any, inner: str) -> bytes:
+        data = _read(filesystem, inner, start, stop)
+        if len(data) != stop - start:
+            raise OSError(f"asked for {stop - start:,} bytes at byte {start:,}, but got {len(data):,}")
+        return data
+
+    try:
+        return attempt(path, ask) if stop > start else b""
+    except FileNotFoundError as error:
+        raise failure(path, error) from error
+
+
+class _Download(io.RawIOBase):
+    """A remote file read in ranges, so that a cut connection costs one range and never looks like the end."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self._file.size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        stop = min(self._file.size, self._at + min(len(buffer), _REQUEST_BYTES))
+        data = read_range(self._file.path, self._at, stop)
+        memoryview(buffer).cast("B")[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+def open_file(file: File) -> io.BufferedReader:
+    if is_remote(file.path):
+        return io.BufferedReader(_Download(file), min(_REQUEST_BYTES, file.size + 1))
+    try:
+        return open(file.path, "rb")
+    except OSError as error:
+        raise failure(file.path, error) from error

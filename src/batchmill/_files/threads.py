@@ -1,0 +1,40 @@
+"""Working on many files at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from .. import _kernels as kernels
+from .._machine import cores
+from .._progress import progress
+from .backends import is_remote
+from .storage import File
+
+T = TypeVar("T")
+_MOST_THREADS, _REMOTE_THREADS = 32, 16
+
+
+def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T], light: bool = False) -> list[T]:
+    """Run `work(i)` for each file on threads, with more of them where they wait for a network.
+
+    `light` work on local files is mostly Python, and threads would only fight over the GIL.
+    """
+    kernels.load()  # A first run says that it is compiling before a progress bar takes the screen.
+    local_threads = 1 if light else min(cores(), _MOST_THREADS)
+    threads = min(len(files), _REMOTE_THREADS if any(is_remote(file.path) for file in files) else local_threads)
+    with progress(label, sum(file.size for file in files)) as advance:
+
+        def tracked(number: int) -> T:
+            result = work(number)
+            advance(files[number].size)
+            return result
+
+        if threads <= 1:
+            return [tracked(number) for number in range(len(files))]
+        pool = ThreadPoolExecutor(threads, "batchmill-files")
+        try:
+            return list(pool.map(tracked, range(len(files))))
+        finally:
+            pool.shutdown(cancel_futures=True)

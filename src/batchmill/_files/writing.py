@@ -1,0 +1,102 @@
+"""Writing files whole or not at all, and moving and deleting them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posixpath
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any, Self
+
+from .backends import attempt, failure, filesystem_of, is_remote
+
+
+class Draft:
+    """A file being written. It appears at `path` whole, on `finish`, or not at all."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        folder = tempfile.gettempdir() if is_remote(path) else os.path.dirname(path)
+        self.local = os.path.join(folder, f".{os.urandom(8).hex()}.draft")
+        with self._reporting():
+            os.makedirs(folder, exist_ok=True)
+            self._file: IO[bytes] = open(self.local, "xb")  # noqa: SIM115
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise failure(self.path, error) from error
+
+    def write(self, data: Any) -> None:
+        with self._reporting():
+            self._file.write(data)
+
+    def finish(self) -> None:
+        with self._reporting():
+            self._file.close()
+            if is_remote(self.path):
+                attempt(self.path, self._upload)
+            else:
+                os.replace(self.local, self.path)
+
+    def _upload(self, filesystem: Any, inner: str) -> None:
+        _make_parent(filesystem, inner)
+        filesystem.put_file(self.local, inner)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        with contextlib.suppress(OSError):
+            os.unlink(self.local)
+
+
+def _make_parent(filesystem: Any, inner: str) -> None:
+    if not filesystem.async_impl:  # Object stores have no folders, and would take this for making a bucket.
+        filesystem.makedirs(posixpath.dirname(inner), exist_ok=True)
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    with Draft(path) as draft:
+        draft.write(data)
+        draft.finish()
+
+
+def move(source: str, target: str) -> None:
+    def rename(filesystem: Any, inner: str) -> None:
+        destination = filesystem_of(target)[1]
+        _make_parent(filesystem, destination)
+        if is_remote(source):
+            filesystem.cp_file(inner, destination)
+        else:
+            os.replace(inner, destination)
+
+    attempt(source, rename)
+    remove(source)
+
+
+def remove(path: str) -> None:
+    """Delete a file, if it is there."""
+    with contextlib.suppress(FileNotFoundError):
+        attempt(path, lambda filesystem, inner: filesystem.rm_file(inner))
+
+
+def remove_folder(path: str) -> None:
+    """Delete a folder and all that is in it, if it is there."""
+
+    def delete(filesystem: Any, inner: str) -> None:
+        filesystem.invalidate_cache()
+        for name in filesystem.find(inner):  # `rm` would expand glob characters in the name.
+            filesystem.rm_file(name)
+        if not filesystem.async_impl:
+            for folder, _, _ in filesystem.walk(inner, topdown=False):
+                with contextlib.suppress(OSError):
+                    filesystem.rmdir(folder)
+
+    with contextlib.suppress(FileNotFoundError):
+        attempt(path, delete)

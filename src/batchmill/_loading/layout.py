@@ -1,0 +1,71 @@
+"""Where the examples of a draw lie in its batches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from .. import _kernels as kernels
+from .._columns import buffers
+from .._columns.column import Array, Target, as_bytes, offsets_of
+from .._kernels.codes import Ints
+from .._planning.order import Draw
+from .._planning.plan import Plan
+from .._schema import Feature
+
+_NO_PATTERN = np.zeros(0, np.uint8)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where examples lie in the flat array that holds one feature of several batches."""
+
+    starts: Ints
+    takes: Ints
+    edges: Ints
+    shapes: list[tuple[int, ...]]
+
+    def split(self, flat: Array) -> list[Array]:
+        tail = flat.shape[1:]
+        if self.shapes.count(self.shapes[0]) == len(self.shapes):
+            return list(flat.reshape(len(self.shapes), *self.shapes[0], *tail))
+        spans = zip(pairwise(self.edges.tolist()), self.shapes, strict=True)
+        return [flat[start:stop].reshape(shape + tail) for (start, stop), shape in spans]
+
+    def padded(self, dtype: np.dtype[Any], pad: Array, tail: tuple[int, ...] = ()) -> Target:
+        """An array with `pad` wherever no example goes, so that each byte is written once."""
+        if dtype.hasobject:
+            return Target(np.full((self.edges[-1], *tail), pad, dtype), self.starts, self.takes)
+        out = buffers.empty((self.edges[-1], *tail), dtype)
+        pattern = as_bytes(pad) if any(pad.tobytes()) else _NO_PATTERN
+        kernels.pad_gaps(as_bytes(out), self.starts, self.takes, out.strides[0], pattern)
+        return Target(out, self.starts, self.takes)
+
+    def valid(self) -> list[Array]:
+        """Batches that are True where an example is."""
+        flat = np.ones(self.edges[-1], bool)
+        kernels.pad_gaps(as_bytes(flat), self.starts, self.takes, 1, _NO_PATTERN)
+        return self.split(flat)
+
+    def holding(self, values: Array, pad: int) -> list[Array]:
+        """Batches of one value for each example."""
+        flat = np.full(self.edges[-1], pad, values.dtype)
+        flat[self.starts] = values
+        return self.split(flat)
+
+
+def batch_shapes(plan: Plan, name: str | None, feature: Feature, rows: Ints, widths: Ints) -> list[tuple[int, ...]]:
+    """Up to the feature's first axis. Beside packed features, the others have a column for each segment."""
+    axes = [rows, widths]
+    if plan.form.packed and name not in plan.form.limits:
+        axes = [rows, np.full_like(rows, plan.segments), widths // plan.segments]
+    return list(zip(*(axis.tolist() for axis in (axes if feature.shape else axes[:-1])), strict=True))
+
+
+def laid_out(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> Layout:
+    starts, widths = draw.place(name, feature, takes)
+    shapes = batch_shapes(draw.plan, name, feature, draw.rows, widths)
+    return Layout(starts, takes, offsets_of(draw.rows * widths), shapes)

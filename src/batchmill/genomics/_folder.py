@@ -1,0 +1,105 @@
+"""Opening a folder in the format of Basenji, Enformer and Borzoi."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._errors import Error, one_of, whole_number
+from .._files import storage
+from .._files.storage import PathLike
+from .._records.store import Store
+from ._basenji import Basenji
+from ._fasta import Genome
+from ._tables import Interval, Track, read_bed, read_lines, read_tracks
+
+_SHARD = re.compile(r"(?P<split>[^-]+)-(?:\d+-)?(?P<number>\d+)(?:-of-\d+)?\.tfr")
+
+
+def _statistics(path: str) -> dict[str, Any]:
+    try:
+        statistics = json.loads("".join(read_lines(path)))
+        return {name: whole_number(f"{path}: {name}", statistics.get(name)) for name in ("seq_length", "num_targets")}
+    except (ValueError, AttributeError) as error:
+        raise Error(f"{path} is not a JSON object: {error}.") from None
+
+
+def _columns(chosen: Any, tracks: list[Track], width: int) -> list[int]:
+    if isinstance(chosen, (str, os.PathLike)):
+        chosen = [track.identifier for track in read_tracks(storage.locate(chosen))]
+    identifiers = {track.identifier: column for column, track in enumerate(tracks)}
+    columns = []
+    for track in chosen:
+        if isinstance(track, str):
+            one_of("track", track, identifiers)
+        elif whole_number("A track's column", track, 0) >= width:
+            raise Error(f"There is no track {track}: the targets have {width:,} columns.")
+        columns.append(identifiers[track] if isinstance(track, str) else int(track))
+    if not columns:
+        raise Error("tracks= is empty.")
+    return columns
+
+
+def _intervals(bed: str, shards: dict[str, list[tuple[int, str]]], store: Store) -> list[Interval]:
+    """Record k of a split is its row k, which holds only if no shard before it is missing."""
+    rows, counts, intervals = list(read_bed(bed)), iter(np.diff(store.firsts).tolist()), []
+    for split, files in shards.items():
+        own, records = [row for row in rows if row.label == split], sum(next(counts) for _ in files)
+        has_gaps = [number for number, _ in files] != list(range(len(files)))
+        if records != len(own):
+            message = f"{bed} has {len(own):,} rows of {split!r}, but the shards have {records:,} records"
+            if records > len(own) or has_gaps:
+                raise Error(f"{message}, so they cannot be matched. Fetch all shards, or pass coordinates=False.")
+            warnings.warn(f"{message}. Are the last shards missing?", stacklevel=3)
+        intervals += own[:records]
+    return intervals
+
+
+def read_basenji(
+    path: PathLike,
+    split: str | Sequence[str],
+    *,
+    tracks: Sequence[int | str] | PathLike | None = None,
+    fasta: PathLike | None = None,
+    length: int | None = None,
+    coordinates: bool = True,
+    window: int | None = None,
+) -> Basenji:
+    """Open a split, or several such as folds, of a published folder.
+
+    An example has "sequence" (indices into ACGTN), "target" (float16 [bins, tracks]) and perhaps "umap". From
+    sequences.bed it has "chrom", "start" and "end", and "sequence_start", where its DNA begins.
+
+    `tracks` chooses columns by position or identifier, or as listed in another targets file. With a `fasta`, the DNA
+    is `length` bases around the same centre. `window` is as for `read`.
+    """
+    folder, splits = storage.locate(path), [split] if isinstance(split, str) else list(dict.fromkeys(split))
+    statistics = _statistics(f"{folder}/statistics.json")
+    found: dict[str, list[tuple[int, str]]] = {}
+    for file in storage.files_in(f"{folder}/tfrecords"):
+        if match := _SHARD.fullmatch(file.name):
+            found.setdefault(match["split"], []).append((int(match["number"]), file.path))
+    for name in splits:
+        one_of(f"split in {folder}/tfrecords", name, sorted(found))
+    shards = {name: sorted(found[name]) for name in splits}
+    dataset = Basenji([path for files in shards.values() for _, path in files], statistics, window)
+
+    listed = read_tracks(f"{folder}/targets.txt") if storage.stat(f"{folder}/targets.txt") else []
+    if listed and len(listed) != statistics["num_targets"]:
+        raise Error(
+            f"{folder}/targets.txt has {len(listed):,} tracks, but statistics.json says {statistics['num_targets']:,}."
+        )
+    dataset._choose(listed, None if tracks is None else _columns(tracks, listed, statistics["num_targets"]))
+    if (fasta is None) != (length is None) or (fasta and not coordinates):
+        raise Error("A wider window needs both fasta= and length=, and coordinates.")
+    if coordinates and (fasta or storage.stat(f"{folder}/sequences.bed")):
+        intervals = _intervals(f"{folder}/sequences.bed", shards, dataset._store)
+        length = statistics["seq_length"] if length is None else whole_number("length", length)
+        dataset._locate(intervals, Genome(fasta) if fasta else None, length)
+    return dataset
