@@ -29,11 +29,11 @@ def busy_loop(paths):
 
 def indexing(paths, cores):
     from batchmill._files.threads import for_each_file
-    from batchmill._records.paths import expand
+    from batchmill._records.finding import find_dataset
     from batchmill._records.shard import Shard
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    found = expand(paths)
+    found, _ = find_dataset(paths)
     took = median_seconds(lambda: for_each_file("", found, lambda i: Shard.of(found[i]).scan()), 5)
     return {"rate": sum(file.size for file in found) / took / 1e9}
 

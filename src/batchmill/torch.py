@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -12,7 +14,8 @@ import numpy as np
 from ._errors import Error, require
 from ._loading import loader as _core
 from ._loading.delivery import listed
-from ._loading.outputs import WIDEN
+from ._loading.outputs import Widen
+from ._loading.ranks import checked_ranks
 from ._planning.policy import Policy
 
 if TYPE_CHECKING:
@@ -26,8 +29,9 @@ __all__ = ["Loader"]
 class Loader(_core.Loader):
     """`batchmill.Loader`, with the same options, yielding tensors that share the arrays' memory.
 
-    The rank and world size default to those of `torch.distributed`. Unless `int_dtype` is given, int32, uint16 and
-    uint32 features come as int64, which losses need. Strings come as lists, and times stay NumPy arrays.
+    The rank and world size default to those of `torch.distributed`, even if it starts later, as under Lightning.
+    Unless `int_dtype` is given, int32, uint16 and uint32 features come as int64, which losses need. Strings come as
+    lists, and times stay NumPy arrays.
     `pin_memory` and `device` are applied on the loader's threads, ahead of the training loop.
 
     Use it in place of a `DataLoader`, not inside one: it batches, shards and prefetches already.
@@ -36,10 +40,11 @@ class Loader(_core.Loader):
     def __init__(
         self, dataset: Any, policy: Policy, *, pin_memory: bool = False, device: Any = None, **options: Any
     ) -> None:
-        if options.get("rank") is None and options.get("world_size") is None and _is_distributed():
-            options |= {"rank": torch.distributed.get_rank(), "world_size": torch.distributed.get_world_size()}
+        self._follows_group = options.get("rank") is None and options.get("world_size") is None
+        if self._follows_group:
+            options["rank"], options["world_size"] = _group() or _announced()
         if options.get("int_dtype") is None:
-            options["int_dtype"] = WIDEN
+            options["int_dtype"] = Widen
         self._stream = None
         device = None if device is None else torch.device(device)
         if device is not None and device.type == "cuda":
@@ -53,7 +58,22 @@ class Loader(_core.Loader):
             options["transform"] = [*listed(options.get("transform")), partial(_moved, pin, device, self._stream, home)]
         super().__init__(dataset, policy, **options)
 
+    def _join_group(self) -> None:
+        if self._follows_group and (group := _group()) and group != (self._options.rank, self._options.settings.ranks):
+            self._reshard(*group)
+
+    def __len__(self) -> int:
+        self._join_group()
+        return super().__len__()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._join_group()
+        super().load_state_dict(state)
+
     def __iter__(self) -> Iterator[Any]:
+        self._join_group()
+        if self._follows_group and not _group():
+            checked_ranks(None, None)  # Under a launcher, with no group to follow, this refuses to guess.
         worker = torch.utils.data.get_worker_info()
         if worker is not None and worker.num_workers > 1:
             raise Error(f"Each of the DataLoader's {worker.num_workers} workers would repeat all the data. {_ADVICE}")
@@ -100,7 +120,11 @@ class _Steps:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[list[int]]:
-        return ([step] for step in range(len(self)))
+        try:
+            steps: Iterable[int] = range(len(self))
+        except TypeError:  # A generator's batches end the count.
+            steps = itertools.count()
+        return ([step] for step in steps)
 
     def __getitems__(self, steps: list[int]) -> Any:
         if steps[0] != self._next:
@@ -110,8 +134,17 @@ class _Steps:
         return next(self._batches)
 
 
-def _is_distributed() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+def _group() -> tuple[int, int] | None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return None
+
+
+def _announced() -> tuple[int, int]:
+    """The group that torchrun says is coming, so that `len` is right before it has formed."""
+    if os.environ.get("RANK") and os.environ.get("WORLD_SIZE"):
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return 0, 1
 
 
 def _unchanged(tensor: torch.Tensor) -> torch.Tensor:

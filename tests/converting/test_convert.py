@@ -1,8 +1,10 @@
 import gzip
 import json
+import lzma
 import math
 
 import numpy as np
+import pyarrow
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -37,6 +39,7 @@ CSV = 'id,text,label,score\n007,"Zoë, 音符",1,0.5\n12,"""Hi"" she said",-2,3\
 SEMICOLONS = 'id;text;label;score\n007;Zoë, 音符;1;0.5\n12;"""Hi"" she said";-2;3\n'
 TSV = 'id\ttext\tlabel\tscore\n007\tZoë, 音符\t1\t0.5\n12\t"Hi" she said\t-2\t3\n'
 JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+ZSTD = pyarrow.compress(JSONL.encode(), "zstd", asbytes=True)
 SAVED_AS = {
     "clean": lambda text: text,
     "Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
@@ -64,6 +67,8 @@ def test_files_as_people_save_them_give_the_same_dataset(convert, name, text, sa
         ({"a.csv": CSV.partition("\n")[2]}, "--names id,text,label,score"),
         ({"a.dat": "x|y\n" + SEMICOLONS.replace(";", "|")}, "--format csv --delimiter | --skip-rows 1"),
         ({"a.jsonl.gz": gzip.compress(JSONL.encode())}, ""),
+        ({"a.JSONL.xz": lzma.compress(JSONL.encode())}, ""),
+        ({"a.jsonl.zst": ZSTD}, ""),
         (dict(zip(["a.jsonl", "b.jsonl"], JSONL.splitlines(), strict=True)), ""),
     ],
 )
@@ -94,6 +99,7 @@ def test_titles_encodings_and_compression(convert, files, options):
         ({"a.jsonl": '{"a": 1}\n{"a": null}'}, "line 2: column 'a': the value is missing"),
         ({"a.jsonl": '{"a": "\\ud83d"}'}, "line 1: column 'a': the text has half of a surrogate pair"),
         ({"a.jsonl.gz": gzip.compress(JSONL.encode())[:-5]}, "a.jsonl.gz: Compressed file ended"),
+        ({"a.jsonl.zst": ZSTD[:-3]}, "a.jsonl.zst: Truncated"),
         ({"a.jsonl": "\n"}, "no rows"),
         ({"a.parquet": "text"}, "cannot be read as Parquet"),
         ({"a.en": "text\n" * 9}, "is not a TFRecord file"),
@@ -201,3 +207,7 @@ def test_text_converted_with_gpt2_decodes_back_to_itself(convert):
     assert [gpt2.decode(row["text"], skip_special_tokens=False) for row in rows] == [
         f"{text}<|endoftext|>" for text in texts
     ]
+
+
+def test_an_archive_is_refused_whole(convert):
+    assert "a.zip is an archive" in convert({"a.zip": b"PK\3\4"}, "--format text", fails=True)

@@ -8,7 +8,7 @@ import pytest
 
 import batchmill as bm
 
-from support import ROOT, python
+from support import DATA, ROOT, python, surface
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 
@@ -136,10 +136,60 @@ def test_lightning_gets_a_new_order_each_epoch_and_resumes_on_the_same_batches(t
     assert fit(tmp_path / f"step={stop}.ckpt") == expected[stop:]
 
 
-def test_the_trainer_gets_a_new_order_each_epoch_and_resumes_on_the_same_batches(torch, tmp_path):
+LIGHTNING_JOB = """
+import json, sys, lightning, torch, batchmill as bm, batchmill.torch
+
+class Module(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+    def training_step(self, batch):
+        self.seen += batch["x"].tolist()
+        return self.weight.sum()
+
+    def on_train_end(self):
+        json.dump(self.seen, open(f"{sys.argv[1]}/seen-{self.global_rank}", "w"))
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+if __name__ == "__main__":
+    loader = bm.torch.Loader(bm.from_arrays(range(40)), bm.Fixed(4))
+    options = dict(logger=False, enable_checkpointing=False, enable_progress_bar=False, accelerator="cpu")
+    lightning.Trainer(max_epochs=1, devices=2, strategy=sys.argv[2], **options).fit(Module(), loader)
+"""
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+def test_a_loader_made_before_lightning_starts_its_processes_is_divided_among_them(tmp_path, strategy):
+    (tmp_path / "job.py").write_text(LIGHTNING_JOB)
+    loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    python(tmp_path / "job.py", tmp_path, strategy, env=loopback)
+    first, second = (json.loads((tmp_path / f"seen-{rank}").read_text()) for rank in range(2))
+    assert (len(first), sorted(first + second)) == (20, list(range(40)))
+
+
+def test_under_a_launcher_with_no_group_the_length_is_known_but_iterating_raises(torch, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    loader = bm.torch.Loader(documents(), bm.Fixed(4))
+    assert len(loader) == 5
+    with pytest.raises(bm.Error, match="WORLD_SIZE is 2"):
+        next(iter(loader))
+
+
+def test_the_public_surface_is_the_pinned_one(torch):
+    assert list(surface.of_module(bm.torch)) == (DATA / "api_torch.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize(("streams", "stop"), [(False, 7), (True, 3)], ids=["dataset", "generator"])
+def test_the_trainer_gets_a_new_order_each_epoch_and_resumes_on_the_same_batches(torch, tmp_path, streams, stop):
     import transformers
 
     layout = bm.transforms.hugging_face()
+    source = bm.from_generator(documents().__iter__) if streams else documents()
+    expected = [batch["index"].tolist() for batch in bm.Loader(source, bm.Pack(32, 2), extras=["index"]).epochs(3)]
 
     def train(checkpoint=None):
         seen = []
@@ -150,22 +200,21 @@ def test_the_trainer_gets_a_new_order_each_epoch_and_resumes_on_the_same_batches
                     "extras": ["index"],
                     "transform": lambda batch, rng: layout(batch, rng) | {"index": batch["index"]},
                 }
-                return bm.torch.Loader(documents(), bm.Pack(32, 2), **options)
+                return bm.torch.Loader(source, bm.Pack(32, 2), **options)
 
             def compute_loss(self, model, inputs, **options):
                 seen.append(inputs.pop("index").tolist())
                 return super().compute_loss(model, inputs, **options)
 
         arguments = transformers.TrainingArguments(
-            tmp_path, num_train_epochs=3, save_steps=7, use_cpu=True, report_to=[], disable_tqdm=True
+            tmp_path, max_steps=len(expected), save_steps=stop, use_cpu=True, report_to=[], disable_tqdm=True
         )
         Trainer(model := tiny_model(torch), arguments).train(checkpoint)
         return seen, model.lm_head.weight
 
-    expected = expected_epochs(bm.Pack(32, 2), 3)
-    assert len(expected) // 3 < 7 < len(expected) // 3 * 2
-    (whole, weights), (resumed, resumed_weights) = train(), train(str(tmp_path / "checkpoint-7"))
-    assert (whole, resumed) == (expected, expected[7:])
+    assert stop % (len(expected) // 3)  # so that it is in the middle of an epoch
+    (whole, weights), (resumed, resumed_weights) = train(), train(str(tmp_path / f"checkpoint-{stop}"))
+    assert (whole, resumed) == (expected, expected[stop:])
     assert torch.allclose(weights, resumed_weights)
 
 

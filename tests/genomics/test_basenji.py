@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pyBigWig
@@ -253,3 +254,13 @@ def test_files_of_the_wrong_kind(tmp_path, genome):
     ):
         with pytest.raises(bm.Error, match=message):
             build(tmp_path / "out", tmp_path / fasta, tmp_path / tracks, length=128)
+
+
+def test_a_damaged_block_in_a_bigwig_file_names_the_file(tmp_path, genome):
+    track = Path(write_track(tmp_path / "track.bw", {"chr1": 30_000}))
+    data = bytearray(track.read_bytes())
+    blocks = int.from_bytes(data[16:24], "little")
+    data[blocks + 20 : blocks + 60] = bytes(40)
+    track.write_bytes(data)
+    with pytest.raises(bm.Error, match="track.bw cannot be read as bigWig"):
+        build(tmp_path / "out", tmp_path / "genome.fa", track, length=2048, workers=1)

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -91,3 +92,12 @@ def test_the_state_is_small_even_with_the_most_cells(tmp_path):
     resized.load_state_dict(state)
     next(iter(resized))
     assert 4000 < len(json.dumps(resized.state_dict())) < 64_000
+
+
+def test_a_copy_for_another_process_has_the_position():
+    loader = bm.Loader(bm.from_arrays({"x": [[i] * (1 + i % 5) for i in range(50)]}), bm.Buckets(16))
+    _, *rest = plain(list(loader))
+    loader.set_epoch(0)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    assert plain(list(pickle.loads(pickle.dumps(loader)))) == rest

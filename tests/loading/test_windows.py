@@ -30,6 +30,22 @@ def test_ranks_with_fewer_steps_halve_batches_and_get_no_filler(prefix):
     assert sorted(x for step in steps for batch in step for x in batch["x"][:, 0]) == list(range(2400))
 
 
+@pytest.mark.parametrize("remainder", ["keep", "drop"])
+def test_every_epoch_has_the_same_length_although_files_are_grouped_anew(tmp_path, remainder):
+    for number in range(9):
+        bm.write(tmp_path / f"part{number}", [{"x": [number] * (1 + i % 9)} for i in range(10 + 7 * number)])
+    dataset, options = bm.read(tmp_path, window=2), {"remainder": remainder, "extras": ["index"], "world_size": 2}
+    ranks = [bm.Loader(dataset, bm.Buckets(64), rank=rank, **options) for rank in range(2)]
+    steps, shares = len(ranks[0]), set()
+    for _ in range(12):
+        first, second = ([batch["index"] for batch in loader] for loader in ranks)
+        seen = np.concatenate(first + second)
+        assert (len(first), len(second), len(ranks[0])) == (steps, steps, steps)
+        assert len(set(seen)) == len(seen) == len(dataset) - ranks[0].stats()["dropped_remainder"]
+        shares.add(frozenset(dataset[index]["x"][0] for batch in first for index in batch))
+    assert len(shares) > 3
+
+
 def test_what_windows_cannot_do_is_refused(prefix):
     dataset = bm.read(prefix, window=2)
     with pytest.raises(bm.Error, match="cannot be selected, repeated or mixed"):

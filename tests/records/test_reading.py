@@ -175,3 +175,17 @@ def test_an_open_dataset_can_be_sent_to_another_process(tmp_path, storage_mode):
     copy = pickle.loads(pickle.dumps(dataset))
     del dataset
     assert xs(copy) == [1, 2]
+
+
+def test_a_shard_cut_between_records_is_noticed_by_every_reader_and_its_loss_is_counted(tmp_path, cli):
+    (path,) = bm.write(tmp_path / "data", [{"x": 1}] * 10)
+    os.truncate(path, os.path.getsize(path) // 10 * 7)
+    for read in (bm.read, lambda path: list(bm.read_records(path))):
+        with pytest.raises(bm.Error, match="record 7 .* it was written with 10 records"):
+            read(path)
+    assert "written with 10" in cli("index", path, status=1).err
+    for cut in (0, 5):
+        os.truncate(path, os.path.getsize(path) - cut)
+        with pytest.warns(UserWarning, match="Skipped 1 damaged"):
+            salvaged = bm.read(path, on_corrupt="skip")
+        assert bm.Loader(salvaged, bm.Fixed(1)).stats()["damaged_records"] == 10 - len(salvaged) == 3 + (cut > 0)

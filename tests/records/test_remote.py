@@ -31,6 +31,15 @@ def test_every_path_may_be_a_url(tmp_path, cli):
     assert sorted(plain(bm.read(f"{url}/old-*")), key=lambda row: row["id"]) == rows
     with pytest.raises(bm.Error, match="Protocol not known"):
         bm.read("nowhere://data")
+    with pytest.raises(bm.Error, match="Unpack the archive first"):
+        bm.read(f"zip://data-*::{url}/all.zip")
+
+
+def test_a_problem_generated_at_a_url_is_found_there_again(tmp_path):
+    problem = bm.problems.get("algorithmic_reverse_binary40_test")
+    paths = [problem.generate(f"memory://{tmp_path.name}", workers=1) for _ in range(2)]
+    assert paths[0] == paths[1]
+    assert len(bm.read(paths[0]["dev"])) == 100
 
 
 class Proxy(BaseHTTPRequestHandler):
@@ -106,6 +115,20 @@ def test_writing_and_training_through_503s_and_cut_connections(s3, cache):
     batches = list(bm.Loader(bm.read(f"{s3.url}/set/data-*"), bm.Fixed(1)))
     assert sorted(({"id": b["id"][0], "x": plain(b["x"][0])} for b in batches), key=lambda row: row["id"]) == rows
     assert (s3.injected["503"] > 5, s3.injected["cut"] > 0, len(list(cache.glob("staged/*")))) == (True, True, 6)
+
+
+@pytest.mark.network
+@pytest.mark.filterwarnings("ignore")
+def test_a_folder_marker_is_no_file_and_a_url_keeps_its_spelling(s3):
+    import s3fs
+
+    url = s3.url.replace("s3:", "s3a:")
+    s3fs.S3FileSystem().call_s3("put_object", Bucket=s3.url.removeprefix("s3://"), Key="set/", Body=b"")
+    bm.write(f"{url}/set/data", examples(5), shards=2)
+    for path in ("set", "set/data", "s*/data-*"):
+        assert plain(bm.read(f"{url}/{path}")) == examples(5)
+    with pytest.raises(bm.Error, match=f"{url}/set/data-00000-of-00002 exists"):
+        bm.write(f"{url}/set/data", examples(5))
 
 
 RANK = """

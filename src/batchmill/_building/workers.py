@@ -81,18 +81,22 @@ class Workers:
                         running[executor.submit(work)] = work
                     except BrokenExecutor as error:
                         raise Error("A worker died and broke the executor. Resume with a new one.") from error
+                    except (PicklingError, TypeError) as error:  # Dask serialises at once.
+                        raise _unsendable(error) from error
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     yield running.pop(future), _outcome(future)
 
 
+def _unsendable(error: BaseException | None) -> Error:
+    return Error(f"The work cannot be sent to another process ({error}). Use workers=1, with no skipping or timeout.")
+
+
 def _outcome(future: Future[Any]) -> Any:
     error = future.exception()
     if isinstance(error, PicklingError) or "un-serialize" in str(error):
-        raise Error(
-            f"The work cannot be sent to another process ({error}). Use workers=1, with no skipping or timeout."
-        ) from error
+        raise _unsendable(error) from error
     if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":  # as Dask calls it
         return Crash()
     return future.result()

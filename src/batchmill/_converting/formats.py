@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,6 +10,7 @@ from functools import partial
 from .._errors import Error, one_of
 from .._files import storage
 from .._files.storage import File
+from .._files.text import DECOMPRESSORS
 from .._records.paths import COMPANIONS, expand, in_order
 from .delimited import delimited_pieces
 from .jsonl import jsonl_pieces
@@ -47,8 +49,10 @@ def _files(path: str, kind: str | None) -> list[File]:
 
 
 def _format(file: File) -> str:
-    name = re.sub(r"\.(gz|bz2|xz|zst)$", "", file.name.lower())
-    return _EXTENSIONS.get(name.rpartition(".")[2], "tfrecord")
+    stem, extension = posixpath.splitext(file.name.lower())
+    if extension in DECOMPRESSORS:
+        extension = posixpath.splitext(stem)[1]
+    return _EXTENSIONS.get(extension[1:], "tfrecord")
 
 
 def find_inputs(paths: list[str], kind: str | None) -> tuple[list[File], str]:

@@ -19,7 +19,7 @@ _TIMEOUT_SECONDS = 60
 @contextmanager
 def _opened(url: str, start: int, version: str) -> Iterator[tuple[IO[bytes], int, int | None, str]]:
     """A stream, where it starts (at 0 if the file is no longer that `version`), the file's size, and its version."""
-    if url.startswith(("http://", "https://")):
+    if backends.is_http(url):
         from urllib.request import Request, urlopen
 
         headers = {"Range": f"bytes={start}-"} | ({"If-Range": version} if version else {}) if start else {}

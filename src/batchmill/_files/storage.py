@@ -5,17 +5,22 @@ from __future__ import annotations
 import io
 import os
 import posixpath
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from .._errors import Error
-from .backends import attempt, failure, filesystem_of, is_remote, local_filesystem
+from .backends import attempt, failure, filesystem_of, is_http, is_remote, local_filesystem, without_query
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _REQUEST_BYTES = 16 << 20
-_STAMP_FIELDS = ("mtime", "ino", "created", "ETag", "etag", "generation", "LastModified", "last_modified")
+_STAMP_FIELDS = (
+    *("mtime", "ino", "created"),  # local files, and most other backends
+    *("ETag", "etag", "generation", "LastModified", "last_modified"),  # object stores
+    *("Last-Modified", "blob_id"),  # HTTP, and the Hugging Face Hub
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class File:
 
     @property
     def name(self) -> str:
-        return posixpath.basename(self.path)
+        return posixpath.basename(without_query(self.path))
 
 
 def locate(path: PathLike) -> str:
@@ -36,13 +41,16 @@ def locate(path: PathLike) -> str:
     if not isinstance(path, (str, os.PathLike)):
         raise Error(f"Expected a path or URL, found {path!r:.80}.")
     text = os.fspath(path).removeprefix("file://")
-    return text.rstrip("/") if is_remote(text) else os.path.abspath(os.path.expanduser(text))
+    if not is_remote(text):
+        return os.path.abspath(os.path.expanduser(text))
+    if re.search(r"://[^[]*::", without_query(text)):
+        raise Error(f"{text}: a URL into an archive cannot be read. Unpack the archive first.")
+    return text if text != without_query(text) else text.rstrip("/")
 
 
 def _file(path: str, info: dict[str, Any]) -> File | None:
-    if info.get("islink") and not is_remote(path):
-        return stat(path)
-    if info["type"] != "file":
+    is_folder_marker = path.endswith("/") and path == without_query(path)  # as the consoles of object stores make
+    if info["type"] != "file" or is_folder_marker or (is_http(path) and info.get("mimetype") == "text/html"):
         return None
     if info["size"] is None:
         raise Error(f"{path}: the server does not say how large the file is. Download it first.")
@@ -62,23 +70,31 @@ def stat(path: str) -> File | None:
         return None
 
 
-def _listed(path: str, ask: Callable[[Any, str], list[dict[str, Any]]]) -> list[File]:
-    filesystem, _ = filesystem_of(path)
+def _listed(path: str, folder: str, ask: Callable[[Any, str], list[dict[str, Any]]]) -> list[File]:
+    """The files that `ask` finds under `folder`. They keep its spelling, since a backend has names of its own."""
+    filesystem, inner = filesystem_of(folder)
     filesystem.invalidate_cache()
     try:
         infos = attempt(path, ask)
     except FileNotFoundError:
         return []
-    restore = filesystem.unstrip_protocol if is_remote(path) else str
-    return [file for info in infos if (file := _file(restore(info["name"]), info))]
+    files = []
+    for info in infos:
+        found = info["name"]
+        if is_remote(path):
+            found = folder + ("/" + found.lstrip("/")).removeprefix("/" + inner.strip("/"))
+        is_sketch = info.get("islink") or (info["type"] == "file" and info["size"] is None)
+        files.append(stat(found) if is_sketch else _file(found, info))
+    return [file for file in files if file]
 
 
 def files_in(folder: str) -> list[File]:
-    return _listed(folder, lambda filesystem, inner: filesystem.ls(inner, detail=True))
+    return _listed(folder, folder, lambda filesystem, inner: filesystem.ls(inner, detail=True))
 
 
 def glob(pattern: str) -> list[File]:
-    return _listed(pattern, lambda filesystem, inner: list(filesystem.glob(inner, detail=True).values()))
+    folder = posixpath.dirname(re.split(r"[*?[]", pattern)[0])
+    return _listed(pattern, folder, lambda filesystem, inner: list(filesystem.glob(inner, detail=True).values()))
 
 
 def _read(filesystem: Any, inner: str, start: int | None = None, stop: int | None = None) -> bytes:
@@ -100,7 +116,9 @@ def read_range(path: str, start: int, stop: int) -> bytes:
 
     def ask(filesystem: Any, inner: str) -> bytes:
         data = _read(filesystem, inner, start, stop)
-        if len(data) != stop - start:
+        if len(data) > stop - start:
+            raise Error(f"{path}: the server cannot send part of a file. Download it first.")
+        if len(data) < stop - start:
             raise OSError(f"asked for {stop - start:,} bytes at byte {start:,}, but got {len(data):,}")
         return data
 

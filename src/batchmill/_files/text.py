@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import bz2
+import gzip
 import io
+import lzma
+import posixpath
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from typing import IO, Any
 
-from .._errors import Error
+from .._errors import Error, require
 from . import storage
 from .backends import failure
 from .storage import File
@@ -14,13 +19,26 @@ from .storage import File
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
+def _zstd(source: IO[bytes]) -> Any:
+    return require("pyarrow", "convert").input_stream(source, compression="zstd")
+
+
+DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": _zstd,
+}
+
+
 def lines_of(file: File, encoding: str = "utf-8", newline: str | None = None) -> Generator[str, None, None]:
     """Bytes that cannot be decoded are escaped, so that `is_garbled` can tell which line has them."""
-    from fsspec.compression import compr
-    from fsspec.utils import infer_compression
-
+    extension = posixpath.splitext(file.name.lower())[1]
+    if extension in (".zip", ".tar", ".tgz"):
+        raise Error(f"{file.path} is an archive. Unpack it first.")
     try:
-        with storage.open_file(file) as source, compr[infer_compression(file.name.lower())](source, mode="rb") as plain:
+        with storage.open_file(file) as source:
+            plain = DECOMPRESSORS[extension](source) if extension in DECOMPRESSORS else source
             encoding = "utf-8-sig" if encoding == "utf-8" else encoding
             with io.TextIOWrapper(plain, encoding, "surrogateescape", newline) as text:
                 yield from text

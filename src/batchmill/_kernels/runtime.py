@@ -13,10 +13,12 @@ import ctypes
 import hashlib
 import json
 import os
+import platform
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +77,8 @@ def processor() -> tuple[str, str]:
     features = os.environ.get("NUMBA_CPU_FEATURES")
     if features is None:
         features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+        if name != "generic" and (sys.platform, platform.machine()) == ("darwin", "arm64"):
+            features = features or "+crc"  # LLVM reports none there, but every such processor has this one.
     return name, features
 
 
@@ -116,9 +120,10 @@ def _compile() -> list[dict[str, Any]]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment |= {name: os.environ[name] for name in _SETTINGS if name in os.environ}
     environment["NUMBA_OPT"] = "0"  # Numba would optimise a helper again in each caller; `compiler` does it once.
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)
     command = [sys.executable, "-P", "-c", f"{_PRELUDE}; from {__package__}.compiler import main; main()"]
-    compilers = [subprocess.Popen([*command, *group], stdout=subprocess.PIPE, env=environment) for group in groups]
+    start = partial(subprocess.Popen, stdout=subprocess.PIPE, env=environment, cwd="/")  # Numba reads settings there.
+    compilers = [start([*command, *group]) for group in groups]
     outputs = [compiler.communicate()[0] for compiler in compilers]
     if any(compiler.returncode for compiler in compilers):
         raise Error("The kernels did not compile; the compiler's message is above.")

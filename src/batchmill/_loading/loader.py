@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, Self
 
 from .. import _kernels as kernels
 from .._errors import Error, one_of, whole_number
-from .._machine import cores
 from .._planning.keys import key_of
 from .._planning.plan import Settings
 from .._planning.policy import Policy
@@ -23,6 +21,7 @@ from .._sources.generator import Stream
 from .delivery import Delivery, Transform, deliver, listed
 from .filling import EXTRAS, Batch, Batcher
 from .prefetch import DEFAULT_BYTES, Prefetcher
+from .ranks import checked_ranks, default_threads
 from .schedule import Options, Run, Schedule
 from .state import State
 from .streaming import StreamSchedule
@@ -30,7 +29,6 @@ from .whole import WholeSchedule
 from .windows import WindowSchedule
 
 _RUN_BYTES = 8 << 20
-_MOST_THREADS = 8
 
 
 @dataclass
@@ -77,26 +75,26 @@ class Loader:
         extras = (extras,) if isinstance(extras, str) else tuple(extras or ())
         for extra in extras:
             one_of("extra", extra, EXTRAS)
-        self._rank, ranks = _checked_ranks(rank, world_size)
+        rank, ranks = checked_ranks(rank, world_size)
         self._seed, self._shuffle, self._transforms = whole_number("seed", seed, 0), bool(shuffle), listed(transform)
-        local_ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
-        default_threads = max(1, min(_MOST_THREADS, cores() // local_ranks))
-        self._threads = default_threads if threads is None else whole_number("threads", threads, 0)
+        self._threads = default_threads() if threads is None else whole_number("threads", threads, 0)
         self._prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
         self._warns_of_filler = remainder == "keep" and not {"index", "valid"} & set(extras)
-        options = Options(
+        self._source = dataset
+        self._options = Options(
             Settings(policy, ranks, remainder),
             self._seed if shuffle else None,
-            self._rank,
+            rank,
             partial(Batcher, pad=pad, int_dtype=int_dtype, extras=extras),
             run_bytes=min(_RUN_BYTES, (self._prefetch or DEFAULT_BYTES) // (2 * self._threads + 2)),
             run_steps=4 if self._transforms else 1024,
             background=self._threads > 0,
         )
         kernels.load()
-        self._schedule = _schedule(dataset, options)
+        self._schedule = _schedule(dataset, self._options)
         self._epoch = self._step = 0
         self._loaded = False
+        self._mark: dict[str, Any] | None = None  # of a state that was loaded
         self._prefetcher: Prefetcher[Run, Delivery] | None = None
         self._totals = _Totals()
 
@@ -112,7 +110,7 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
-        return self._schedule.length(self._epoch)
+        return self._schedule.length()
 
     def __bool__(self) -> bool:
         return True
@@ -123,7 +121,8 @@ class Loader:
             self._go_to(self._epoch, 0)
         self._loaded = False
         stopping, epoch, totals = threading.Event(), self._epoch, self._totals
-        work = partial(deliver, transforms=self._transforms, key=key_of(self._seed, epoch, self._rank), stop=stopping)
+        key = key_of(self._seed, epoch, self._options.rank)
+        work = partial(deliver, transforms=self._transforms, key=key, stop=stopping)
         runs = self._schedule.runs(stopping)
         prefetcher = self._prefetcher = Prefetcher(runs, work, self._threads, self._prefetch, stopping)
         try:
@@ -163,7 +162,7 @@ class Loader:
     def _warn_of_filler(self) -> None:
         self._warns_of_filler = False
         warnings.warn(
-            f"Rank {self._rank} has no example in this step, so its batch is all padding. Ask for the extra "
+            f"Rank {self._options.rank} has no example in this step, so its batch is all padding. Ask for the extra "
             '"index" or "valid" to tell such rows from real ones, or pass remainder="drop".',
             stacklevel=3,
         )
@@ -184,7 +183,23 @@ class Loader:
     def _go_to(self, epoch: int, step: int, mark: dict[str, Any] | None = None) -> None:
         self.close()
         self._schedule.seek(epoch, step, mark)
-        self._epoch, self._step, self._loaded = epoch, step, step > 0
+        self._epoch, self._step, self._loaded, self._mark = epoch, step, step > 0, mark
+
+    def _reshard(self, rank: int, ranks: int) -> None:
+        """Take another share of the data. A state that was just loaded still holds."""
+        self._options = replace(self._options, rank=rank, settings=replace(self._options.settings, ranks=ranks))
+        self._schedule = _schedule(self._source, self._options)
+        self._go_to(self._epoch, *((self._step, self._mark) if self._loaded else (0, None)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Launchers that spawn their processes send them a copy. It has the position, and plans for itself."""
+        mark = self._schedule.mark(self._step) if self._step else None
+        return vars(self) | {"_schedule": None, "_prefetcher": None, "_mark": mark}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._schedule = _schedule(self._source, self._options)
+        self._schedule.seek(self._epoch, self._step, self._mark)
 
     def _state(self, mark: dict[str, Any] | None) -> State:
         return State(self._schedule.fingerprint(), self._seed, self._shuffle, self._epoch, self._step, mark)
@@ -241,17 +256,3 @@ def _schedule(source: object, options: Options) -> Schedule:
     if isinstance(source, Stream):
         return StreamSchedule(source, options)
     raise Error(f"Expected a dataset from read(), from_arrays() or from_generator(), found {source!r:.80}.")
-
-
-def _checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if rank is None and world_size is None and os.environ.get("WORLD_SIZE", "1") not in ("", "0", "1"):
-        raise Error(
-            f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, so say which share of the data this process takes: pass rank= "
-            "and world_size= of its data-parallel group, or rank=0 and world_size=1 for all of it."
-        )
-    ranks = 1 if world_size is None else whole_number("world_size", world_size)
-    if (rank is None and ranks > 1) or (rank and world_size is None):
-        raise Error("Pass rank= and world_size= together.")
-    if whole_number("rank", rank or 0, 0) >= ranks:
-        raise Error(f"rank must be below world_size={ranks}, not {rank}.")
-    return int(rank or 0), ranks

@@ -12,7 +12,9 @@ from .._columns.column import Array, UnfitValueError, cast
 from .._errors import Error
 from .._schema import Feature, array_dtype, is_text, is_variable
 
-WIDEN = object()  # as `int_dtype`: int64 in place of the types that PyTorch's losses refuse
+
+class Widen:
+    """As `int_dtype`: int64 in place of the types that PyTorch's losses refuse."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Output:
 def output_of(name: str, feature: Feature, pad: Any, int_dtype: Any) -> Output:
     dtype = array_dtype(feature)
     narrow = int_dtype.get(name) if isinstance(int_dtype, Mapping) else int_dtype if dtype.kind in "iu" else None
-    if narrow is WIDEN:
+    if narrow is Widen:
         narrow = "int64" if feature.dtype in ("int32", "uint16", "uint32") else None
     if narrow is not None:
         dtype = array_dtype(Feature(narrow))

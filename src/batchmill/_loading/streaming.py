@@ -33,7 +33,7 @@ class StreamSchedule(PiecewiseSchedule):
     def fingerprint(self) -> str:
         return "generator"
 
-    def length(self, epoch: int) -> int:
+    def length(self) -> int:
         raise TypeError("A loader over a generator has no len().")
 
     def seek(self, epoch: int, step: int = 0, mark: dict[str, Any] | None = None) -> None:

@@ -29,7 +29,7 @@ class WholeSchedule(Schedule):
     def fingerprint(self) -> str:
         return self._dataset._fingerprint()
 
-    def length(self, epoch: int) -> int:
+    def length(self) -> int:
         return len(self._plan)
 
     def shapes(self) -> list[dict[str, tuple[int, ...]]] | None:

@@ -8,9 +8,9 @@ from typing import Any
 
 from .._digest import digest
 from .._errors import Error
-from .._files import storage, writing
+from .._files import writing
 from .._schema import Feature, schema_from_json, schema_to_json
-from .paths import side_path
+from .paths import read_side_file, side_path
 
 VERSION = 1
 
@@ -45,12 +45,11 @@ def write_manifest(prefix: str, manifest: Manifest) -> None:
 
 
 def read_manifest(prefix: str) -> Manifest | None:
-    path = manifest_path(prefix)
-    data = storage.read_if_present(path)
+    data = read_side_file(prefix, ".json")
     try:
         return None if data is None else parse_manifest(data)
     except Error as error:
-        raise Error(f"{path}: {error}") from None
+        raise Error(f"{manifest_path(prefix)}: {error}") from None
 
 
 def parse_manifest(data: bytes) -> Manifest:

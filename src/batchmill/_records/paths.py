@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from .._errors import Error
 from .._files import storage
-from .._files.backends import is_remote
+from .._files.backends import DeniedError, is_remote, without_query
 from .._files.storage import File, PathLike
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
@@ -31,7 +31,7 @@ def shard_path(prefix: str, number: int, count: int) -> str:
 
 def prefix_of(path: str) -> str:
     """The dataset that a file belongs to: its path without the shard number."""
-    if not (match := _SHARD.fullmatch(path)):
+    if path != without_query(path) or not (match := _SHARD.fullmatch(path)):
         return path
     return f"{match['name']}-{match['suffix']}" if match["suffix"] else match["name"]
 
@@ -41,7 +41,19 @@ def side_path(path: str, ending: str) -> str:
     return posixpath.join(folder, SIDE_FOLDER, name + ending)
 
 
+def read_side_file(path: str, ending: str) -> bytes | None:
+    """None if there is none, or none that can be reached: a signed URL grants only the one file."""
+    if path != without_query(path):
+        return None
+    try:
+        return storage.read_if_present(side_path(path, ending))
+    except DeniedError:
+        return None
+
+
 def shards_of(prefix: str) -> list[File]:
+    if prefix != without_query(prefix):
+        return []
     files = storage.files_in(posixpath.dirname(prefix))
     name = posixpath.basename(prefix)
     return in_order(file for file in files if prefix_of(file.name) == name != file.name)
@@ -58,8 +70,8 @@ def in_order(files: Iterable[File]) -> list[File]:
 
 
 def _expand_one(path: str) -> list[File]:
-    is_pattern = re.search(r"[*?[]", path)
-    if not (is_remote(path) and "*" in path) and (file := storage.stat(path)):
+    is_pattern = re.search(r"[*?[]", without_query(path))
+    if not (is_remote(path) and "*" in without_query(path)) and (file := storage.stat(path)):
         return [file]
     if is_pattern and not os.path.isdir(path) and (files := storage.glob(path)):
         return in_order(f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path)

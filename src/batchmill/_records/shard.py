@@ -14,7 +14,7 @@ from .._files.storage import File
 from .compression import detect
 from .index import Index, dump_index, load_index
 from .indexing import Indexer
-from .paths import side_path
+from .paths import read_side_file, side_path
 from .stream import Loss, RecordFile, read_chunks
 
 END_BYTES = 256
@@ -79,7 +79,7 @@ class Shard:
         return index
 
     def index_beside(self) -> Index | None:
-        index = load_index(storage.read_if_present(index_beside(self.file.path)), self.file_id)
+        index = load_index(read_side_file(self.file.path, ".index"), self.file_id)
         return index if index is not None and len(index) >= self.file.promised else None
 
     def keep_index_beside(self, force: bool) -> tuple[int, bool]:

@@ -28,7 +28,9 @@ def open_track(track: Track) -> Iterator[Any]:
             reader.close()
     except Error:
         raise
-    except Exception as error:
+    except BaseException as error:
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":  # as a damaged block raises
+            raise
         raise Error(f"{track.file} cannot be read as bigWig: {error}") from error
 
 

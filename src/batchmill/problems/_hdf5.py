@@ -24,7 +24,7 @@ _TASK_BYTES, _READ_BYTES = 256 << 20, 16 << 20
 def _opened(path: str) -> Iterator[Any]:
     h5py = require("h5py", "genomics")
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with h5py.File(path, "r") as file:
             yield file
     except OSError as error:
         raise Error(f"{path} cannot be read as HDF5: {error}") from error
