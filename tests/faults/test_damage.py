@@ -1,6 +1,7 @@
 """Every byte of a dataset flipped, every cut, files that change under a reader, and input past the limits."""
 
 import contextlib
+import dataclasses
 import gzip
 import json
 import os
@@ -9,7 +10,10 @@ import zlib
 import pytest
 
 import batchmill as bm
+from batchmill._records.finding import find_dataset
+from batchmill._records.index import dump_index
 from batchmill._records.manifest import Manifest, write_manifest
+from batchmill._records.shard import Shard
 
 from support import plain, protos, python
 
@@ -106,3 +110,17 @@ def test_a_manifest_from_a_later_release_is_refused(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
     with pytest.raises(bm.Error, match="version 2. Upgrade batchmill"):
         bm.read(tmp_path)
+
+
+@pytest.mark.parametrize("policy", [bm.Fixed(1), bm.Buckets(8, max_length=2, too_long="truncate")])
+@pytest.mark.parametrize("claimed", [[1, 2, 3], [1, 2, 3, 4, 5], [0.5] * 4], ids=["shorter", "longer", "floats"])
+def test_an_index_that_misstates_a_length_or_kind_is_an_error_even_with_sound_checksums(tmp_path, claimed, policy):
+    indexes = []
+    for name, values in (("false", claimed), ("data", [1, 2, 3, 4])):
+        bm.write_records(tmp_path / name, [protos.example(x=values)])
+        indexes.append((shard := Shard.of(find_dataset(tmp_path / name)[0][0])).scan())
+    (tmp_path / "_batchmill").mkdir()
+    forged = dataclasses.replace(indexes[1], features=indexes[0].features)
+    (tmp_path / "_batchmill/data.index").write_bytes(dump_index(forged, shard.file_id))
+    with pytest.raises(bm.Error, match="has changed since it was indexed"):
+        list(bm.Loader(bm.read(tmp_path / "data"), policy))

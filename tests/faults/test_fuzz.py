@@ -12,6 +12,11 @@ def test_mutated_examples_are_read_or_refused_as_by_the_protobuf_runtime():
     assert min(tally["refused"], tally["compared"]) > 1000
 
 
+def test_a_record_that_differs_from_its_index_is_read_right_or_refused():
+    tally = fuzzing.fills(random.Random(0), 4000)
+    assert min(tally["refused"], tally["compared"]) > 400
+
+
 def test_damaged_frames_never_give_a_wrong_record(tmp_path):
     assert fuzzing.frames(random.Random(0), 500, tmp_path)["refused"] > 400
 

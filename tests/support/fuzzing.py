@@ -19,7 +19,9 @@ from google.protobuf.message import DecodeError
 
 import batchmill as bm
 from batchmill._records.encoding import encode_payloads
+from batchmill._records.index import Index
 from batchmill._records.indexing import Indexer
+from batchmill._records.store import Store
 from batchmill._records.stream import Loss
 from batchmill._sources.records import Records
 
@@ -69,12 +71,41 @@ def examples(rng, count, compared=0.04):
         chosen = [(p, m) for p, m in chosen if wire.kinds_in(m) <= wire.USUAL_KINDS and not _clashes(m)]
         dataset = Records.of_payloads([protos.example(ids=[1]).SerializeToString(), *(p for p, _ in chosen)], {})
         for example, (payload, message) in zip(list(dataset)[1:], chosen, strict=True):
-            try:
-                wire.check_reads_as(example, message)
-            except AssertionError as error:
-                raise AssertionError(payload.hex()) from error
+            _check(example, message, payload)
         tally["compared"] += len(chosen)
     return tally
+
+
+def fills(rng, count):
+    """Decode a changed record by the index of the original, with the CRC repaired. It is right, or an error."""
+    tally, seeds = Counter(cases=count), []
+    while len(seeds) < 100:
+        if len(seed := wire.record(rng)) < 400 and _message(seed).context.feature:
+            seeds.append((seed, Records.of_payloads([seed], {})))
+    for _ in range(count):
+        seed, original = rng.choice(seeds)
+        chunk = encode_payloads([payload := mutated(rng, seed)])
+        store = Store.in_memory("fuzz", chunk, Index(chunk.offsets, chunk.crcs, {}))
+        try:
+            example = Records(store, original._fields, {})[0]
+        except bm.Error:
+            tally["refused"] += 1
+            continue
+        if message := _message(payload):
+            indexed = {field.key for field in original._fields.values()}
+            for is_list, features in enumerate((message.context.feature, message.feature_lists.feature_list)):
+                for name in [name for name in features if (name, is_list) not in indexed]:
+                    del features[name]
+            _check(example, message, payload)
+            tally["compared"] += 1
+    return tally
+
+
+def _check(example, message, payload):
+    try:
+        wire.check_reads_as(example, message)
+    except AssertionError as error:
+        raise AssertionError(payload.hex()) from error
 
 
 def _clashes(message):
@@ -111,13 +142,11 @@ def _changed(rng, value):
         if rng.random() < 0.05:
             del value[key]
         return value
-    nearby = (
-        [value + 1, value - 1, -value]
-        if type(value) is int
-        else [value[:-1], value + "A"]
-        if type(value) is str
-        else []
-    )
+    nearby = []
+    if type(value) is int:
+        nearby = [value + 1, value - 1, -value]
+    elif type(value) is str:
+        nearby = [value[:-1], value + "A"]
     return rng.choice([None, True, 0, -1, 2**31, 2**70, 0.5, "", "int8", "../x", "\ud800", [], [[]], {}, *nearby * 4])
 
 
@@ -178,6 +207,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     generator, cases = random.Random(int(sys.argv[1])), int(sys.argv[2])
     with tempfile.TemporaryDirectory() as name:
-        print("frames", frames(generator, cases // 500, Path(name)), flush=True)
-        print("side files", side_files(generator, cases // 2500, Path(name)), flush=True)
+        print("frames", frames(generator, cases // 200, Path(name)), flush=True)
+        print("side files", side_files(generator, cases // 1000, Path(name)), flush=True)
+    print("fills", fills(generator, cases // 20), flush=True)
     print("examples", examples(generator, cases))

@@ -1,6 +1,6 @@
 """The numbers and array types that kernels and their callers agree on."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,3 +28,22 @@ UNEVEN = 16  # added to a kind: the steps of this feature list differ in width
 COUNT, TO_INTS, TO_FLOATS, TO_RAW, TO_SPANS, TO_WIDTHS = range(6)
 
 MAX_NESTING = 100  # of messages and groups, as in the protobuf runtime
+NAME_FACTOR = 0x9E3779B97F4A7C15 - (1 << 64)  # of the hash of feature names
+
+
+class SinkRow(NamedTuple):
+    """Where `parse` puts one feature, as a row of its table of sinks. Arrays are given by their addresses."""
+
+    mode: int = COUNT
+    out: int = 0
+    out_bytes: int = 0
+    starts: int = 0  # each record's place in `out`, in steps
+    takes: int = 0  # how many of its steps go there
+    step_items: int = 0
+    itemsize: int = 0
+    least: int = 0  # and `most`: the integers that fit
+    most: int = 0
+    kind: int = NO_KIND
+    lengths: int = 0  # the steps that the index gives each record of the dataset
+    lengths_stride: int = 0
+    lengths_itemsize: int = 0

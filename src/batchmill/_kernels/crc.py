@@ -103,15 +103,21 @@ def _masked(crc: int) -> int:
 @helper
 def masked_crc(data: Bytes, start: int, stop: int) -> int:
     crc = 0xFFFFFFFF
+    if stop - start < 8:
+        for at in range(start, stop):
+            crc = _feed_byte(crc, load8(data, at))
+        return _masked(crc)
+    # The odd bytes go first, as one word with zeros before them, which leave a CRC of 0 as it is. A loop over them
+    # would cost a mispredicted branch. The initial value goes into the first four bytes instead.
+    odd = ((stop - start - 1) & 7) + 1
+    crc = _feed_word(0, (load64(data, start) ^ crc) << 64 - 8 * odd) ^ crc >> 8 * min(odd, 4)
+    start += odd
     if _CAN_FOLD and stop - start >= 256:
         crc = _fold(data, start, (stop - start) >> 6, crc)
         start += (stop - start) & ~63
-    while start + 8 <= stop:
+    while start < stop:
         crc = _feed_word(crc, load64(data, start))
         start += 8
-    while start < stop:
-        crc = _feed_byte(crc, load8(data, start))
-        start += 1
     return _masked(crc)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -20,6 +21,7 @@ from .intrinsics import (
     helper,
     load8,
     operation,
+    rare,
     store8,
     store16,
     store32,
@@ -81,6 +83,18 @@ def _gathered(code: Code, window: Any, pattern: Any) -> Any:
     return values
 
 
+def _itemsizes(build: Any, itemsize: Any) -> Iterator[int]:
+    """Emit a switch. What is emitted during each turn of the caller's loop is the case for that size."""
+    done = build.append_basic_block()
+    switch = build.switch(itemsize, done)
+    for size in (1, 2, 4, 8):
+        switch.add_case(I64(size), block := build.append_basic_block())
+        build.position_at_end(block)
+        yield size
+        build.branch(done)
+    build.position_at_end(done)
+
+
 def _vector_loop(code: Code, data: Any, at: Any, stop: Any, out: Any, to: Any, end: Any, size: int) -> Any:
     """Emit the loop for one item size. `at` and `to` are variables. Return all the values' bits, or-ed."""
     build, items = code.ir, ir.VectorType(ir.IntType(8 * size), 8)
@@ -121,14 +135,8 @@ def _decode_vectors(code: Code, data: Any, start: Any, stop: Any, out: Any, firs
     """
     build = code.ir
     at, to, bits = (cgutils.alloca_once_value(build, value) for value in (start, first, I64(0)))
-    done = build.append_basic_block()
-    switch = build.switch(itemsize, done)
-    for size in (1, 2, 4, 8):
-        switch.add_case(I64(size), block := build.append_basic_block())
-        build.position_at_end(block)
+    for size in _itemsizes(build, itemsize):
         build.store(_vector_loop(code, data, at, stop, out, to, end, size), bits)
-        build.branch(done)
-    build.position_at_end(done)
     return cgutils.pack_array(build, [build.load(variable) for variable in (at, to, bits)])
 
 
@@ -144,19 +152,37 @@ def store(out: Bytes, to: int, itemsize: int, value: int) -> None:
         store8(out, to, value)
 
 
+@operation(types.boolean)
+def _widen(code: Code, data: Any, start: Any, count: Any, out: Any, to: Any, itemsize: Any) -> Any:
+    """Store `count` bytes, eight or more, as items. Return whether each was a whole varint."""
+    build, eight = code.ir, ir.VectorType(I8, 8)
+    seen, last = cgutils.alloca_once_value(build, I64(0)), build.sub(count, I64(8))
+    for size in _itemsizes(build, itemsize):
+        items = ir.VectorType(ir.IntType(8 * size), 8)
+        with cgutils.for_range_slice(build, I64(0), count, I64(8)) as (i, _):
+            i = build.select(build.icmp_signed("<", i, last), i, last)  # The last eight overlap those before.
+            digits = build.load(code.pointer(data, build.add(start, i), I64(8), eight), align=1)
+            build.store(build.or_(build.load(seen), build.bitcast(digits, I64)), seen)
+            target = code.pointer(out, build.add(to, build.mul(i, I64(size))), I64(8 * size), items)
+            build.store(build.zext(digits, items) if size > 1 else digits, target, align=1)
+    return build.icmp_signed("==", build.and_(build.load(seen), I64(0x8080808080808080)), I64(0))
+
+
 @helper
 def decode_varints(
     data: Bytes, at: int, stop: int, out: Bytes, to: int, room: int, itemsize: int, least: int, most: int
-) -> int:
-    """Store up to `room` varints at byte `to`, and return how many, or -1 if one is out of range.
+) -> tuple[int, int]:
+    """Store up to `room` varints at byte `to`. Return how many, or -1 if one is out of range, and where they end.
 
     The eight bytes before `at` must be readable, and the last must end a varint, as a field's tag or length does.
     `most` is one less than a power of two, and `least` is at most 0.
     """
+    if stop - at == room >= 8 and most >= 127 and _widen(data, at, room, out, to, itemsize):
+        return room, stop
     first, end = to, to + room * itemsize
     at, to, bits = _decode_vectors(data, at, stop, out, to, end, itemsize)
     if bits > most:
-        return -1
+        return -1, stop
     while load8(data, at - 1) > 127:
         at -= 1
     while at < stop and to < end:
@@ -167,29 +193,32 @@ def decode_varints(
         else:
             value, at = value & 127 | (second << 7 & -longer), at + 1 + longer
         if not 0 <= at <= stop or value < least or value > most:
-            return -1
+            return -1, stop
         store(out, to, itemsize, value)
         to += itemsize
-    return int((to - first) >> count_ones(itemsize - 1))
+    return int((to - first) >> count_ones(itemsize - 1)), at
 
 
-@helper
-def count_varints(data: Bytes, start: int, stop: int) -> int:
-    """How many varints there are, or -1 if one is unfinished or too long."""
-    at, count = start, 0
-    while at + 16 <= stop:
-        continued = _top_bits(data, at)
-        pairs = continued & continued >> 1
-        if pairs & pairs >> 2 & 0x1111:  # Ten bytes in a row always cover one of the four quarters.
-            break
-        count += 16 - count_ones(continued)
-        at += 16
-    while at > start and load8(data, at - 1) > 127:
-        at -= 1
-    run = 0
+@rare
+def _count_slowly(data: Bytes, at: int, stop: int) -> int:
+    count = run = 0
     while at < stop and run < 10:
         ended = load8(data, at) < 128
         count += ended
         run = 0 if ended else run + 1
         at += 1
     return -1 if run else count
+
+
+@helper
+def count_varints(data: Bytes, start: int, stop: int) -> int:
+    """How many varints there are, or -1 if one is unfinished or too long. Sixteen bytes must precede `stop`."""
+    at, count, long_runs = start, stop - start, 0
+    while at < stop:
+        last = min(at, stop - 16)  # The last sixteen overlap those before, whose bits are shifted out.
+        continued = _top_bits(data, last) >> at - last
+        pairs = continued & continued >> 1
+        long_runs |= pairs & pairs >> 2  # Ten bytes in a row always have four in one window.
+        count -= count_ones(continued)
+        at += 16
+    return _count_slowly(data, start, stop) if long_runs or load8(data, stop - 1) > 127 else count

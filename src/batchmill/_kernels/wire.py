@@ -6,6 +6,7 @@ from .codes import MAX_NESTING, Bytes
 from .intrinsics import helper, load8, rare
 
 VARINT, FIXED64, DELIMITED, GROUP, GROUP_END, FIXED32 = range(6)
+FIRST, SECOND, THIRD = 8 | DELIMITED, 16 | DELIMITED, 24 | DELIMITED  # the tags of fields 1 to 3
 
 
 @rare
@@ -69,10 +70,10 @@ def _any_field(data: Bytes, at: int, stop: int, depth: int) -> tuple[int, int, i
 
 
 @helper
-def field(data: Bytes, at: int, stop: int, depth: int) -> tuple[int, int, int]:
-    """The tag of the field at `at`, and the start and end of its content. The tag is -1 if it is malformed.
+def usual_field(data: Bytes, at: int, stop: int) -> tuple[int, int, int]:
+    """Like `field`, but only for one with a tag of one byte and a length of one or two. Else it is (-1, stop, stop).
 
-    `depth` counts the messages around it. Two bytes past `stop` must be readable; a frame's CRC sees to that.
+    Three bytes past `stop` must be readable; a frame's CRC sees to that.
     """
     tag, length, start = load8(data, at), load8(data, at + 1), at + 2
     if length > 127:
@@ -81,4 +82,14 @@ def field(data: Bytes, at: int, stop: int, depth: int) -> tuple[int, int, int]:
         start += 1
     if tag & 0x87 == DELIMITED and tag > 7 and start + length <= stop:
         return tag, start, start + length
-    return _any_field(data, at, stop, depth)
+    return -1, stop, stop
+
+
+@helper
+def field(data: Bytes, at: int, stop: int, depth: int) -> tuple[int, int, int]:
+    """The tag of the field at `at`, and the start and end of its content. The tag is -1 if it is malformed.
+
+    `depth` counts the messages around it.
+    """
+    found = usual_field(data, at, stop)
+    return found if found[0] >= 0 else _any_field(data, at, stop, depth)

@@ -53,6 +53,26 @@ def _mode(field: Field, wanted: np.dtype[Any]) -> tuple[int, np.dtype[Any]]:
     return codes.TO_INTS, own if np.uint64 in (own, wanted) else wanted
 
 
+def _sink(mode: int, field: Field, target: Target) -> codes.SinkRow:
+    items, itemsize = step_items(field.feature), target.out.itemsize
+    least, most = _range(target.out.dtype) if mode == codes.TO_INTS else (0, 0)
+    return codes.SinkRow(
+        mode=mode,
+        out=kernels.address_of(target.out),
+        out_bytes=target.out.nbytes,
+        starts=kernels.address_of(target.starts),
+        takes=kernels.address_of(target.takes),
+        step_items=items * itemsize if mode == codes.TO_RAW else items,
+        itemsize=1 if mode == codes.TO_RAW else itemsize,
+        least=least,
+        most=most,
+        kind=field.kind,
+        lengths=kernels.address_of(field.lengths),
+        lengths_stride=field.lengths.strides[0],
+        lengths_itemsize=field.lengths.itemsize,
+    )
+
+
 class Decoder:
     """Fills targets from the given records of a store."""
 
@@ -93,32 +113,12 @@ class Decoder:
             if dtype != target.out.dtype:
                 offsets = offsets_of(target.takes)
                 target = Target(np.empty((offsets[-1], *step_shape(field.feature)), dtype), offsets[:-1], target.takes)
-            items, itemsize = step_items(field.feature), dtype.itemsize
-            sinks.append(
-                (
-                    mode,
-                    kernels.address_of(target.out),
-                    target.out.nbytes,
-                    kernels.address_of(target.starts),
-                    kernels.address_of(target.takes),
-                )
-                + ((items * itemsize, 1) if mode == codes.TO_RAW else (items, itemsize))
-                + (_range(dtype) if mode == codes.TO_INTS else (0, 0))
-            )
+            sinks.append(_sink(mode, field, target))
             results[name] = target
         names, frames = _names(tuple(field.key for field in fields.values())), self._frames
         found, report = np.zeros((3 * len(sinks), 1), np.int64), np.zeros(5, np.int64)
-        status = kernels.parse(
-            frames.data,
-            frames.starts,
-            frames.stops,
-            frames.crcs,
-            names.text,
-            names.slots,
-            np.array(sinks),
-            found,
-            report,
-        )
+        records = frames.data, frames.starts, frames.stops, self._records, frames.crcs
+        status = kernels.parse(*records, names.words, names.slots, np.array(sinks), found, report)
         record = int(self._records[report[0]]) if status else 0
         if status == codes.OUT_OF_RANGE:
             name = list(fields)[report[1]]

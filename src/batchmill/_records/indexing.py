@@ -16,7 +16,7 @@ from .stream import Chunk, Loss
 MAX_FEATURES = 4096
 NOT_AN_EXAMPLE = "not an Example or SequenceExample"
 _TABLE_CELLS = 1 << 18
-_NO_CRCS = np.zeros(0, np.uint32)
+_NO_NUMBERS, _NO_CRCS = np.zeros(0, np.int64), np.zeros(0, np.uint32)
 
 
 class NotExamplesError(Error):
@@ -41,18 +41,10 @@ class Indexer:
             features = len(self._names.keys)
             count = min(len(chunk.crcs) - done, _TABLE_CELLS // (3 * features + 1))
             offsets = chunk.offsets[done : done + count + 1]
-            found, sinks = np.zeros((3 * features, count), np.int64), np.zeros((features, 9), np.int64)
-            status = kernels.parse(
-                chunk.data,
-                offsets[:-1],
-                offsets[1:],
-                _NO_CRCS,
-                self._names.text,
-                self._names.slots,
-                sinks,
-                found,
-                report,
-            )
+            found = np.zeros((3 * features, count), np.int64)
+            sinks = np.zeros((features, len(codes.SinkRow._fields)), np.int64)
+            frames = chunk.data, offsets[:-1], offsets[1:], _NO_NUMBERS, _NO_CRCS
+            status = kernels.parse(*frames, self._names.words, self._names.slots, sinks, found, report)
             count = count if status == codes.OK else int(report[0])
             if count:
                 self._keep(offsets[: count + 1] + chunk.byte, chunk.crcs[done : done + count], found[:, :count])
