@@ -1,5 +1,6 @@
 """Turn a folder of MIDI files into train and eval melody datasets, as Magenta does, and feed them.
 
+pip install symusic
 python examples/melodies.py MIDI_FOLDER OUTPUT_FOLDER
 """
 
@@ -90,7 +91,7 @@ melodies = DAGPipeline(
 
 if __name__ == "__main__":
     midi_folder, output = sys.argv[1:]
-    files = bm.pipelines.file_iterator(midi_folder, "mid", paths=True)
+    files = bm.pipelines.file_iterator(midi_folder, (".mid", ".midi"), paths=True)
     # A malformed file can crash or hang the MIDI parser. That then costs only the file.
     print(bm.pipelines.run_pipeline(melodies, files, output, on_error="skip", timeout=60, overwrite=True), "\n")
     for split in ("train", "eval"):

@@ -12,15 +12,13 @@ from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+MARKS = {"frameworks": [pytest.mark.frameworks], "fine-tuning": [pytest.mark.frameworks, pytest.mark.network]}
 RUNNABLE = [page for page in PAGES if BLOCK.search(page.read_text())]
 
 
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, id=page.name, marks=[pytest.mark.frameworks] * (page.stem == "frameworks"))
-        for page in RUNNABLE
-    ],
+    [pytest.param(page, id=page.name, marks=MARKS.get(page.stem, ())) for page in RUNNABLE],
 )
 def test_code_blocks_run(page, tmp_path):
     blocks = [block for block in BLOCK.findall(page.read_text()) if "venv" not in block[1]]  # CI runs those.

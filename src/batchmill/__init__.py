@@ -1,5 +1,8 @@
 """Sequence data from its raw form to the training step."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import genomics, pipelines, problems, transforms
 from ._building.write import write
 from ._errors import Error
@@ -36,3 +39,11 @@ __all__ = [
     "write",
     "write_records",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """`batchmill.torch` imports PyTorch, so it waits until it is asked for."""
+        if name == "torch":
+            return importlib.import_module(".torch", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

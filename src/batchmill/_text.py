@@ -1,4 +1,4 @@
-"""Plain-text tables that are safe to print, whatever is in them."""
+"""Text for people: counts, and tables that are safe to print whatever is in them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,12 @@ from rich.cells import cell_len
 def printable(text: str) -> str:
     """The text with control characters written as escapes."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 file" and "2,000 files"."""
+    plural = "es" if noun.endswith("x") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -100,6 +100,7 @@ def test_titles_encodings_and_compression(convert, files, options):
         ({"a.jsonl": '{"a": "\\ud83d"}'}, "line 1: column 'a': the text has half of a surrogate pair"),
         ({"a.jsonl.gz": gzip.compress(JSONL.encode())[:-5]}, "a.jsonl.gz: Compressed file ended"),
         ({"a.jsonl.zst": ZSTD[:-3]}, "a.jsonl.zst: Truncated"),
+        ({"a.jsonl": '{"messages": [{"role": "user"}]}'}, "column 'messages': a feature cannot hold a list of objects"),
         ({"a.jsonl": "\n"}, "no rows"),
         ({"a.parquet": "text"}, "cannot be read as Parquet"),
         ({"a.en": "text\n" * 9}, "is not a TFRecord file"),
@@ -211,3 +212,12 @@ def test_text_converted_with_gpt2_decodes_back_to_itself(convert):
 
 def test_an_archive_is_refused_whole(convert):
     assert "a.zip is an archive" in convert({"a.zip": b"PK\3\4"}, "--format text", fails=True)
+
+
+def test_spaces_after_every_separator_are_not_text(convert):
+    assert convert({"a.csv": 'n, text\n1, "a, b"\n2, c\n'}) == [{"n": 1, "text": "a, b"}, {"n": 2, "text": "c"}]
+
+
+def test_a_row_of_totals_gets_a_warning(tmp_path, cli):
+    (tmp_path / "a.csv").write_text("name,n\na,1\nb,2\nTotal,3\n")
+    assert "line 4 looks like a row of totals" in cli("convert", tmp_path / "a.csv", "--out", tmp_path / "out").err

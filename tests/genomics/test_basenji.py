@@ -264,3 +264,8 @@ def test_a_damaged_block_in_a_bigwig_file_names_the_file(tmp_path, genome):
     track.write_bytes(data)
     with pytest.raises(bm.Error, match="track.bw cannot be read as bigWig"):
         build(tmp_path / "out", tmp_path / "genome.fa", track, length=2048, workers=1)
+
+
+def test_a_basenji_folder_given_as_tfrecords_is_called_what_it_is(tmp_path, cli):
+    (tmp_path / "sequences.bed").write_text("chr1\t0\t8\ttrain\n")
+    assert "read_basenji()" in cli("feed", tmp_path, status=1).err

@@ -236,6 +236,7 @@ def test_the_file_iterator(tmp_path):
     assert list(file_iterator(tmp_path, ".Mid")) == [b"a.mid", b"b.MID", b"sub/c.mid"]
     assert list(file_iterator(tmp_path, "mid", recurse=False, paths=True)) == [tmp_path / "a.mid", tmp_path / "b.MID"]
     assert len(list(file_iterator(tmp_path))) == 5
+    assert list(file_iterator(tmp_path, ["txt", ".mid"], recurse=False)) == [b"a.mid", b"b.MID", b"d.txt"]
     with pytest.raises(bm.Error, match="extension is empty"):
         file_iterator(tmp_path, "")
 

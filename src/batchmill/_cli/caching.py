@@ -11,6 +11,7 @@ from .._files.threads import for_each_file
 from .._machine import cache_folder
 from .._records.finding import find_dataset
 from .._records.shard import Shard
+from .._text import counted
 from . import options
 from .rendering import say, show_json, show_table
 
@@ -20,14 +21,14 @@ def index(
     force: Annotated[bool, typer.Option("--force", help="Rebuild indexes that look current.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Build the indexes once and keep them beside the data, so that no reader has to."""
+    """Build indexes once, and keep them beside the data."""
     found, _ = find_dataset(files)
     results = for_each_file("indexing", found, lambda i: Shard.of(found[i]).keep_index_beside(force))
     records, built = sum(count for count, _ in results), sum(new for _, new in results)
     if as_json:
         show_json({"files": len(found), "records": records, "built": built})
     else:
-        say(f"{records:,} records in {len(found):,} files; built {built:,} indexes.")
+        say(f"{counted(records, 'record')} in {counted(len(found), 'file')}; built {counted(built, 'index')}.")
 
 
 def cache(

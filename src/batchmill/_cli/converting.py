@@ -88,7 +88,10 @@ def convert(
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
-    """Make a dataset of text or tables, or reshard, shuffle, recompress or salvage TFRecords."""
+    """Make a dataset of text, tables or TFRecords.
+
+    TFRecords can be resharded, shuffled, recompressed or salvaged.
+    """
     one_of("--on-error", on_error, ("raise", "skip"))
     if (tokenized or append) and not tokenizer:
         raise Error("--tokenize and --append need a --tokenizer.")

@@ -53,7 +53,10 @@ def feed(
     modules: options.Import = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run one shuffled epoch, and show an example, batch shapes, padding and throughput."""
+    """Run one shuffled epoch.
+
+    Shows an example, batch shapes, padding and throughput. A problem's data is generated if it is missing.
+    """
     import_modules(modules)
     policy = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long)
     dataset = _open(names, data_dir, split, columns)

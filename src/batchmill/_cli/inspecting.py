@@ -20,12 +20,16 @@ from .._records.stream import read_chunks
 from .._records.summary import FeatureSummary, summarise
 from .._records.verifying import verify as find_faults
 from .._sources.records import Records
+from .._text import counted
 from . import options
 from .rendering import say, shortened, show_example, show_json, show_table
 
 
 def inspect(files: options.Files, as_json: options.Json = False) -> None:
-    """Show compression, counts, each feature's kind, presence and lengths, and a features= snippet."""
+    """Show what TFRecord files hold.
+
+    That is compression, counts, each feature's kind, presence and lengths, and a features= snippet.
+    """
     try:
         opened = open_files(files, stage=False)
         shards, records, features = opened.shards, sum(map(len, opened.indexes)), summarise(opened)
@@ -96,6 +100,6 @@ def verify(files: options.Files, as_json: options.Json = False) -> None:
         for fault in verdict.faults:
             say(fault.message)
         advice = '"batchmill convert --on-error skip" saves the rest'
-        found = f"{len(verdict.faults):,} faults. {advice}" if verdict.faults else "no damage"
-        say(f"{verdict.records:,} sound records in {verdict.files:,} files; {found}.")
+        found = f"{counted(len(verdict.faults), 'fault')}. {advice}" if verdict.faults else "no damage"
+        say(f"{counted(verdict.records, 'sound record')} in {counted(verdict.files, 'file')}; {found}.")
     raise typer.Exit(1 if verdict.faults else 0)

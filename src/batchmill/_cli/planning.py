@@ -48,7 +48,10 @@ def plan(
     picture: Annotated[str | None, typer.Option("--plot", help="Draw lengths and padding to this image.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show steps, padding, drops and shapes for a policy and its alternatives, without decoding a record."""
+    """Compare ways of batching a dataset.
+
+    Shows steps, padding, drops and shapes for a policy and its alternatives, without decoding a record.
+    """
     chosen = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long, min_length)
     census = Records.of(open_files(files, stage=False), {}, columns or None)._census()
     measured = census.sequences(by or None)

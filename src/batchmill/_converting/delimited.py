@@ -21,6 +21,7 @@ from .pieces import NOT_TEXT, Cells, in_pieces
 from .rows import Piece, Reading, Rows
 
 _SAMPLE_LINES = 200
+_TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class _Table:
             titles = []
         for row in filter(any, titles):
             warnings.warn(f"{file.path}: {max(row)!r:.60} is taken for a title. See --skip-rows.", stacklevel=1)
+        later_names = rows[len(titles)][1:] if rows else []
+        dialect["skipinitialspace"] = bool(later_names) and all(name.startswith(" ") for name in later_names)
         return _Table(file, reading, dialect, len(titles))
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
@@ -135,6 +138,10 @@ def delimited_pieces(files: list[File], reading: Reading, is_tsv: bool = False) 
     tables = [_Table.of(file, reading, is_tsv) for file in files]
     types = _column_types(tables, reading)
     for table in tables:
-        header = table.header(rows := table.rows())
+        header, last = table.header(rows := table.rows()), None
         for piece in in_pieces((line, sum(map(len, cells)) + 48 * len(cells), cells) for line, cells in rows):
             yield _Typed(Cells(table.file.path, header, reading.chosen(header, table.file.path), piece), types)
+            last = piece[-1]
+        if last and _TOTALS.fullmatch(last[1][0].strip()):
+            where = f"{table.file.path}: line {last[0]:,}"
+            warnings.warn(f"{where} looks like a row of totals, but is read as an example.", stacklevel=1)

@@ -88,5 +88,7 @@ def _check_types(cells: list[Any], dtype: str | None) -> None:
     for i, cell in enumerate(cells):
         if dtype and type(cell) not in (*wanted, list, type(None)):
             raise UnfitValueError(i, f"{cell!r:.60} is not of type {dtype}")
+        if type(cell) is list and cell and type(cell[0]) is dict:
+            raise UnfitValueError(i, "a feature cannot hold a list of objects. Leave it out, or write a pipeline")
         if type(cell) is str and not cell.isascii() and cell.encode(errors="ignore").decode() != cell:
             raise UnfitValueError(i, "the text has half of a surrogate pair")

@@ -242,6 +242,10 @@ class Loader:
         if prefetcher:
             prefetcher.stop()
 
+    def __repr__(self) -> str:
+        rank, settings = self._options.rank, self._options.settings
+        return f"<Loader of {settings.policy}: rank {rank} of {settings.ranks}, epoch {self._epoch}, step {self._step}>"
+
     def __enter__(self) -> Self:
         return self
 

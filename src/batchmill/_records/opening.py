@@ -9,6 +9,7 @@ from .._errors import Error
 from .._files import cache
 from .._files.threads import for_each_file
 from .._schema import Feature, merge
+from .._text import counted
 from .finding import find_dataset, finished_manifests
 from .index import Index
 from .manifest import Manifest
@@ -49,7 +50,7 @@ def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Op
     opened = Opened(shards, indexes, _written_schema(manifests), manifests)
     if losses := opened.losses():
         (path, first), size = losses[0], sum(loss.size for _, loss in losses)
-        message = f"Skipped {len(losses):,} damaged places ({size:,} bytes). The first: {first.describe(path)}"
+        message = f"Skipped {counted(len(losses), 'damaged place')} ({size:,} bytes). The first: {first.describe(path)}"
         warnings.warn(message, stacklevel=3)
     return opened
 

@@ -76,6 +76,8 @@ def _expand_one(path: str) -> list[File]:
     if is_pattern and not os.path.isdir(path) and (files := storage.glob(path)):
         return in_order(f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path)
     files = [f for f in storage.files_in(path) if f.name[0] not in "._" and not f.name.endswith(COMPANIONS)]
+    if any(file.name == "sequences.bed" for file in files):
+        raise Error(f"{path} looks like a Basenji folder. Open it with genomics.read_basenji(), or name its tfrecords.")
     return in_order(files) or shards_of(path)
 
 

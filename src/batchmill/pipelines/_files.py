@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,18 +20,20 @@ class Contents(bytes):
 
 
 def file_iterator(
-    root: PathLike, extension: str | None = None, *, recurse: bool = True, paths: bool = False
+    root: PathLike, extension: str | Sequence[str] | None = None, *, recurse: bool = True, paths: bool = False
 ) -> Iterator[Any]:
     """Yield the contents of each file under `root` in sorted order, or with `paths`, its `Path`.
 
-    `extension` ignores case, and its dot is optional. Links are followed, but no file comes twice.
+    `extension`, or each of several, ignores case, and its dot is optional.
+    Links are followed, but no file comes twice.
     """
-    if extension is not None and not extension.strip("."):
+    extensions = [extension] if isinstance(extension, str) else list(extension or ())
+    if extension is not None and not (extensions and all(each.strip(".") for each in extensions)):
         raise Error("The extension is empty. Pass None for all files.")
     if not os.path.isdir(root):
         raise Error(f"{os.fspath(root)} is not a folder.")
-    ending = "" if extension is None else "." + extension.removeprefix(".").lower()
-    found = (path for path in _walk(Path(root), recurse, set()) if path.name.lower().endswith(ending))
+    endings = tuple("." + each.removeprefix(".").lower() for each in extensions) or ("",)
+    found = (path for path in _walk(Path(root), recurse, set()) if path.name.lower().endswith(endings))
     unique = _once(found)
     return unique if paths else map(contents_of, unique)
 
