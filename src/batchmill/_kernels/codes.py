@@ -44,6 +44,7 @@ class SinkRow(NamedTuple):
     least: int = 0  # and `most`: the integers that fit
     most: int = 0
     kind: int = NO_KIND
+    width: int = 0  # of every step, if this is a feature list whose steps are alike
     lengths: int = 0  # the steps that the index gives each record of the dataset
     lengths_stride: int = 0
     lengths_itemsize: int = 0

@@ -48,6 +48,9 @@ def _check_filled(sinks: Table, found: Table, feature: int, record: int, numbers
     found[3 * feature + 1, 0] = found[3 * feature + 2, 0] = 0
     if size < 0:
         return codes.OUT_OF_RANGE
+    width = sinks[feature, _AT.width]
+    if width and (kind & codes.UNEVEN or size * width != count):
+        return codes.STALE
     if sinks[feature, _AT.mode] == codes.TO_WIDTHS:
         count = size
     elif count and kind & codes.KIND_BITS != sinks[feature, _AT.kind]:

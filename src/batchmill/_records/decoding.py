@@ -67,6 +67,7 @@ def _sink(mode: int, field: Field, target: Target) -> codes.SinkRow:
         least=least,
         most=most,
         kind=field.kind,
+        width=field.width,
         lengths=kernels.address_of(field.lengths),
         lengths_stride=field.lengths.strides[0],
         lengths_itemsize=field.lengths.itemsize,

@@ -23,15 +23,16 @@ _DTYPES = {codes.NO_KIND: "int64", codes.BYTES: "bytes", codes.FLOAT: "float32",
 class Field:
     """A feature of a dataset, and where it comes from.
 
-    `lengths` are the stored steps, 0 where a default stands in. `widths` marks the companion of a feature list
-    whose steps differ in width: the list reads flat, and the companion holds each step's width.
+    `lengths` are the stored steps, 0 where a default stands in. `width` is that of a feature list's steps if they
+    are alike, and else 0. Where they differ the list reads flat, and a companion marked `widths` has each step's.
     """
 
     key: Key
     kind: int
     feature: Feature
     lengths: Array
-    widths: bool = False
+    width: int
+    widths: bool
 
 
 class Catalogue:
@@ -82,8 +83,8 @@ class Catalogue:
         """Read `name` as `feature`, or else as the list that is stored."""
         key, widths = self.names.get(name, (Key(name), False))
         kind = codes.INT64 if widths else self._kind(key)
+        width = self._width(key) if key.is_list else 0
         if feature is None:
-            width = self._width(key) if key.is_list else 0
             feature = Feature(_DTYPES[kind], (None, width) if width else (None,))
         as_text = feature.raw or is_text(feature)
         wrong_kind = as_text != (kind == codes.BYTES) or (kind == codes.FLOAT and feature.dtype[0] not in "fc")
@@ -104,7 +105,7 @@ class Catalogue:
             lengths: Array = constant(fixed_length(feature) or 0, len(items))
         else:
             lengths = items if step == 1 else narrowed(items // np.int64(step))
-        return Field(key, codes.NO_KIND if wrong_kind else kind, feature, lengths, widths)
+        return Field(key, codes.NO_KIND if wrong_kind else kind, feature, lengths, width, widths)
 
     def fields(self, written: Schema, declared: Schema, columns: Sequence[str] | None) -> dict[str, Field]:
         """The chosen features, as the user `declared` them, or else as they were `written`."""
