@@ -73,13 +73,12 @@ def processor() -> tuple[str, str]:
     """The target's name, and its features as "+avx2,-avx512f,..."."""
     import llvmlite.binding as llvm
 
-    name = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
-    features = os.environ.get("NUMBA_CPU_FEATURES")
-    if features is None:
-        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
-        if name != "generic" and (sys.platform, platform.machine()) == ("darwin", "arm64"):
-            features = features or "+crc"  # LLVM reports none there, but every such processor has this one.
-    return name, features
+    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None and name != "generic":
+        # LLVM reports no features on Apple silicon, all of which has the CRC instructions.
+        is_apple = (sys.platform, platform.machine()) == ("darwin", "arm64")
+        features = "+crc" if is_apple else llvm.get_host_cpu_features().flatten()
+    return name or llvm.get_host_cpu_name(), features or ""
 
 
 def _cache_path() -> Path:
