@@ -55,11 +55,13 @@ def test_a_shard_that_changes_during_an_epoch(tmp_path, monkeypatch, fate, descr
     assert [batch["x"][0] for batch in seen] == list(range(100 if survives else 53 if fate == "truncated" else 50))
 
 
-CAPPED = """
-import resource, sys, numpy, batchmill as bm
+CAP = """
+import resource, sys, numpy, batchmill as bm, batchmill._cli
 bm._kernels.load()
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-resource.setrlimit(resource.RLIMIT_AS, (used + (400 << 20),) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (used + (int(sys.argv.pop(1)) << 20),) * 2)
+"""
+READ = """
 for path in sys.argv[1:]:
     try:
         print(len(bm.read(path)))
@@ -68,7 +70,17 @@ for path in sys.argv[1:]:
 """
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="caps memory as Linux does")
+on_linux = pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="caps memory as Linux does")
+
+
+@on_linux
+def test_a_line_that_inflates_without_end_is_refused_under_a_memory_cap(tmp_path):
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"a" * (1 << 24)) * 500)
+    convert = "batchmill._cli.main(['convert', 'a.txt.gz', '--out', 'data'])"
+    assert "line 1 has more than 536,870,912 characters" in python("-c", CAP + convert, 1500, cwd=tmp_path).stderr
+
+
+@on_linux
 def test_input_past_the_limits_is_refused_under_a_memory_cap(tmp_path):
     zeros, many = gzip.compress(bytes(1 << 24)), gzip.compress(protos.framed([protos.example(x=[1])]) * 100_000)
     wide = protos.example(**{f"f{i}": [1] for i in range(4097)})
@@ -82,7 +94,8 @@ def test_input_past_the_limits_is_refused_under_a_memory_cap(tmp_path):
     }
     for number, content in enumerate(cases.values()):
         (tmp_path / str(number)).write_bytes(content)
-    lines = python("-c", CAPPED, *sorted(tmp_path.iterdir()), env={"BATCHMILL_CACHE_LIMIT": "10MB"}).stdout.splitlines()
+    shown = python("-c", CAP + READ, 400, *sorted(tmp_path.iterdir()), env={"BATCHMILL_CACHE_LIMIT": "10MB"})
+    lines = shown.stdout.splitlines()
     assert [message in line for message, line in zip(cases, lines, strict=True)] == [True] * len(cases), lines
 
 

@@ -9,6 +9,7 @@ import lzma
 import posixpath
 import re
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import IO, Any
 
 from .._errors import Error, require
@@ -16,6 +17,7 @@ from . import storage
 from .backends import failure
 from .storage import File
 
+MAX_LINE = 1 << 29  # twice the longest human chromosome
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
 
 
@@ -41,7 +43,10 @@ def lines_of(file: File, encoding: str = "utf-8", newline: str | None = None) ->
             plain = DECOMPRESSORS[extension](source) if extension in DECOMPRESSORS else source
             encoding = "utf-8-sig" if encoding == "utf-8" else encoding
             with io.TextIOWrapper(plain, encoding, "surrogateescape", newline) as text:
-                yield from text
+                for number, line in enumerate(iter(partial(text.readline, MAX_LINE + 1), ""), 1):
+                    if len(line) > MAX_LINE:
+                        raise Error(f"{file.path}: line {number:,} has more than {MAX_LINE:,} characters, the limit.")
+                    yield line
     except Error:
         raise
     except Exception as error:  # Each decompressor has its own.
