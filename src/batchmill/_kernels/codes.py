@@ -16,7 +16,7 @@ Table: TypeAlias = NDArray[np.int64]
 HEADER, FRAMING = 12, 16
 
 # What a kernel reports.
-OK, INCOMPLETE, BAD_LENGTH, BAD_PAYLOAD, STALE, MALFORMED, NEW_NAME, OUT_OF_RANGE = range(8)
+OK, INCOMPLETE, BAD_LENGTH, BAD_PAYLOAD, STALE, MALFORMED, NEW_NAME, OUT_OF_RANGE, UNMAPPED = range(9)
 
 # The kinds of a feature. The first three are the field numbers in tf.train.Feature.
 NO_KIND, BYTES, FLOAT, INT64, MIXED = range(5)

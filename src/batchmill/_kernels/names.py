@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .codes import MALFORMED, NAME_FACTOR, OK, Bytes, Ints, Table
+from .codes import MALFORMED, NAME_FACTOR, UNMAPPED, Bytes, Ints, Table
 from .intrinsics import (
     helper,
     load64,
@@ -41,20 +41,21 @@ def find_name(data: Bytes, start: int, stop: int, is_list: int, words: Ints, slo
 
 
 @rare
-def entry_name(data: Bytes, at: int, stop: int, passed: int) -> tuple[int, int, int, bool]:
-    """Where a map entry's name starts and ends, a status, and whether a later name overrides it.
+def next_name(data: Bytes, at: int, stop: int, status: int) -> tuple[int, int, int, int]:
+    """Walk a map entry up to its second name. Return the first one's start and end, where it stopped, and a status.
 
-    It is the first name after byte `passed`. The status is OK, MALFORMED, or -1 for an entry with an unknown field,
-    which the protobuf runtime keeps out of the map.
+    The status becomes MALFORMED, or UNMAPPED at an unknown field, for which the protobuf runtime leaves the entry out.
     """
-    start, end, status, names = at, at, OK, 0
+    start, end, is_named = at, at, False
     while at < stop:
-        tag, first, at = field(data, at, stop, 2)
+        tag, content, following = field(data, at, stop, 2)
         if tag < 0:
-            return 0, 0, MALFORMED, False
-        if tag == FIRST and first > passed:
-            start, end = (first, at) if names == 0 else (start, end)
-            names += 1
-        elif tag != FIRST and tag != SECOND:
-            status = -1
-    return start, end, status, names > 1
+            return start, end, stop, MALFORMED
+        if tag == FIRST:
+            if is_named:
+                break
+            start, end, is_named = content, following, True
+        elif tag != SECOND:
+            status = UNMAPPED
+        at = following
+    return start, end, at, status

@@ -15,7 +15,7 @@ from .codes import HEADER, MALFORMED, NO_KIND, OK, Bytes, Ints, Table, Words
 from .crc import masked_crc, payload_length
 from .features import Sink, read_entry, read_list
 from .intrinsics import bytes_at, helper, ints_at, kernel, load8, load32, prefetch, rare
-from .names import entry_name, find_name
+from .names import find_name, next_name
 from .wire import FIRST, SECOND, THIRD, field, usual_field
 
 _AT = codes.SinkRow(*range(len(codes.SinkRow._fields)))  # the columns of `sinks`
@@ -105,17 +105,19 @@ def parse(
     slots: Table,
     sinks: Table,
     found: Table,
+    new_names: Table,
     report: Ints,
 ) -> int:
     """Parse the frames that lie between `starts` and `stops`, and return a status.
 
-    To index, pass sound frames, and no `numbers` or `crcs`. Every entry is checked, and a name that is not in `slots`
-    gives NEW_NAME. `found`, zeroed, gets three rows for each feature (kind, count, size) and a column for each record.
+    To index, pass sound frames, and no `numbers` or `crcs`. Every entry is checked. `found`, zeroed, gets three rows
+    for each feature (kind, count, size) and a column for each record. A record with names that are not in `slots`
+    gives NEW_NAME, and `new_names` gets their starts, ends and `is_list`.
 
     To fill, pass the records' `numbers` in the dataset and their `crcs`. Each must agree with the index in its CRC,
-    kinds and lengths. `found` has one column. `sinks` has a `SinkRow` for each feature.
+    kinds and lengths. `sinks` has a `SinkRow` for each feature, `found` one column, and `new_names` no rows.
 
-    On failure `report` holds the record, the feature, and for NEW_NAME its `is_list`, start and end.
+    On failure `report`, zeroed, holds the record, the feature, and the number of new names.
     """
     records, filling = len(starts), len(crcs) > 0
     for record in range(records):
@@ -141,18 +143,18 @@ def parse(
                 if inner != FIRST:
                     continue
                 name, name_end, kind, values = _usual_entry(data, start, end)
-                is_usual, status, passed = kind != NO_KIND and not is_list, OK, 0
-                while True:  # Even a name that is overridden must be UTF-8, which the caller checks.
-                    overridden = False
+                is_usual, status, rest = kind != NO_KIND and not is_list, OK, start
+                while True:  # The last name counts, but all must be UTF-8, which the caller checks.
                     if not is_usual:
-                        name, name_end, status, overridden = entry_name(data, start, end, passed)
+                        name, name_end, rest, status = next_name(data, rest, end, status)
                     if status == MALFORMED:
                         return MALFORMED
-                    feature, passed = find_name(data, name, name_end, is_list, words, slots), name
-                    if feature < 0 and not filling:
-                        report[2], report[3], report[4] = is_list, name, name_end
-                        return codes.NEW_NAME
-                    if not overridden:
+                    feature = find_name(data, name, name_end, is_list, words, slots)
+                    if feature < 0 and report[2] < len(new_names):
+                        new_names[report[2], 0], new_names[report[2], 1] = name, name_end
+                        new_names[report[2], 2] = is_list
+                        report[2] += 1
+                    if is_usual or rest == end:
                         break
                 if feature < 0 or (filling and status != OK):
                     continue
@@ -167,6 +169,8 @@ def parse(
                     found[3 * feature, column] = kind | codes.PRESENT
                     found[3 * feature + 1, column] = count
                     found[3 * feature + 2, column] = size
+        if report[2]:
+            return codes.NEW_NAME
         for feature in range(len(sinks) if filling else 0):
             status = _check_filled(sinks, found, feature, record, numbers)
             if status != OK:

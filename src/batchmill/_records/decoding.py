@@ -23,6 +23,7 @@ from .store import Frames, Store
 from .stream import CAUSES
 
 _SPAN = np.dtype((np.void, 16))  # where a string starts and stops
+_NO_NEW_NAMES = np.zeros((0, 3), np.int64)
 _INT64 = np.iinfo(np.int64)
 
 
@@ -117,9 +118,9 @@ class Decoder:
             sinks.append(_sink(mode, field, target))
             results[name] = target
         names, frames = _names(tuple(field.key for field in fields.values())), self._frames
-        found, report = np.zeros((3 * len(sinks), 1), np.int64), np.zeros(5, np.int64)
+        found, report = np.zeros((3 * len(sinks), 1), np.int64), np.zeros(3, np.int64)
         records = frames.data, frames.starts, frames.stops, self._records, frames.crcs
-        status = kernels.parse(*records, names.words, names.slots, np.array(sinks), found, report)
+        status = kernels.parse(*records, names.words, names.slots, np.array(sinks), found, _NO_NEW_NAMES, report)
         record = int(self._records[report[0]]) if status else 0
         if status == codes.OUT_OF_RANGE:
             name = list(fields)[report[1]]

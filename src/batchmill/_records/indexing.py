@@ -8,7 +8,7 @@ from .. import _kernels as kernels
 from .._columns.column import Array, joined, narrowed
 from .._errors import Error, place
 from .._kernels import codes
-from .._kernels.codes import Ints, Words
+from .._kernels.codes import Ints, Table, Words
 from .index import Index, Stored
 from .names import Key, Names
 from .stream import Chunk, Loss
@@ -35,21 +35,23 @@ class Indexer:
         self._last_start = self._end = 0
 
     def add(self, chunk: Chunk) -> None:
-        report = np.zeros(5, np.int64)
+        new_names = np.empty((MAX_FEATURES, 3), np.int64)
         done = 0
         while done < len(chunk.crcs):
             features = len(self._names.keys)
             count = min(len(chunk.crcs) - done, _TABLE_CELLS // (3 * features + 1))
             offsets = chunk.offsets[done : done + count + 1]
-            found = np.zeros((3 * features, count), np.int64)
+            found, report = np.zeros((3 * features, count), np.int64), np.zeros(3, np.int64)
             sinks = np.zeros((features, len(codes.SinkRow._fields)), np.int64)
             frames = chunk.data, offsets[:-1], offsets[1:], _NO_NUMBERS, _NO_CRCS
-            status = kernels.parse(*frames, self._names.words, self._names.slots, sinks, found, report)
+            status = kernels.parse(*frames, self._names.words, self._names.slots, sinks, found, new_names, report)
             count = count if status == codes.OK else int(report[0])
             if count:
                 self._keep(offsets[: count + 1] + chunk.byte, chunk.crcs[done : done + count], found[:, :count])
             done += count
-            if status != codes.OK and not (status == codes.NEW_NAME and self._learn(chunk, done, report)):
+            if status != codes.OK and not (
+                status == codes.NEW_NAME and self._learn(chunk, done, new_names[: report[2]])
+            ):
                 self._refuse(chunk, done)
                 done += 1
 
@@ -62,15 +64,18 @@ class Indexer:
     def _where(self, chunk: Chunk, record: int) -> tuple[int, int]:
         return chunk.record + record, chunk.byte + int(chunk.offsets[record])
 
-    def _learn(self, chunk: Chunk, record: int, report: Ints) -> bool:
+    def _learn(self, chunk: Chunk, record: int, names: Table) -> bool:
         try:
-            name = chunk.data[report[3] : report[4]].tobytes().decode()
+            keys = [
+                Key(chunk.data[start:end].tobytes().decode(), bool(is_list)) for start, end, is_list in names.tolist()
+            ]
         except UnicodeDecodeError:
             return False
-        if len(self._names.keys) == MAX_FEATURES:
-            where = place(self._path, *self._where(chunk, record))
-            raise Error(f"{where}: the file has more than {MAX_FEATURES:,} features, which is the limit.")
-        self._names.add(Key(name, bool(report[2])))
+        for key in dict.fromkeys(keys):
+            if len(self._names.keys) == MAX_FEATURES:
+                where = place(self._path, *self._where(chunk, record))
+                raise Error(f"{where}: the file has more than {MAX_FEATURES:,} features, which is the limit.")
+            self._names.add(key)
         return True
 
     def _refuse(self, chunk: Chunk, record: int) -> None:
