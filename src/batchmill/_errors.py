@@ -47,6 +47,14 @@ def one_of(what: str, value: object, known: Iterable[object]) -> None:
     raise Error(f"Unknown {what} {value!r}. {hint}")
 
 
+def names_in(option: str, value: object) -> list[str]:
+    """An option that takes one name or several, as a list."""
+    names = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise Error(f"{option} takes a name or a list of names, not {value!r:.60}.")
+    return [str(name) for name in names]
+
+
 def require(module: str, extra: str) -> Any:
     """Import an optional dependency, or name the extra that provides it."""
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,11 +30,12 @@ class Feature:
     dtype: str
     shape: tuple[int | None, ...]
     raw: bool
-    default: Any
+    default: Any = field(hash=False)
 
     def __init__(
         self, dtype: Any, shape: Sequence[int | None] = (None,), *, raw: bool = False, default: Any = None
     ) -> None:
+        default = default.tolist() if isinstance(default, np.ndarray) and default.dtype.kind not in "mM" else default
         vars(self).update(dtype=_dtype_name(dtype), shape=_checked_shape(shape), raw=raw, default=default)
         if raw and is_text(self):
             raise Error(f"raw=True reads bytes as numbers, so it needs a number type, not {self.dtype!r}.")
@@ -55,6 +56,8 @@ def _dtype_name(dtype: Any) -> str:
         parsed = np.dtype("str" if dtype == "string" else dtype)
     except (TypeError, ValueError, SyntaxError):
         raise Error(f"{dtype!r} is not a dtype.") from None
+    if dtype is None or parsed.name in ("datetime64", "timedelta64"):
+        raise Error(f"{dtype!r} is not a whole dtype. Name one such as 'float32' or 'datetime64[s]'.")
     if parsed.kind not in "biufcmMSUT" or parsed.char in "gG":
         raise Error(f"A feature holds numbers, times, 'bytes' or 'str', not {parsed}.")
     return {"S": "bytes", "U": "str", "T": "str"}.get(parsed.kind, parsed.name)
@@ -137,6 +140,8 @@ def checked_schema(features: object) -> dict[str, Feature]:
     """The `features=` option as a dict."""
     if features is None:
         return {}
-    if not isinstance(features, Mapping) or not all(isinstance(f, Feature) for f in features.values()):
+    if not isinstance(features, Mapping) or not all(
+        isinstance(name, str) and isinstance(feature, Feature) for name, feature in features.items()
+    ):
         raise Error(f"features= must map names to batchmill.Feature, not {features!r}.")
     return dict(features)

@@ -14,7 +14,6 @@ import numpy as np
 from ._errors import Error, require
 from ._loading import loader as _core
 from ._loading.delivery import listed
-from ._loading.outputs import Widen
 from ._loading.ranks import checked_ranks
 from ._planning.policy import Policy
 
@@ -30,12 +29,14 @@ class Loader(_core.Loader):
     """`batchmill.Loader`, with the same options, yielding tensors that share the arrays' memory.
 
     The rank and world size default to those of `torch.distributed`, even if it starts later, as under Lightning.
-    Unless `int_dtype` is given, int32, uint16 and uint32 features come as int64, which losses need. Strings come as
+    Unless `int_dtype` covers them, int32, uint16 and uint32 features come as int64, which losses need. Strings come as
     lists, and times stay NumPy arrays.
     `pin_memory` and `device` are applied on the loader's threads, ahead of the training loop.
 
     Use it in place of a `DataLoader`, not inside one: it batches, shards and prefetches already.
     """
+
+    _widens = True
 
     def __init__(
         self, dataset: Any, policy: Policy, *, pin_memory: bool = False, device: Any = None, **options: Any
@@ -43,10 +44,11 @@ class Loader(_core.Loader):
         self._follows_group = options.get("rank") is None and options.get("world_size") is None
         if self._follows_group:
             options["rank"], options["world_size"] = _group() or _announced()
-        if options.get("int_dtype") is None:
-            options["int_dtype"] = Widen
         self._stream = None
-        device = None if device is None else torch.device(device)
+        try:
+            device = None if device is None else torch.device(device)
+        except (RuntimeError, TypeError) as error:
+            raise Error(f"device={device!r}: {error}") from None
         if device is not None and device.type == "cuda":
             if not torch.cuda.is_available():
                 raise Error(f"device={str(device)!r} was asked for, but PyTorch finds no CUDA device.")

@@ -48,6 +48,19 @@ def test_tensors_share_the_arrays_memory_and_suit_losses(torch):
     assert (batch["ids"].dtype, batch["bases"].dtype, batch["name"]) == (torch.int64, torch.uint8, ["a"])
 
 
+def test_int_dtype_for_one_feature_leaves_the_others_widened(torch):
+    dataset = bm.from_arrays({"a": np.int32([1]), "b": np.int32([2])})
+    (batch,) = bm.torch.Loader(dataset, bm.Fixed(1), int_dtype={"a": "int16"})
+    assert (batch["a"].dtype, batch["b"].dtype) == (torch.int16, torch.int64)
+
+
+def test_mistakes_with_devices_and_tensors_are_named(torch, tmp_path):
+    with pytest.raises(bm.Error, match="device='gpu'"):
+        bm.torch.Loader(documents(), bm.Fixed(1), device="gpu")
+    with pytest.raises(bm.Error, match="example 0: feature 'x'"):
+        bm.write(tmp_path / "data", [{"x": torch.ones(2, dtype=torch.bfloat16)}])
+
+
 def test_batches_are_moved_to_the_device_after_the_transform(torch):
     options = {"device": "meta", "pin_memory": True, "transform": lambda batch, rng: (batch["input_ids"][::-1], 7)}
     (tensor, number), *_ = bm.torch.Loader(documents(), bm.Fixed(4), **options)

@@ -82,3 +82,10 @@ def test_a_server_without_ranges_is_named(web, tmp_path):
     web.has_ranges = False
     with pytest.raises(bm.Error, match="cannot send part of a file. Download it first"):
         bm.read(f"{web.url}/data")
+
+
+def test_a_name_that_is_escaped_still_meets_its_manifest(web, tmp_path):
+    (shard,) = bm.write(tmp_path / "my data", [{"x": 1}] * 4)
+    os.truncate(shard, os.path.getsize(shard) // 2)
+    with pytest.raises(bm.Error, match="written with 4 records"):
+        bm.read(f"{web.url}/my%20data")

@@ -70,14 +70,14 @@ def test_another_program_s_file_is_indexed_once_into_the_cache_and_again_when_it
 
 def test_our_own_shard_is_indexed_again_when_it_changes(tmp_path):
     (path,) = bm.write(tmp_path / "data", [{"x": 1}, {"x": 2}])
-    numbers(path, [7, 8, 9])
-    assert xs(bm.read(path)) == [7, 8, 9]
+    numbers(path, [7, 8000])
+    assert xs(bm.read(path)) == [7, 8000]
 
 
 def test_a_shard_cut_between_records_is_an_error(tmp_path):
     (path,) = bm.write(tmp_path / "data", [{"x": 1}, {"x": 2}])
     os.truncate(path, 30)
-    with pytest.raises(bm.Error, match=r"record 1 \(byte 30\): the file is truncated; it was written with 2"):
+    with pytest.raises(bm.Error, match=r"record 1 \(byte 30\): the file is truncated; .* written with 2"):
         bm.read(path)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import Error, whole_number
 from .._files import storage
+from .._files.backends import is_remote
 from .._records.paths import shard_path, shards_of
 from .._records.writer import checked_compression
 from .._schema import Schema
@@ -41,6 +43,8 @@ class Output:
         if str(self.prefix).endswith("/"):
             raise Error(f"{self.prefix} names a folder. Add a name for the shards, as in {self.prefix}train.")
         object.__setattr__(self, "prefix", storage.locate(self.prefix))
+        if is_remote(self.prefix) and not re.fullmatch(r"/?[^/]+(/[^/]+)+", self.prefix.rpartition("://")[2]):
+            raise Error(f"{self.prefix} must have a bucket or folder and then a name, apart by single slashes.")
         object.__setattr__(self, "compression", checked_compression(self.compression))
 
     def existing(self) -> list[storage.File]:

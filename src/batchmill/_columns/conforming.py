@@ -15,6 +15,8 @@ def default_of(name: str, feature: Feature, dtype: np.dtype[Any]) -> Array:
     """A feature's default, as the steps of one example."""
     try:
         value = np.array(feature.default, object if is_text(feature) else None)
+        if is_text(feature) and any(type(item).__name__ != feature.dtype for item in value.flat):
+            raise ValueError(value)
         return cast(np.broadcast_to(value, (fixed_length(feature) or 0, *step_shape(feature))).copy(), dtype)
     except (ValueError, UnfitValueError):
         raise Error(f"The default of feature {name!r} does not fit {feature}.") from None

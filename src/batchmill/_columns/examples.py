@@ -46,7 +46,10 @@ class Collector:
             elif kind in TEXT_TYPES:
                 self._bytes += len(value)
             elif kind is not int and kind is not float:
-                value = _snapshot(value)
+                try:
+                    value = _snapshot(value)
+                except (TypeError, RuntimeError) as error:  # as from a tensor that NumPy cannot view
+                    raise Error(f"{self._describe(self._done + self.rows)}: feature {name!r}: {error}") from error
                 self._bytes += getattr(value, "nbytes", 8)
             cells.append(value)
         self.rows += 1

@@ -38,7 +38,7 @@ class _CopyRecords(Task):
 
 def copy_tasks(paths: list[str], output: str, salvage: bool) -> list[Task]:
     """Records of any kind are copied byte for byte. They keep their schema if every file has one."""
-    files, manifests = find_dataset(paths)
+    files, manifests = find_dataset(paths, salvage)
     schemas = [manifest.schema if (manifest := manifests.get(prefix_of(file.path))) else None for file in files]
     typed = all(schemas)
     return [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -11,7 +10,7 @@ from .._errors import Error, one_of
 from .._files import storage
 from .._files.storage import File
 from .._files.text import DECOMPRESSORS
-from .._records.paths import COMPANIONS, expand, in_order
+from .._records.paths import COMPANIONS, as_pattern, expand, in_order
 from .delimited import delimited_pieces
 from .jsonl import jsonl_pieces
 from .lines import aligned_pieces, text_pieces
@@ -41,7 +40,7 @@ _EXTENSIONS = {
 
 def _files(path: str, kind: str | None) -> list[File]:
     """A folder's .txt and .json files are passed over beside TFRecords, but anywhere else they are data."""
-    if kind == "tfrecord" or storage.stat(path) or re.search(r"[*?[]", path):
+    if kind == "tfrecord" or storage.stat(path) or as_pattern(path):
         return expand(path)
     files = [file for file in storage.files_in(path) if file.name[0] not in "._" and not file.name.endswith(".md")]
     formats = {_format(file) for file in files if not file.name.endswith(COMPANIONS)}

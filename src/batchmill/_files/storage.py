@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 from .._errors import Error
 from .backends import attempt, failure, filesystem_of, is_http, is_remote, local_filesystem, without_query
@@ -33,14 +34,21 @@ class File:
 
     @property
     def name(self) -> str:
-        return posixpath.basename(without_query(self.path))
+        return name_of(self.path)
+
+
+def name_of(path: str) -> str:
+    name = posixpath.basename(without_query(path))
+    return unquote(name) if is_http(path) else name
 
 
 def locate(path: PathLike) -> str:
     """A URL, or an absolute local path. The other functions here expect one of those."""
-    if not isinstance(path, (str, os.PathLike)):
+    if not isinstance(path, (str, os.PathLike)) or path == "":
         raise Error(f"Expected a path or URL, found {path!r:.80}.")
-    text = os.fspath(path).removeprefix("file://")
+    text = os.fspath(path)
+    if text.startswith("file://"):
+        text = unquote(text.removeprefix("file://"))
     if not is_remote(text):
         return os.path.abspath(os.path.expanduser(text))
     if re.search(r"://[^[]*::", without_query(text)):
@@ -82,7 +90,7 @@ def _listed(path: str, folder: str, ask: Callable[[Any, str], list[dict[str, Any
     for info in infos:
         found = info["name"]
         if is_remote(path):
-            found = folder + ("/" + found.lstrip("/")).removeprefix("/" + inner.strip("/"))
+            found = posixpath.join(folder, found.lstrip("/").removeprefix(inner.strip("/")).lstrip("/"))
         is_sketch = info.get("islink") or (info["type"] == "file" and info["size"] is None)
         files.append(stat(found) if is_sketch else _file(found, info))
     return [file for file in files if file]

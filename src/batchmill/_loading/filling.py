@@ -37,7 +37,9 @@ class Filled:
 class Batcher:
     """The options that shape batches, checked against the dataset. Any thread may call `fill`."""
 
-    def __init__(self, dataset: Dataset, plan: Plan, pad: Any, int_dtype: Any, extras: Iterable[str]) -> None:
+    def __init__(
+        self, dataset: Dataset, plan: Plan, pad: Any, int_dtype: Any, widens: bool, extras: Iterable[str]
+    ) -> None:
         self._extras = tuple(extras)
         if "source" in self._extras and dataset._origins() is None:
             raise Error('The "source" extra needs a dataset made by mix().')
@@ -46,7 +48,7 @@ class Batcher:
                 for name in value:
                     one_of(f"feature in {option}", name, dataset.schema)
         self._outputs = [
-            {name: output_of(name, feature, pad, int_dtype) for name, feature in schema.items()}
+            {name: output_of(name, feature, pad, int_dtype, widens) for name, feature in schema.items()}
             for schema in dataset._schemas()
         ]
         self._check_names(dataset.schema, plan.form.limits if plan.form.packed else ())

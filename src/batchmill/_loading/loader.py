@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Literal, Self
 
 from .. import _kernels as kernels
-from .._errors import Error, one_of, whole_number
+from .._errors import Error, names_in, one_of, whole_number
 from .._planning.keys import key_of
 from .._planning.plan import Settings
 from .._planning.policy import Policy
@@ -53,6 +53,8 @@ class Loader:
     `transform(batch, rng)`, or a list of such, runs on the `threads`, which work at most `prefetch` bytes ahead.
     """
 
+    _widens = False  # Whether integers that PyTorch's losses refuse come as int64.
+
     def __init__(
         self,
         dataset: Dataset | Stream,
@@ -72,7 +74,7 @@ class Loader:
     ) -> None:
         if not isinstance(policy, Policy):
             raise Error(f"Expected a policy such as Fixed(32) or Buckets(max_tokens=4096), found {policy!r:.80}.")
-        extras = (extras,) if isinstance(extras, str) else tuple(extras or ())
+        extras = names_in("extras", extras or ())
         for extra in extras:
             one_of("extra", extra, EXTRAS)
         rank, ranks = checked_ranks(rank, world_size)
@@ -85,7 +87,7 @@ class Loader:
             Settings(policy, ranks, remainder),
             self._seed if shuffle else None,
             rank,
-            partial(Batcher, pad=pad, int_dtype=int_dtype, extras=extras),
+            partial(Batcher, pad=pad, int_dtype=int_dtype, widens=self._widens, extras=extras),
             run_bytes=min(_RUN_BYTES, (self._prefetch or DEFAULT_BYTES) // (2 * self._threads + 2)),
             run_steps=4 if self._transforms else 1024,
             background=self._threads > 0,
@@ -186,10 +188,13 @@ class Loader:
         self._epoch, self._step, self._loaded, self._mark = epoch, step, step > 0, mark
 
     def _reshard(self, rank: int, ranks: int) -> None:
-        """Take another share of the data. A state that was just loaded still holds."""
-        self._options = replace(self._options, rank=rank, settings=replace(self._options.settings, ranks=ranks))
-        self._schedule = _schedule(self._source, self._options)
-        self._go_to(self._epoch, *((self._step, self._mark) if self._loaded else (0, None)))
+        """Take another share of the data. A state that was just loaded still holds; if it cannot, nothing changes."""
+        options = replace(self._options, rank=rank, settings=replace(self._options.settings, ranks=ranks))
+        step, mark = (self._step, self._mark) if self._loaded else (0, None)
+        schedule = _schedule(self._source, options)
+        schedule.seek(self._epoch, step, mark)
+        self.close()
+        self._options, self._schedule, self._step = options, schedule, step
 
     def __getstate__(self) -> dict[str, Any]:
         """Launchers that spawn their processes send them a copy. It has the position, and plans for itself."""

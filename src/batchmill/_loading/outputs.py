@@ -13,10 +13,6 @@ from .._errors import Error
 from .._schema import Feature, array_dtype, is_text, is_variable
 
 
-class Widen:
-    """As `int_dtype`: int64 in place of the types that PyTorch's losses refuse."""
-
-
 @dataclass(frozen=True)
 class Output:
     feature: Feature
@@ -24,11 +20,11 @@ class Output:
     pad: Array
 
 
-def output_of(name: str, feature: Feature, pad: Any, int_dtype: Any) -> Output:
+def output_of(name: str, feature: Feature, pad: Any, int_dtype: Any, widens: bool) -> Output:
     dtype = array_dtype(feature)
     narrow = int_dtype.get(name) if isinstance(int_dtype, Mapping) else int_dtype if dtype.kind in "iu" else None
-    if narrow is Widen:
-        narrow = "int64" if feature.dtype in ("int32", "uint16", "uint32") else None
+    if narrow is None and widens and feature.dtype in ("int32", "uint16", "uint32"):
+        narrow = "int64"
     if narrow is not None:
         dtype = array_dtype(Feature(narrow))
         if dtype.kind not in "iu" or array_dtype(feature).kind not in "iub":

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from .._errors import Error, one_of, whole_number
+from .._errors import Error, names_in, one_of, whole_number
 from .._kernels.codes import Ints
 from .._schema import is_variable
 from .bands import optimal_tops
@@ -17,12 +17,16 @@ from .census import Census, merged
 from .grouping import Grouping
 from .policy import Form, Policy
 
+_LARGEST = 1 << 40  # so that products with ranks and lengths fit in int64
+
 
 def _check_numbers(policy: Policy, **least: int) -> None:
     """Refuse bad values, and make the rest plain ints: a hash of their JSON identifies a policy in saved states."""
     for name, minimum in least.items():
         if (value := getattr(policy, name)) is not None or name not in ("shapes", "max_rows", "max_length"):
             object.__setattr__(policy, name, whole_number(name, value, minimum))
+            if value > _LARGEST:
+                raise Error(f"{name}={value:,} is over the limit of {_LARGEST:,}.")
 
 
 def _rounded_up(lengths: Any, multiple: int) -> Any:
@@ -72,8 +76,7 @@ class Buckets(Policy):
         _check_numbers(self, max_rows=self.row_multiple)
         one_of("too_long", self.too_long, ("error", "drop", "truncate", "keep"))
         if self.by is not None:
-            is_list = isinstance(self.by, Iterable) and not isinstance(self.by, str)
-            object.__setattr__(self, "by", tuple(self.by) if is_list else (self.by,))
+            object.__setattr__(self, "by", tuple(names_in("by", self.by)))
         if not self._limit:
             raise Error(f"max_tokens={self.max_tokens} is less than row_multiple times length_multiple.")
         if self.min_length > self._limit and self.too_long != "keep":

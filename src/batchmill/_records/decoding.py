@@ -51,7 +51,8 @@ def _mode(field: Field, wanted: np.dtype[Any]) -> tuple[int, np.dtype[Any]]:
         return codes.TO_FLOATS, np.dtype(np.float32)
     if field.widths or own.kind in "fc":
         return codes.TO_WIDTHS if field.widths else codes.TO_INTS, np.dtype(np.int64)
-    return codes.TO_INTS, own if np.uint64 in (own, wanted) else wanted
+    narrows = own.kind in "iub" and wanted.kind in "iub" and np.uint64 not in (own, wanted)
+    return codes.TO_INTS, wanted if narrows else own
 
 
 def _sink(mode: int, field: Field, target: Target) -> codes.SinkRow:

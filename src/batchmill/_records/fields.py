@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,13 +23,17 @@ _DTYPES = {codes.NO_KIND: "int64", codes.BYTES: "bytes", codes.FLOAT: "float32",
 class Field:
     """A feature of a dataset, and where it comes from.
 
-    `lengths` are the stored steps, 0 where a default stands in. `width` is that of a feature list's steps if they
-    are alike, and else 0. Where they differ the list reads flat, and a companion marked `widths` has each step's.
+    It is decoded as `feature`, and then converted if it is `presented` as another dtype. `lengths` are the stored
+    steps, 0 where a default stands in.
+
+    `width` is that of a feature list's steps if they are alike, and else 0. Where they differ the list reads flat, and
+    a companion marked `widths` has each step's.
     """
 
     key: Key
     kind: int
     feature: Feature
+    presented: Feature
     lengths: Array
     width: int
     widths: bool
@@ -105,7 +109,7 @@ class Catalogue:
             lengths: Array = constant(fixed_length(feature) or 0, len(items))
         else:
             lengths = items if step == 1 else narrowed(items // np.int64(step))
-        return Field(key, codes.NO_KIND if wrong_kind else kind, feature, lengths, width, widths)
+        return Field(key, codes.NO_KIND if wrong_kind else kind, feature, feature, lengths, width, widths)
 
     def fields(self, written: Schema, declared: Schema, columns: Sequence[str] | None) -> dict[str, Field]:
         """The chosen features, as the user `declared` them, or else as they were `written`."""
@@ -118,7 +122,18 @@ class Catalogue:
         if known:
             for name in chosen:
                 one_of("column", name, known)
-        return {name: self.field(name, declared.get(name, written.get(name))) for name in chosen}
+        return {name: self._as_declared(name, written.get(name), declared.get(name)) for name in chosen}
+
+    def _as_declared(self, name: str, written: Feature | None, declared: Feature | None) -> Field:
+        """Where the stored bits depend on the dtype that was written, they are decoded as that and then converted."""
+        if written is None or declared is None or is_text(written) or is_text(declared):
+            return self.field(name, declared or written)
+        if declared.raw and declared.dtype != written.dtype:
+            raise Error(f"Feature {name!r} was written as {written.dtype}. To convert it, leave out raw=True.")
+        are_times = {array_dtype(written).kind, array_dtype(declared).kind} <= {"m", "M"}
+        if not (written.raw or are_times or "uint64" in (written.dtype, declared.dtype)):
+            return self.field(name, declared)
+        return replace(self.field(name, replace(declared, dtype=written.dtype, raw=written.raw)), presented=declared)
 
 
 def _unused(name: str, taken: set[str]) -> str:

@@ -33,7 +33,7 @@ class Opened:
 
 def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Opened:
     """With `stage`, a compressed or remote file that has to be read for its index is kept in the cache."""
-    files, manifests = find_dataset(paths)
+    files, manifests = find_dataset(paths, salvage)
     prefixes = {prefix_of(file.path) for file in files}
     allowance = cache.Allowance() if stage else None
 

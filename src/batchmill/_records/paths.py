@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import posixpath
 import re
@@ -55,7 +56,7 @@ def shards_of(prefix: str) -> list[File]:
     if prefix != without_query(prefix):
         return []
     files = storage.files_in(posixpath.dirname(prefix))
-    name = posixpath.basename(prefix)
+    name = storage.name_of(prefix)
     return in_order(file for file in files if prefix_of(file.name) == name != file.name)
 
 
@@ -69,12 +70,25 @@ def in_order(files: Iterable[File]) -> list[File]:
     return sorted(files, key=key)
 
 
+def as_pattern(path: str) -> str | None:
+    """The path as a glob, if it has wildcards. Those in the name of a local folder that exists are plain text."""
+    folder = "" if is_remote(path) else path
+    while folder and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    rest = without_query(path)[len(folder) :]
+    return glob.escape(folder) + rest if re.search(r"[*?[]", rest) else None
+
+
+def _is_aside(file: File) -> bool:
+    return file.name.startswith(".") or re.search(rf"/{SIDE_FOLDER}/([^/]*|[^/]*\.build/.*)$", file.path) is not None
+
+
 def _expand_one(path: str) -> list[File]:
-    is_pattern = re.search(r"[*?[]", without_query(path))
-    if not (is_remote(path) and "*" in without_query(path)) and (file := storage.stat(path)):
+    pattern = as_pattern(path)
+    if not (pattern and is_remote(path) and "*" in path) and (file := storage.stat(path)):
         return [file]
-    if is_pattern and not os.path.isdir(path) and (files := storage.glob(path)):
-        return in_order(f for f in files if not f.name.startswith(".") and f"/{SIDE_FOLDER}/" not in f.path)
+    if pattern and (files := storage.glob(pattern)):
+        return in_order(file for file in files if not _is_aside(file))
     files = [f for f in storage.files_in(path) if f.name[0] not in "._" and not f.name.endswith(COMPANIONS)]
     if any(file.name == "sequences.bed" for file in files):
         raise Error(f"{path} looks like a Basenji folder. Open it with genomics.read_basenji(), or name its tfrecords.")

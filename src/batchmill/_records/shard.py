@@ -80,7 +80,7 @@ class Shard:
 
     def index_beside(self) -> Index | None:
         index = load_index(read_side_file(self.file.path, ".index"), self.file_id)
-        return index if index is not None and len(index) >= self.file.promised else None
+        return index if index is not None and self.file.promised in (None, len(index)) else None
 
     def keep_index_beside(self, force: bool) -> tuple[int, bool]:
         """The file's records, and whether its index had to be built."""

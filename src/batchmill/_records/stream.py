@@ -17,6 +17,7 @@ from .._files.storage import File
 from .._kernels import codes
 from .._kernels.codes import FRAMING, HEADER, Bytes, Ints, Words
 from .compression import BrokenStreamError, Inflater, detect
+from .paths import SIDE_FOLDER
 
 MAX_RECORD_BYTES = 1 << 30
 _CHUNK_BYTES = 2 << 20
@@ -38,9 +39,9 @@ _OTHER_FORMATS = {
 
 @dataclass(frozen=True)
 class RecordFile(File):
-    """A file that was cut between two records looks sound. Only the count that its manifest `promised` can tell."""
+    """A file cut or added to between two records looks sound. Only the count that its manifest `promised` tells."""
 
-    promised: int = 0
+    promised: int | None = None
 
 
 @dataclass(frozen=True)
@@ -151,16 +152,18 @@ class _Walk:
                 self._pass_damage(int(status[0]))
         if self._broken:
             self._pass_damage(codes.INCOMPLETE)
-        if self._record < self._promised:
-            self._count_missing(self._promised - self._record)
+        if self._promised is not None:
+            self._compare_count(self._promised)
 
-    def _count_missing(self, missing: int) -> None:
-        end, cause = self._byte + self._at, f"the file is truncated; it was written with {self._promised:,} records"
-        if self._losses is None:
-            raise DamageError(self._path, self._record, end, cause)
-        if self._losses:  # Damage hides how many records it covers, so they may as well lie there.
+    def _compare_count(self, promised: int) -> None:
+        end, missing = self._byte + self._at, max(0, promised - self._record)
+        if self._losses:  # Damage hides how many records it covers, so those that are missing may as well lie there.
             self._losses[-1] = replace(self._losses[-1], records=self._losses[-1].records + missing)
-        else:
+        elif self._record != promised:
+            change = "is truncated" if missing else "has grown"
+            cause = f"the file {change}; its manifest in {SIDE_FOLDER} says it was written with {promised:,} records"
+            if self._losses is None:
+                raise DamageError(self._path, self._record, end, cause)
             self._losses.append(Loss(self._record, end, 0, cause, missing))
 
     def _pass_damage(self, status: int) -> None:
@@ -174,7 +177,7 @@ class _Walk:
             raise DamageError(self._path, self._record, start, cause)
         if not (status == codes.BAD_PAYLOAD and self._step_over()):
             found = self._find_next_frame()
-            if stranger and not found:
+            if stranger and not found and self._promised is None:
                 raise Error(f"{self._path} {stranger}.")
         self._losses.append(Loss(self._record, start, self._byte + self._at - start, cause))
         self._record += 1

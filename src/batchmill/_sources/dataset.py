@@ -131,6 +131,8 @@ class Dataset(ABC):
         """The example at a position, or a view of a slice."""
         if isinstance(index, slice):
             return self.select(range(len(self))[index])
+        if not hasattr(index, "__index__") or np.ndim(index):
+            raise TypeError(f"A dataset takes a position or a slice, not {index!r:.60}. See select() and columns=.")
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"There is no example {position:,}: the dataset has {len(self):,}.")

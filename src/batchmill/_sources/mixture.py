@@ -124,6 +124,8 @@ def mix(
         if not isinstance(source, Dataset) or len(source._schemas()) > 1:
             raise Error(f"Source {name!r} must be a dataset with a length and one schema, not {source!r:.60}.")
     weights = {name: len(source) for name, source in sources.items()} if weights is None else weights
+    if not isinstance(weights, Mapping):
+        raise Error(f"weights= takes a mapping from the sources' names to numbers, not {weights!r:.60}.")
     for name in weights:
         one_of("source in weights", name, sources)
     for name, source in sources.items():

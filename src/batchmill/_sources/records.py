@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from .._columns.column import Array, Target, constant
-from .._errors import one_of
+from .._errors import names_in, one_of
 from .._kernels.codes import Ints
 from .._records.decoding import Decoder
 from .._records.encoding import encode_payloads
@@ -48,7 +48,7 @@ class InFiles(Dataset):
 class Records(InFiles):
     def __init__(self, store: Store, fields: dict[str, Field], damage: dict[str, int]) -> None:
         self._store, self._fields, self._lost = store, fields, damage
-        self._schema = {name: field.feature for name, field in fields.items()}
+        self._schema = {name: field.presented for name, field in fields.items()}
 
     @staticmethod
     def of(opened: Opened, declared: Schema, columns: Sequence[str] | None, window: int | None = None) -> Records:
@@ -97,6 +97,6 @@ def read(
     compressed or remote files at a time, and each rank only its own.
     """
     one_of("on_corrupt", on_corrupt, ("raise", "skip"))
-    chosen = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+    chosen = None if columns is None else names_in("columns", columns)
     opened = open_files(paths, salvage=on_corrupt == "skip", stage=window is None)
     return Records.of(opened, checked_schema(features), chosen, window)
