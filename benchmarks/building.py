@@ -2,7 +2,7 @@
 
 import shutil
 
-from harness import DATA, isolated, median_seconds, seconds, show
+from harness import DATA, in_turns, isolated, median_seconds, seconds, show
 from workloads import RECORDS, examples, files
 
 OUT = DATA / "scratch"
@@ -59,10 +59,10 @@ def shuffle(paths):
 
 
 def run():
-    columns, dicts, peer = (isolated(writer)["rate"] for writer in (from_columns, from_dicts, with_tensorflow))
+    columns, dicts, peer = (each["rate"] for each in in_turns([from_columns], [from_dicts], [with_tensorflow]))
     rows = [["from columns", columns, f"{columns / peer:.0f}x"], ["from dicts", dicts, f"{dicts / peer:.1f}x"]]
     show("Writing the short workload", ["", "examples/s", "lead"], [*rows, ["protobuf and `TFRecordWriter`", peer, ""]])
-    one, two = (isolated(pipeline, workers)["seconds"] for workers in (1, 2))
+    one, two = (each["seconds"] for each in in_turns((pipeline, 1), (pipeline, 2)))
     shuffled = isolated(shuffle, files("text", 30))
     rows = [
         ["CPU-bound pipeline, two workers against one", f"{one / two:.2f}x ({one:.0f} s and {two:.0f} s)"],

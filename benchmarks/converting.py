@@ -9,7 +9,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 
-from harness import DATA, isolated, seconds, show
+from harness import DATA, in_turns, isolated, seconds, show
 
 OUT, GPT2 = DATA / "scratch", "openai-community/gpt2"
 
@@ -54,7 +54,7 @@ def tokenizer_alone(path):
 
 def run():
     large = isolated(convert, _jsonl(1000), "--tokenizer", "bytes", "--shuffle")
-    own, peer = isolated(convert, _jsonl(100), "--tokenizer", GPT2), isolated(tokenizer_alone, _jsonl(100))
+    own, peer = in_turns((convert, _jsonl(100), "--tokenizer", GPT2), (tokenizer_alone, _jsonl(100)))
     rows = [
         ["1 GB of JSONL to shuffled byte ids", f"{large['seconds']:.0f} s, peak {large['peak_mb']:.0f} MB"],
         ["100 MB of JSONL to GPT-2 ids", f"{own['seconds']:.0f} s, peak {own['peak_mb']:.0f} MB"],

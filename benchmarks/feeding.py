@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 import peers
-from harness import DATA, epoch_rate, isolated, median_seconds, show
+from harness import DATA, epoch_rate, in_turns, isolated, median_seconds, show
 from workloads import MAX_TOKENS, RECORDS, files, loader
 
 PEERS = ("tf.data, bucketed", "tf.data, unbucketed", "tfrecord + PyTorch")
@@ -47,14 +47,14 @@ def measure():
     results = {}
     for name in RECORDS:
         paths = files(name)
-        own = isolated(batchmill, name, paths)
-        measured = [
-            isolated(peers.tf_data, name, paths, True),
-            isolated(peers.tf_data, name, paths, False),
-            max((isolated(peers.tfrecord_torch, name, paths, n) for n in (0, 2)), key=lambda peer: peer["rate"]),
-        ]
+        own, bucketed, unbucketed, *torch = in_turns(
+            (batchmill, name, paths),
+            *((peers.tf_data, name, paths, is_bucketed) for is_bucketed in (True, False)),
+            *((peers.tfrecord_torch, name, paths, workers) for workers in (0, 2)),
+        )
+        measured = [bucketed, unbucketed, max(torch, key=lambda peer: peer["rate"])]
         results[name] = {"batchmill": own, **dict(zip(PEERS, measured, strict=True))}
-        own["copy share"] = isolated(copy_limit, own["bytes"])["seconds"] * own["rate"] / RECORDS[name]
+        own["copy share"] = isolated(copy_limit, int(own["bytes"]))["seconds"] * own["rate"] / RECORDS[name]
     return results
 
 

@@ -23,6 +23,15 @@ def isolated(function, *arguments, env=None):
     return json.loads(result.stdout.splitlines()[-1])
 
 
+def in_turns(*calls, rounds=3):
+    """Each call's median figures over rounds in which they take turns, since a shared machine's speed drifts.
+
+    A call is a function and its arguments, as for `isolated`.
+    """
+    results = zip(*([isolated(*call) for call in calls] for _ in range(rounds)), strict=True)
+    return [{key: statistics.median(each[key] for each in own) for key in own[0]} for own in results]
+
+
 def memory_mb(field):
     """A line of /proc/self/status, such as RssAnon (private) or VmHWM (peak)."""
     line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))

@@ -10,7 +10,7 @@ from itertools import islice
 
 import feeding
 import peers
-from harness import DATA, isolated, median_seconds, memory_mb, seconds, show
+from harness import DATA, in_turns, isolated, median_seconds, memory_mb, seconds, show
 from workloads import RECORDS, files, loader
 
 
@@ -123,9 +123,9 @@ def run():
     columns = []
     for name in RECORDS:
         paths, large = files(name), files(name, 10)
-        one, two = (isolated(feeding.batchmill, name, paths, threads)["rate"] for threads in (1, 2))
-        disk = isolated(feeding.batchmill, name, large, None, 10)["rate"]
-        rates = [f"{isolated(indexing, paths, cores)['rate']:.2f}" for cores in (1, 2)]
+        small = [(feeding.batchmill, name, paths, threads) for threads in (1, 2)]
+        one, two, disk = (each["rate"] for each in in_turns(*small, (feeding.batchmill, name, large, None, 10)))
+        rates = [f"{each['rate']:.2f}" for each in in_turns((indexing, paths, 1), (indexing, paths, 2))]
         columns.append([f"{two / one:.2f}x", f"{disk:,.0f} ({disk / two:.0%})", *rates])
     labels = [
         "two threads against one",
@@ -136,7 +136,7 @@ def run():
     show("Scaling", ["", *RECORDS], zip(labels, *columns, strict=True))
 
     text = files("text")
-    rows = [[label, f"{took:.1f} s"] for label, took in isolated(start_up, text).items() if label != "peak_mb"]
+    rows = [[label, f"{took:.1f} s"] for label, took in in_turns((start_up, text))[0].items() if label != "peak_mb"]
     own, peer = (isolated(cold, files("text", 10), is_peer)["rate"] for is_peer in (False, True))
     memory = isolated(hundred_epochs, text)
     rows += [
