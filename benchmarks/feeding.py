@@ -1,11 +1,11 @@
-"""One shuffled epoch of padded int32 batches from TFRecord files, beside the peers."""
+"""One shuffled epoch of padded int32 batches from TFRecord files small enough to hold, beside untuned peers."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import peers
-from harness import DATA, epoch_rate, in_turns, isolated, median_seconds, show
+from harness import epoch_rate, in_turns, isolated, median_seconds, show
 from workloads import MAX_TOKENS, RECORDS, files, loader
 
 PEERS = ("tf.data, bucketed", "tf.data, unbucketed", "tfrecord + PyTorch")
@@ -49,7 +49,7 @@ def measure():
         paths = files(name)
         own, bucketed, unbucketed, *torch = in_turns(
             (batchmill, name, paths),
-            *((peers.tf_data, name, paths, is_bucketed) for is_bucketed in (True, False)),
+            *((peers.tf_data, name, paths, way) for way in ("bucketed", "unbucketed")),
             *((peers.tfrecord_torch, name, paths, workers) for workers in (0, 2)),
         )
         measured = [bucketed, unbucketed, max(torch, key=lambda peer: peer["rate"])]
@@ -72,18 +72,3 @@ def run():
     short, text = (isolated(quality, name, files(name)) for name in ("short", "text"))
     rows = [[key, f"{short[key]:.1%}", f"{text[key]:.1%}"] for key in short if key != "peak_mb"]
     show("Batch quality", ["", "short", "text"], rows)
-    chart({name: {who: each["rate"] for who, each in c.items()} for name, c in results.items()}, DATA / "feeding.png")
-
-
-def chart(rates, path):
-    """`rates` has each contender's examples a second by workload."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 2.3), layout="constrained")
-    for axes, (name, column) in zip(figure.subplots(1, len(rates), sharey=True), rates.items(), strict=True):
-        bars = axes.barh(list(column), column.values(), color=["#1f3b5c"] + ["#b8c9dd"] * len(PEERS))
-        axes.bar_label(bars, fmt="{:,.0f}", padding=3)
-        axes.set(title=name, xticks=[], xlim=(0, 1.45 * max(column.values())), ylim=(len(column) - 0.5, -0.5))
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.supxlabel("examples a second", fontsize=10)
-    figure.savefig(path, dpi=110)

@@ -32,6 +32,14 @@ def in_turns(*calls, rounds=3):
     return [{key: statistics.median(each[key] for each in own) for key in own[0]} for own in results]
 
 
+def warm(paths):
+    """Read the files into the page cache, which a shared machine empties within minutes."""
+    for path in paths:
+        with open(path, "rb") as file:
+            while file.read(1 << 24):
+                pass
+
+
 def memory_mb(field):
     """A line of /proc/self/status, such as RssAnon (private) or VmHWM (peak)."""
     line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))

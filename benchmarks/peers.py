@@ -9,6 +9,7 @@ from harness import epoch_rate
 from workloads import MAX_TOKENS, RECORDS
 
 SHUFFLE_BUFFER = {"short": 10_000, "text": 10_000, "genome": 64}
+POOL = {"short": 32_768, "text": 16_384}
 UNBUCKETED_ROWS = {"short": 200, "text": 80, "genome": 4}  # what the token budget holds on average
 
 
@@ -45,9 +46,48 @@ def tf_dataset(name, paths, bucketed):
     return data.prefetch(tf.data.AUTOTUNE)
 
 
-def tf_data(name, paths, bucketed):
-    data = tf_dataset(name, paths, bucketed)
-    return {"rate": epoch_rate(lambda: (len(batch["inputs"]) for batch in data.as_numpy_iterator()), RECORDS[name])}
+def tuned_tf_dataset(name, paths):
+    """Stock ops only, but on whole pools of records: parse a pool, sort it by bucket, and cut it into batches."""
+    import tensorflow as tf
+
+    auto = {"num_parallel_calls": tf.data.AUTOTUNE, "deterministic": False}
+    scheme = _scheme(name)
+    boundaries, batch_sizes = tf.constant(scheme.boundaries, tf.int64), tf.constant(scheme.batch_sizes, tf.int64)
+    spec = dict.fromkeys(("inputs", "targets"), tf.io.RaggedFeature(tf.int64, row_splits_dtype=tf.int64))
+
+    def sort(records):
+        pool = tf.io.parse_example(tf.random.shuffle(records), spec)
+        longest = tf.maximum(pool["inputs"].row_lengths(), pool["targets"].row_lengths())
+        buckets = tf.searchsorted(boundaries, longest, side="right")
+        order = tf.argsort(buckets, stable=True)
+        counts = tf.math.bincount(buckets, minlength=len(scheme.batch_sizes), dtype=tf.int64)
+        ends = tf.cumsum(counts)
+        starts = tf.ragged.range(ends - counts, ends, batch_sizes)
+        stops = tf.minimum(starts + batch_sizes[:, None], ends[:, None])
+        cuts = tf.random.shuffle(tf.stack([starts.flat_values, stops.flat_values], axis=1))
+        pool = {key: tf.gather(tf.cast(rows, tf.int32), order) for key, rows in pool.items()}
+        return {key: (rows.flat_values, rows.row_splits) for key, rows in pool.items()}, cuts
+
+    def batches(pool, cuts):
+        def padded(values, splits, cut):
+            own = splits[cut[0] : cut[1] + 1]
+            return tf.RaggedTensor.from_row_splits(values[own[0] : own[-1]], own - own[0], validate=False).to_tensor()
+
+        cuts = tf.data.Dataset.from_tensor_slices(cuts)
+        return cuts.map(lambda cut: {key: padded(*rows, cut) for key, rows in pool.items()})
+
+    data = tf.data.Dataset.from_tensor_slices(paths).shuffle(len(paths))
+    data = data.interleave(
+        lambda path: tf.data.TFRecordDataset(path, buffer_size=8 << 20).batch(1024), cycle_length=len(paths), **auto
+    )
+    return data.rebatch(POOL[name]).map(sort, **auto).flat_map(batches).prefetch(tf.data.AUTOTUNE)
+
+
+def tf_data(name, paths, way, times=1):
+    """`way` is "tuned", "bucketed" or "unbucketed"."""
+    data = tuned_tf_dataset(name, paths) if way == "tuned" else tf_dataset(name, paths, way == "bucketed")
+    rate = epoch_rate(lambda: (len(batch["inputs"]) for batch in data.as_numpy_iterator()), RECORDS[name] * times)
+    return {"rate": rate}
 
 
 def _padded(arrays):

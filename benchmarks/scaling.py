@@ -122,14 +122,12 @@ def hundred_epochs(paths):
 def run():
     columns = []
     for name in RECORDS:
-        paths, large = files(name), files(name, 10)
-        small = [(feeding.batchmill, name, paths, threads) for threads in (1, 2)]
-        one, two, disk = (each["rate"] for each in in_turns(*small, (feeding.batchmill, name, large, None, 10)))
+        paths = files(name)
+        one, two = (each["rate"] for each in in_turns(*((feeding.batchmill, name, paths, n) for n in (1, 2))))
         rates = [f"{each['rate']:.2f}" for each in in_turns((indexing, paths, 1), (indexing, paths, 2))]
-        columns.append([f"{two / one:.2f}x", f"{disk:,.0f} ({disk / two:.0%})", *rates])
+        columns.append([f"{two / one:.2f}x", *rates])
     labels = [
         "two threads against one",
-        "ten times the data, from disk: examples/s (of the small one)",
         "indexing on one core, GB/s",
         "on two",
     ]

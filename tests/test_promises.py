@@ -11,11 +11,20 @@ import batchmill as bm
 from batchmill._records.shard import Shard
 
 from support import DATA, ROOT, plain
-from support.surface import MODULES, surface
+from support.surface import MODULES, broken_promises, surface
 
 
 def test_the_public_surface_is_the_pinned_one():
     assert list(surface()) == (DATA / "api.txt").read_text().splitlines()
+
+
+def test_programs_written_against_the_first_release_keep_working():
+    assert broken_promises((DATA / "v1" / "api.txt").read_text().splitlines(), list(surface())) == []
+
+
+@pytest.mark.parametrize("now", ["g(a, b=1)", "f(a)", "f(b=1, a)", "f(a, b=2)", "f(a, c=0, b=1)", "f(a, b=1, *, c)"])
+def test_the_check_of_promises_can_fail(now):
+    assert (broken_promises(["f(a, b=1)"], [now]), broken_promises(["f(a, b=1)"], ["f(a, b=1, *, c=0)"])) == (["f"], [])
 
 
 def test_the_reference_names_everything_public():
@@ -35,6 +44,12 @@ def test_a_version_1_dataset_opens_whole(stored):
         {"ids": [i] * (i % 7), "grid": [[i, 0.5]], "name": f"n{i}", "third": i / 3} for i in range(40)
     ]
     assert stored.schema["grid"] == bm.Feature("float16", (1, 2))
+
+
+def test_a_version_2_index_with_a_rare_feature_opens_whole(monkeypatch):
+    monkeypatch.delattr(Shard, "scan")
+    rows = plain(bm.read(DATA / "v2" / "rare"))
+    assert rows == [{"label": [i], "rare": [i, i] if i in (3, 40) else []} for i in range(50)]
 
 
 @pytest.mark.parametrize("name", ["buckets", "pack", "windows", "generator"])

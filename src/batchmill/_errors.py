@@ -5,14 +5,21 @@ from __future__ import annotations
 import difflib
 import importlib
 import numbers
+import warnings
 from collections.abc import Iterable
 from typing import Any
+
+from ._text import for_people
 
 
 class Error(Exception):
     """Bad data or a bad option. The message names the place and the cause."""
 
     __module__ = "batchmill"  # Tracebacks show the name to catch.
+
+    def __str__(self) -> str:
+        """Each argument is a line. Names and values in it cannot start another, or steer a terminal."""
+        return "\n".join(for_people(str(line)) for line in self.args)
 
 
 class DamageError(Error):
@@ -22,7 +29,11 @@ class DamageError(Error):
         super().__init__(path, record, byte, cause)
 
     def __str__(self) -> str:
-        return f'{place(*self.args[:3])}: {self.args[3]}. Run "batchmill verify" to list the damage.'
+        return for_people(f'{place(*self.args[:3])}: {self.args[3]}. Run "batchmill verify" to list the damage.')
+
+
+def warn(message: str, stacklevel: int = 1) -> None:
+    warnings.warn(for_people(message), stacklevel=stacklevel + 1)
 
 
 def place(path: str, record: int, byte: int) -> str:

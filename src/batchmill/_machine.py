@@ -1,4 +1,4 @@
-"""What this machine offers: cores and a cache folder."""
+"""What this machine offers: cores, a cache folder and file locks."""
 
 from __future__ import annotations
 
@@ -7,14 +7,18 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
+import loky
 import platformdirs
+
+from ._threads import check_stop
+
+_LOCK_TRY_SECONDS = 0.2  # between looks at whether the thread was told to stop
 
 
 def cores() -> int:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, by its affinity and its container's quota."""
+    return int(loky.cpu_count())
 
 
 def cache_folder() -> Path:
@@ -28,12 +32,18 @@ def kernel_folder() -> Path:
 
 
 @contextlib.contextmanager
-def exclusively(lock: Path) -> Iterator[None]:
-    """Keep other processes from doing the same work at once. If the lock cannot be made, each does its own."""
-    import filelock
+def taking_turns(lock_file: Path) -> Iterator[None]:
+    """Wait while another process does the same work, so that it is done only once.
 
+    This saves work, and must never be needed for a right result: on Lustre and NFS a lock may be missing, or may hold
+    only among the processes of one node.
+    """
+    lock = filelock.FileLock(lock_file)
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):
-            lock.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(lock))
+        with contextlib.suppress(OSError, NotImplementedError):
+            lock_file.parent.mkdir(parents=True, exist_ok=True)
+            while not lock.is_locked:
+                check_stop()
+                with contextlib.suppress(filelock.Timeout):
+                    stack.enter_context(lock.acquire(_LOCK_TRY_SECONDS))
         yield

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from ._text import for_people
+
 _QUIET_SECONDS = 0.5
 _screen = threading.Lock()  # Work nests and runs in threads, but a terminal has room for one live bar.
 
@@ -33,7 +35,7 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int], None]]:
             redirect_stdout=False,
         )
         stack.callback(lambda: bar.stop() if bar.live.is_started else None)
-        task = bar.add_task(label, total=total)
+        task = bar.add_task(for_people(label), total=total)
         show_at = time.monotonic() + _QUIET_SECONDS
 
         def advance(amount: int) -> None:

@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich.cells import cell_len
 
+_PASSWORD = re.compile(r"(://[^/\s:@]*):[^/\s]*@")
+_QUERY = re.compile(r"""(https?://[^\s?]*)\?[^\s'"=]*=[^\s'"]*[^\s'".,:)]""")
+
 
 def printable(text: str) -> str:
     """The text with control characters written as escapes."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def without_secrets(text: str) -> str:
+    """The text without the passwords and signatures that URLs in it may carry."""
+    return _QUERY.sub(r"\1?...", _PASSWORD.sub(r"\1:...@", text)) if "://" in text else text
+
+
+def for_people(text: str) -> str:
+    """One line that is safe to show and to log, whatever names and values are in it."""
+    return printable(without_secrets(text))
 
 
 def counted(count: int, noun: str) -> str:
@@ -21,9 +35,9 @@ def counted(count: int, noun: str) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Columns that hold numbers are aligned to the right. Nothing is wrapped or cut, so names can be copied."""
-    body = [[f"{cell:,}" if isinstance(cell, int) else printable(str(cell)) for cell in row] for row in rows]
+    body = [[f"{cell:,}" if isinstance(cell, int) else for_people(str(cell)) for cell in row] for row in rows]
     lines: list[list[str]] = [[] for _ in range(len(body) + 1)]
-    for column in zip(header, *body, strict=True):
+    for column in zip(map(for_people, header), *body, strict=True):
         width = max(map(cell_len, column))
         numeric = all(cell.strip("0123456789,.%-") in ("", " s") for cell in column[1:])
         for line, cell in zip(lines, column, strict=True):

@@ -76,13 +76,14 @@ def test_a_killed_build_is_never_seen_in_part_and_resumes_with_the_unfinished_ta
     # In the tasks, in sorting, in writing shards, and between the moves of the commit.
     for point in (12, 28, changes - 13, changes - 5, changes):
         killed, before = build(f"at{point}", DIE_AT=point)
-        assert (killed.returncode, records(tmp_path / f"at{point}")) == (-signal.SIGKILL, None)
+        assert killed.returncode == -signal.SIGKILL
+        assert records(tmp_path / f"at{point}") in ([None] if point <= 28 else [None, clean])
         _, after = build(f"at{point}", workers=2 if point == 12 else 1)
         assert records(tmp_path / f"at{point}") == clean
         assert len(before + after) <= 13
         assert not list((tmp_path / f"at{point}").glob("_batchmill/*.build"))
     build("clean", DIE_AT=changes - 5, FACTOR=2)
-    assert records(tmp_path / "clean") is None
+    assert records(tmp_path / "clean") == [2 * x for x in clean]
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_any_flipped_byte_or_cut_gives_the_right_data_or_an_error(tmp_path, comp
 @pytest.mark.parametrize("descriptors", [0, 1024], ids=["opened for each read", "kept open"])
 @pytest.mark.parametrize("fate", ["truncated", "replaced", "rewritten", "deleted"])
 def test_a_shard_that_changes_during_an_epoch(tmp_path, monkeypatch, fate, descriptors):
-    monkeypatch.setattr("batchmill._records.store.HELD_BYTES", -1)
+    monkeypatch.setattr("batchmill._files.fileset.HELD_BYTES", -1)
     monkeypatch.setattr("resource.getrlimit", lambda kind: (descriptors, descriptors))
     path = bm.write(tmp_path / "data", ({"x": i} for i in range(100)), shards=2)[1]
     batches = iter(bm.Loader(bm.read(tmp_path), bm.Fixed(1), shuffle=False, threads=0))

@@ -4,6 +4,7 @@ import gzip
 import io
 import os
 import re
+import socket
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -22,10 +23,11 @@ class Handler(SimpleHTTPRequestHandler):
     """Python's file server, with ranges. `failures` are statuses to answer with first."""
 
     def send_head(self):
+        self.path = re.sub("^http://[^/]*", "", self.path)  # It is a proxy too.
         path, wanted = self.translate_path(self.path), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if self.server.failures or not os.path.exists(path):
             return self.send_error(self.server.failures.pop() if self.server.failures else self.server.missing)
-        if not (wanted and self.server.has_ranges):
+        if not (wanted and self.server.has_ranges) or "gzip" in self.headers.get("Accept-Encoding", ""):  # as nginx
             return super().send_head()
         with open(path, "rb") as file:
             part = file.read()[int(wanted[1]) : int(wanted[2]) + 1]
@@ -89,3 +91,13 @@ def test_a_name_that_is_escaped_still_meets_its_manifest(web, tmp_path):
     os.truncate(shard, os.path.getsize(shard) // 2)
     with pytest.raises(bm.Error, match="written with 4 records"):
         bm.read(f"{web.url}/my%20data")
+
+
+def test_the_proxy_variables_are_honoured(web, tmp_path, monkeypatch):
+    bm.write(tmp_path / "data", ROWS)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("http_proxy", web.url)
+    with socket.socket() as closed:  # a host that only the proxy reaches
+        closed.bind(("127.0.0.1", 0))
+        assert plain(bm.read(f"http://127.0.0.1:{closed.getsockname()[1]}/data-00000-of-00001")) == ROWS

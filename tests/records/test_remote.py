@@ -1,13 +1,9 @@
 """Object storage: fsspec's in-memory store, and a real S3 server on loopback behind a proxy that misbehaves."""
 
-import http.client
 import json
 import os
 import subprocess
 import sys
-import threading
-from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -40,71 +36,6 @@ def test_a_problem_generated_at_a_url_is_found_there_again(tmp_path):
     paths = [problem.generate(f"memory://{tmp_path.name}", workers=1) for _ in range(2)]
     assert paths[0] == paths[1]
     assert len(bm.read(paths[0]["dev"])) == 100
-
-
-class Proxy(BaseHTTPRequestHandler):
-    """Passes requests on to the S3 server. It counts the bytes of shards by caller, and fails some requests once."""
-
-    protocol_version = "HTTP/1.1"
-
-    def relay(self):
-        body, server = self.rfile.read(int(self.headers.get("Content-Length", 0))), self.server
-        request = (self.command, self.path, self.headers.get("Range"))
-        with server.lock:
-            fault = None if request in server.seen else server.faults[len(server.seen) % len(server.faults)]
-            server.seen.add(request)
-        connection = http.client.HTTPConnection("127.0.0.1", server.upstream)
-        if fault != "503":
-            connection.request(self.command, self.path, body, {k: v for k, v in self.headers.items() if k != "Expect"})
-        response = None if fault == "503" else connection.getresponse()
-        data = response.read() if response else b""
-        connection.close()
-        self.send_response_only(response.status if response else 503)
-        for header in response.getheaders() if response else [("Content-Length", "0")]:
-            self.send_header(*header)
-        self.end_headers()
-        is_shard = self.command == "GET" and "-of-" in self.path and "_batchmill" not in self.path
-        if fault == "503" or (fault == "cut" and is_shard and len(data) > 1000):
-            server.injected[fault] += 1
-            data, self.close_connection = data[: len(data) // 2], True
-        if is_shard:
-            server.downloaded[self.headers["Authorization"].split("Credential=")[1].split("/")[0]] += len(data)
-        self.wfile.write(data)
-
-    do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
-
-
-@pytest.fixture
-def s3(monkeypatch):
-    import s3fs
-    from moto.server import ThreadedMotoServer
-
-    store = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    store.start()
-    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
-        vars(proxy).update(upstream=store.get_host_and_port()[1], faults=[None], seen=set(), lock=threading.Lock())
-        proxy.injected, proxy.downloaded = Counter(), Counter()
-        threading.Thread(target=proxy.serve_forever, daemon=True).start()
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        environment = {
-            "ACCESS_KEY_ID": "test",
-            "SECRET_ACCESS_KEY": "test",
-            "EC2_METADATA_DISABLED": "true",
-            "DEFAULT_REGION": "us-east-1",
-        }
-        for name, value in (
-            environment | {"ENDPOINT_URL": f"http://127.0.0.1:{proxy.server_port}", "MAX_ATTEMPTS": "1"}
-        ).items():
-            monkeypatch.setenv(f"AWS_{name}", value)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)  # so that it is batchmill that retries
-        s3fs.S3FileSystem.clear_instance_cache()
-        s3fs.S3FileSystem().mkdir(f"bucket{proxy.server_port}")
-        proxy.url = f"s3://bucket{proxy.server_port}"
-        yield proxy
-        proxy.shutdown()
-    store.stop()
 
 
 @pytest.mark.network

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 
 import typer.main
 
@@ -59,3 +60,22 @@ def surface():
         yield from of_module(module)
     yield from _of_results()
     yield from _options(typer.main.get_command(_cli.app), "batchmill")
+
+
+def broken_promises(released, current):
+    """The released lines that a program can no longer rely on. A call may only gain keywords that have defaults."""
+    signatures = dict(map(_split, current))
+    broken = []
+    for name, before in map(_split, released):
+        now = signatures.get(name)
+        added = [each for each in now or () if each not in before]
+        keywords = now[now.index("*") :] if now and "*" in now else []
+        is_kept = now is not None and [each for each in now if each in before] == before
+        if not (is_kept and all(each in keywords and (each == "*" or "=" in each) for each in added)):
+            broken.append(name)
+    return broken
+
+
+def _split(line):
+    name, parameters = re.fullmatch(r"(.*?)(?:\((.*)\))?", line.replace("().", ".").replace("()[", "[")).groups()
+    return name, re.split(r", (?![^(]*\))", parameters) if parameters else []

@@ -1,14 +1,14 @@
 """Dividing an output's records evenly among its shards, in order, dealt in turn or shuffled, in bounded memory.
 
-To reorder, the output is cut into slices that fit in memory. A first pass sorts each pile of parts by slice. A second
-collects a slice from every pile, orders it, and appends it to its shards. Reads and writes are all large.
+To reorder, the output is cut into slices that fit in memory. `sorting` brings each slice's records together, and each
+slice is then put in order and appended to its shards.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from .. import _kernels as kernels
 from .._columns.column import Target, offsets_of
 from .._errors import Error
 from .._files import storage
-from .._files.writing import Draft
-from .._kernels.codes import Ints
+from .._kernels.codes import Bytes, Ints
 from .._planning.keys import key_of, permutation
 from .._records.stream import Chunk, RecordFile, frames_in, read_chunks
 from .._records.writer import ShardWriter
@@ -25,6 +24,7 @@ from .job import Output
 from .sink import Part
 
 SLICE_BYTES = 64 << 20
+_READ_BYTES = 4 << 20  # A read is copied to its place, so a whole part at once would take twice the memory.
 
 
 def even_edges(total: int, parts: int) -> Ints:
@@ -46,13 +46,12 @@ class Arrangement:
         return even_edges(self.records, self.output.shards or 1)
 
     @property
-    def slice_edges(self) -> Ints:
-        slices = max(1, min(self.records, -(-self.size // SLICE_BYTES)))
-        return np.array([self.records * number // slices for number in range(slices + 1)])
+    def slice_count(self) -> int:
+        return max(1, min(self.records, -(-self.size // SLICE_BYTES)))
 
     @property
-    def needs_sorting(self) -> bool:
-        return self.output.order != "runs" and len(self.slice_edges) > 2
+    def slice_edges(self) -> Ints:
+        return np.arange(self.slice_count + 1) * self.records // self.slice_count
 
     def slices_of(self, numbers: Ints) -> Ints:
         if self.output.order == "shuffled":
@@ -78,29 +77,39 @@ class Arrangement:
         return [range(first, min(count, first + size)) for first in range(0, count, size)]
 
 
-def piles(parts: list[Part]) -> Iterator[tuple[int, list[Part]]]:
-    """Parts in a row that fit in memory together, each time with the number of their first record."""
-    first, size, pile = 0, 0, list[Part]()
-    for part in parts:
-        if pile and size + part.size > SLICE_BYTES:
-            yield first, pile
-            first, size, pile = first + sum(each.records for each in pile), 0, []
-        pile.append(part)
-        size += part.size
-    if pile:
-        yield first, pile
+class Section(NamedTuple):
+    """Records that lie together in a file of the build's folder, from byte `start` on. Their frames take `size` bytes.
+
+    In a part, `first` is the number of the first as they were written. In a sorted file it is None.
+    """
+
+    file: str
+    start: int
+    size: int
+    records: int
+    first: int | None = None
 
 
-def _load(spans: list[tuple[str, int, int]], records: int) -> Chunk:
-    """The records in these ranges of bytes: (path, start, stop)."""
-    edges = offsets_of([stop - start for _, start, stop in spans])
+def sections_of(parts: list[Part]) -> list[Section]:
+    firsts = offsets_of([part.records for part in parts]).tolist()
+    return [Section(part.name, 0, part.size, part.records, first) for part, first in zip(parts, firsts, strict=False)]
+
+
+def read_into(out: Bytes, path: str, start: int) -> None:
+    for at in range(0, len(out), _READ_BYTES):
+        stop = min(len(out), at + _READ_BYTES)
+        out[at:stop] = np.frombuffer(storage.read_range(path, start + at, start + stop), np.uint8)
+
+
+def load(folder: str, sections: list[Section]) -> Chunk:
+    edges = offsets_of([section.size for section in sections])
     data = np.empty(edges[-1], np.uint8)
-    for (path, start, stop), at in zip(spans, edges, strict=False):
-        data[at : at + stop - start] = np.frombuffer(storage.read_range(path, start, stop), np.uint8)
-    return frames_in(data, records)
+    for section, at in zip(sections, edges, strict=False):
+        read_into(data[at : at + section.size], f"{folder}/{section.file}", section.start)
+    return frames_in(data, sum(section.records for section in sections))
 
 
-def _reordered(chunk: Chunk, order: Ints) -> Chunk:
+def reordered(chunk: Chunk, order: Ints) -> Chunk:
     sizes = np.diff(chunk.offsets)[order]
     offsets = offsets_of(sizes)
     target = Target(np.empty_like(chunk.data), offsets[:-1], sizes)
@@ -109,41 +118,18 @@ def _reordered(chunk: Chunk, order: Ints) -> Chunk:
 
 
 @dataclass(frozen=True)
-class SortPile:
-    """Writes the pile's records in order of slice, after a table of where each slice starts in the file."""
-
-    arrangement: Arrangement
-    first: int
-    parts: list[Part]
-
-    def __call__(self, folder: str, name: str) -> dict[str, Any]:
-        records = sum(part.records for part in self.parts)
-        chunk = _load([(f"{folder}/{part.name}", 0, part.size) for part in self.parts], records)
-        slices = self.arrangement.slices_of(np.arange(self.first, self.first + records))
-        chunk = _reordered(chunk, np.argsort(slices, kind="stable"))
-        table = chunk.offsets[offsets_of(np.bincount(slices, minlength=len(self.arrangement.slice_edges) - 1))]
-        with Draft(f"{folder}/{name}") as draft:
-            draft.write((table + table.nbytes).data)
-            draft.write(chunk.data.data)
-            draft.finish()
-        return {"files": {name: table.nbytes + len(chunk.data)}}
-
-
-@dataclass(frozen=True)
 class WriteShards:
-    """Writes some shards in a row, from the parts or, if the arrangement needs sorting, from the sorted piles."""
+    """Writes some shards in a row. `sources` has, by its number, each slice or part that has records of theirs."""
 
     arrangement: Arrangement
     shards: range
-    parts: list[Part]
-    piles: list[str]
+    sources: dict[int, list[Section]]
     indexed: bool
 
     def __call__(self, folder: str, name: str) -> dict[str, Any]:
         edges = self.arrangement.shard_edges.tolist()
-        start = edges[self.shards.start]
         read = self._in_runs if self.arrangement.output.order == "runs" else self._in_slices
-        chunks, files = iter(read(folder, start)), {}
+        chunks, files = iter(read(folder)), {}
         chunk: Chunk | None = None
         for shard in self.shards:
             path = f"{folder}/{name}-{shard}"
@@ -160,20 +146,29 @@ class WriteShards:
             files[f"{name}-{shard}"] = writer.size
         return {"files": files}
 
-    def _in_runs(self, folder: str, start: int) -> Iterable[Chunk]:
-        first = 0
-        for part in self.parts:
-            if first + part.records > start:
-                for chunk in read_chunks(RecordFile(f"{folder}/{part.name}", part.size, "", part.records)):
-                    yield replace(chunk, record=first + chunk.record)
-            first += part.records
+    def _in_runs(self, folder: str) -> Iterable[Chunk]:
+        for (part,) in self.sources.values():
+            for chunk in read_chunks(RecordFile(f"{folder}/{part.file}", part.size, "", part.records)):
+                yield replace(chunk, record=(part.first or 0) + chunk.record)
 
-    def _in_slices(self, folder: str, start: int) -> Iterable[Chunk]:
-        edges = self.arrangement.slice_edges.tolist()
-        for number in range(int(np.searchsorted(edges, start, "right")) - 1, len(edges) - 1):
-            spans = [] if self.piles else [(f"{folder}/{part.name}", 0, part.size) for part in self.parts]
-            for pile in self.piles:
-                low, high = np.frombuffer(storage.read_range(f"{folder}/{pile}", 8 * number, 8 * number + 16), np.int64)
-                spans.append((f"{folder}/{pile}", int(low), int(high)))
+    def _in_slices(self, folder: str) -> Iterable[Chunk]:
+        edges = self.arrangement.slice_edges
+        for number, sections in self.sources.items():
             order = self.arrangement.order_within(number)
-            yield replace(_reordered(_load(spans, len(order)), order), record=edges[number])
+            if sum(section.records for section in sections) == len(order):
+                yield replace(reordered(load(folder, sections), order), record=int(edges[number]))
+            else:
+                return
+
+
+def shard_writers(arrangement: Arrangement, sources: list[list[Section]], indexed: bool) -> list[WriteShards]:
+    """`sources` has the sections of each slice or, for shards in runs, each part alone."""
+    edges = offsets_of([sum(section.records for section in sections) for sections in sources])
+    shard_edges, writers = arrangement.shard_edges, []
+    for group in arrangement.shard_groups():
+        first, stop = (
+            edges.searchsorted(shard_edges[group.start], "right") - 1,
+            edges.searchsorted(shard_edges[group.stop]),
+        )
+        writers.append(WriteShards(arrangement, group, {n: sources[n] for n in range(first, stop)}, indexed))
+    return writers

@@ -1,113 +1,128 @@
-"""Claiming the places of a build's outputs, and moving finished shards into them.
+"""Putting a build's finished shards in the place of the old ones, so that no kill can lose both.
 
-Each manifest is marked incomplete before the first shard moves and written for good after the last, so a reader
-sees a dataset whole or gets an error, at whatever point the build is killed.
+1. The shards lie finished and synced in the build's folder. The old dataset is untouched.
+2. The manifest is replaced by one that says where the new shards are. This one write is the commit: from here on a
+   reader gets the new dataset, taking each shard from the build's folder or from its final place.
+3. The shards are moved, and old ones with other names are deleted.
+4. The manifest is marked complete, and the build's folder is deleted.
+
+No lock is needed. Of two builds that commit at once, the one that wrote the manifest last goes on, and the other
+stops at its next move. Each checks that the shards in place are its own before it calls them complete.
 """
 
 from __future__ import annotations
 
 import json
-import os
 import posixpath
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from .._errors import Error
 from .._files import storage, writing
-from .._files.backends import failure, is_remote
-from .._records.manifest import Manifest, manifest_path, read_manifest, write_manifest
-from .._records.paths import side_path
-from .._records.shard import index_beside
+from .._files.storage import File
+from .._files.threads import for_each_file
+from .._records.manifest import Manifest, Moving, manifest_path, write_manifest
+from .._records.shard import file_id_of, index_beside
+from . import places
 from .job import Job, Output
-
-_COMMITTING = "committing.json"
 
 
 @dataclass(frozen=True)
 class Finished:
-    """An output's shards, as they lie in the build's folder, and its manifest."""
+    """An output's shards, by their names in the build's folder, and its manifest."""
 
     output: Output
     shards: list[str]
     manifest: Manifest
 
 
-def builds_folder(job: Job) -> str:
-    return side_path(min(output.prefix for output in job.outputs.values()), ".build")
+def commit(job: Job, folder: str, finished: list[Finished], side_files: dict[str, bytes]) -> None:
+    present = {file.name: file for file in storage.files_in(folder)}
+    commits = [_Commit(each, folder, present) for each in finished]
+    places.refuse_overwriting(job)
+    superseded, note = places.folders_in_use(job), f"{places.builds_folder(job)}/{places.UNFINISHED_NOTE}"
+    if not job.overwrite:  # so that running it again is not refused, whichever outputs were complete by then
+        writing.write_bytes(note, json.dumps([posixpath.basename(each.output.prefix) for each in finished]).encode())
+    for each in commits:
+        each.begin()
+    for each in commits:
+        each.move_shards()
+    for path, data in side_files.items():
+        writing.write_bytes(path, data, durable=True)
+    for each in commits:
+        each.complete()
+    for old in sorted(superseded | {folder}):
+        writing.remove_folder(old)
+    writing.remove(note)
+    writing.remove_if_empty(places.builds_folder(job))
 
 
-@contextmanager
-def locked(job: Job) -> Iterator[None]:
-    """Wait for any other build of these outputs. Object stores have no locks."""
-    import filelock
+class _Commit:
+    """The steps for one output."""
 
-    with ExitStack() as stack:
-        for prefix in sorted(output.prefix for output in job.outputs.values()):
-            if not is_remote(prefix):
-                try:
-                    os.makedirs(posixpath.dirname(path := side_path(prefix, ".lock")), exist_ok=True)
-                    stack.enter_context(filelock.FileLock(path))
-                except OSError as error:
-                    raise failure(posixpath.dirname(prefix), error) from error
-        yield
+    def __init__(self, finished: Finished, folder: str, present: dict[str, File]) -> None:
+        self._output, self._manifest, self._folder, self._present = finished.output, finished.manifest, folder, present
+        if not present.keys() >= set(finished.shards):
+            raise self._overtaken()
+        file_ids = _file_ids([present[name] for name in finished.shards])
+        names = map(posixpath.basename, self._output.paths)
+        shards = dict(zip(names, zip(finished.shards, file_ids, strict=True), strict=True))
+        earlier = places.manifest_at(self._output.prefix)
+        replaces = earlier.moving.replaces if earlier and earlier.moving else bool(self._output.existing())
+        self._moving = Moving("/".join(folder.split("/")[-2:]), shards, replaces)
+        self._manifest_file: File | None = None
+
+    def begin(self) -> None:
+        manifest = replace(self._manifest, complete=False, moving=self._moving)
+        writing.sync_folder(posixpath.dirname(self._folder))
+        write_manifest(self._output.prefix, manifest)
+        if (twin := self._output.twin) and twin.existing():
+            write_manifest(twin.prefix, manifest)
+
+    def move_shards(self) -> None:
+        for path, (name, _) in zip(self._output.paths, self._moving.shards.values(), strict=True):
+            self._check_turn()
+            with suppress(FileNotFoundError):  # A build of the very same shards may have moved them already.
+                if f"{name}.index" in self._present:
+                    writing.move(f"{self._folder}/{name}.index", index_beside(path))
+                else:
+                    writing.remove(index_beside(path))
+            with suppress(FileNotFoundError):
+                writing.move(f"{self._folder}/{name}", path)
+        writing.sync_folder(posixpath.dirname(self._output.prefix))
+        own = set(self._output.paths)
+        for old in self._output.existing():
+            if old.path not in own:
+                self._check_turn()
+                writing.remove(index_beside(old.path))
+                writing.remove(old.path)
+        writing.sync_folder(posixpath.dirname(self._output.prefix))
+        if self._output.twin:
+            writing.remove(manifest_path(self._output.twin.prefix))
+
+    def complete(self) -> None:
+        self._check_turn()
+        if not self._is_in_place():
+            raise self._overtaken()
+        write_manifest(self._output.prefix, self._manifest)
+
+    def _is_in_place(self) -> bool:
+        files = self._output.existing()
+        return dict(zip((file.name for file in files), _file_ids(files), strict=True)) == self._moving.file_ids()
+
+    def _check_turn(self) -> None:
+        """Stop if a build of other shards has written the manifest since this one did."""
+        if (file := storage.stat(manifest_path(self._output.prefix))) is None or file != self._manifest_file:
+            latest = places.manifest_at(self._output.prefix)
+            if not (
+                latest.moving.file_ids() == self._moving.file_ids() if latest and latest.moving else self._is_in_place()
+            ):
+                raise self._overtaken()
+            self._manifest_file = file
+
+    def _overtaken(self) -> Error:
+        return Error(f"Another build wrote {self._output.prefix} at the same time. Run this one again if it is wanted.")
 
 
-def _manifest(prefix: str) -> Manifest | None:
-    with suppress(Error):  # A damaged one is replaced like any other.
-        return read_manifest(prefix)
-    return None
-
-
-def can_reuse(job: Job) -> bool:
-    """Whether every output is there in full, made with the same settings, and may be kept."""
-    if job.overwrite or not job.reuse:
-        return False
-    for output in job.outputs.values():
-        manifest = _manifest(output.prefix)
-        if not (manifest and manifest.complete and output.metadata.items() <= manifest.metadata.items()):
-            return False
-        if not set(output.paths) <= {file.path for file in output.existing()}:
-            return False
-    return True
-
-
-def refuse_overwriting(job: Job) -> None:
-    """What an interrupted commit left behind does not count as a dataset."""
-    if job.overwrite:
-        return
-    interrupted = json.loads(storage.read_if_present(f"{builds_folder(job)}/{_COMMITTING}") or b"[]")
-    for output in job.outputs.values():
-        manifest = _manifest(output.prefix)
-        unfinished = posixpath.basename(output.prefix) in interrupted or (manifest and not manifest.complete)
-        if not unfinished and (existing := output.existing()):
-            made = ", made with other settings or by another program" if job.reuse else ""
-            raise Error(f"{existing[0].path} exists{made}. Pass overwrite=True (--overwrite) to replace it.")
-    for path in job.side_files:
-        if not interrupted and storage.stat(path):
-            raise Error(f"{path} exists. Write elsewhere, or pass overwrite=True (--overwrite) to replace it.")
-
-
-def commit(job: Job, folder: str, finished: list[Finished], files: dict[str, bytes]) -> None:
-    refuse_overwriting(job)
-    names = [posixpath.basename(each.output.prefix) for each in finished]
-    writing.write_bytes(f"{builds_folder(job)}/{_COMMITTING}", json.dumps(names).encode())
-    for each in finished:
-        write_manifest(each.output.prefix, Manifest(complete=False))
-    present = {file.name for file in storage.files_in(folder)}
-    for each in finished:
-        for old in each.output.existing():
-            writing.remove(old.path)
-            writing.remove(index_beside(old.path))
-        if each.output.twin:
-            writing.remove(manifest_path(each.output.twin.prefix))
-        for name, path in zip(each.shards, each.output.paths, strict=True):
-            if f"{name}.index" in present:
-                writing.move(f"{folder}/{name}.index", index_beside(path))
-            writing.move(f"{folder}/{name}", path)
-    for path, data in files.items():
-        writing.write_bytes(path, data)
-    for each in finished:
-        write_manifest(each.output.prefix, each.manifest)
-    writing.remove(f"{builds_folder(job)}/{_COMMITTING}")
-    writing.remove_folder(builds_folder(job))
+def _file_ids(files: list[File]) -> list[str]:
+    return for_each_file("committing", files, lambda number: file_id_of(files[number]), light=True)

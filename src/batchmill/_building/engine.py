@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 from collections import deque
-from collections.abc import Iterable, Iterator, Sized
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import reduce
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,11 @@ from .._progress import progress
 from .._records.encoding import as_stored
 from .._records.manifest import Manifest
 from .._schema import Feature, merge_schemas, schema_from_json
-from . import commit
-from .arranging import Arrangement, SortPile, WriteShards, piles
+from . import commit, places
+from .arranging import Arrangement, sections_of, shard_writers
 from .job import Job, Output
 from .sink import Part
+from .sorting import sort_by_slice
 from .work import RunTask, Work
 from .workers import Crash, Workers
 
@@ -39,20 +39,27 @@ class Built:
 
 def build(job: Job, workers: Workers) -> Built | None:
     """Build the job's outputs, or return None if they can be reused as they are."""
-    if commit.can_reuse(job):  # A finished folder may be read-only.
-        return None
-    kernels.load()
-    with commit.locked(job):
-        if commit.can_reuse(job):
+    with job.access.applied():
+        if places.can_reuse(job):  # A finished folder may be read-only.
             return None
-        commit.refuse_overwriting(job)
-        run = _Run(job, workers)
-        try:
-            return run.to_the_end()
-        except BaseException:
-            if job.identity is None:
-                writing.remove_folder(run.folder)
-            raise
+        kernels.load()
+        with places.after_other_builds(job):
+            return None if places.can_reuse(job) else _build(job, workers)
+
+
+def _build(job: Job, workers: Workers) -> Built | None:
+    run = _Run(job, workers)
+    try:
+        places.refuse_overwriting(job)
+        return run.to_the_end()
+    except BaseException as error:
+        if job.identity is None:  # Nothing can resume it.
+            with suppress(Error):
+                if storage.files_in(run.folder) and run.folder not in places.folders_in_use(job):
+                    writing.remove_folder(run.folder)
+        if isinstance(error, Error) and places.can_reuse(job):  # Another machine, with no lock in common, was faster.
+            return None
+        raise
 
 
 class _Run:
@@ -61,16 +68,14 @@ class _Run:
         options = [[n, o.shards, o.order, o.compression, repr(o.features)] for n, o in job.outputs.items()]
         own = job.identity.digest if job.identity else os.urandom(16).hex()
         identity = digest([own, job.seed, job.direct, options])
-        builds = commit.builds_folder(job)
-        self.folder = f"{builds}/{identity}"
-        for other in Path(builds).glob("*/"):  # The lock says that they are dead.
-            if other.name != identity:
-                writing.remove_folder(str(other))
-        self._present = {file.name: file.size for file in storage.files_in(self.folder)}
+        self.folder = f"{places.builds_folder(job)}/{identity}"
+        self._present: dict[str, int] = {}
         self._label = posixpath.basename(next(iter(job.outputs.values())).prefix)
 
     def to_the_end(self) -> Built:
         job = self._job
+        places.remove_other_builds(job, self.folder)
+        self._present = {file.name: file.size for file in storage.files_in(self.folder)}
         files = job.identity.files if job.identity else []
         works = (
             Work(self.folder, f"task{i}-{digest(task.key())}", (i,), RunTask(task, job.outputs, job.direct), files)
@@ -104,15 +109,16 @@ class _Run:
         arrangement = Arrangement(output, records, size, key_of(self._job.seed, "shuffle", name))
         workers = replace(self._workers, isolate=False, threads=True)
 
-        def files(label: str, actions: list[Any]) -> list[str]:
-            works = [Work(self.folder, f"{label}{i}-{stem}", (i,), action) for i, action in enumerate(actions)]
-            results = self._complete(f"{label} {posixpath.basename(output.prefix)}", works, len(works), workers)
-            return [file for result in results for file in result["files"]]
+        def perform(step: str, actions: Sequence[Any]) -> list[dict[str, Any]]:
+            works = [Work(self.folder, f"{step}{i}-{stem}", (i,), action) for i, action in enumerate(actions)]
+            return self._complete(f"arranging {posixpath.basename(output.prefix)}", works, len(works), workers)
 
-        sorting = [SortPile(arrangement, *pile) for pile in piles(parts)] if arrangement.needs_sorting else []
-        sorted_piles = files("sorting", sorting)
-        groups = arrangement.shard_groups()
-        shards = files("sharding", [WriteShards(arrangement, group, parts, sorted_piles, indexed) for group in groups])
+        if output.order == "runs":
+            sources = [[section] for section in sections_of(parts)]
+        else:
+            sources = sort_by_slice(arrangement, sections_of(parts), self.folder, perform)
+        results = perform("sharding", shard_writers(arrangement, sources, indexed))
+        shards = [file for result in results for file in result["files"]]
         return shards, np.diff(arrangement.shard_edges).tolist()
 
     def _complete(self, label: str, works: Iterable[Work], total: int | None, workers: Workers) -> list[Any]:

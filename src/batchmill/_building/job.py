@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import Error, whole_number
 from .._files import storage
+from .._files.access import Access, current_access
 from .._files.backends import is_remote
 from .._records.paths import shard_path, shards_of
 from .._records.writer import checked_compression
@@ -105,6 +106,7 @@ class Job:
     reuse: bool = False
     overwrite: bool = False
     needs_records: bool = False
+    access: Access = field(default_factory=current_access)
     side_files: Sequence[str] = ()  # those that `finish` will add
     is_final: Callable[[Any], bool] = lambda report: True  # or else a later run tries the task again
     on_report: Callable[[Any], None] = lambda report: None

@@ -7,8 +7,13 @@ import queue
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any
+
+import loky
+
+from .._files.access import configuration, configure
+from .._threads import ThreadPool
 
 
 class LocalProcesses(Executor):
@@ -18,7 +23,7 @@ class LocalProcesses(Executor):
     """
 
     def __init__(self, size: int) -> None:
-        self._threads = ThreadPoolExecutor(size, "batchmill-build")
+        self._threads = ThreadPool(size, "build")
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._pools: list[Any] = []
         self._lock = threading.Lock()
@@ -28,13 +33,12 @@ class LocalProcesses(Executor):
         return self._threads.submit(self._run, function, *args, **kwargs)
 
     def _run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        import loky
-
         with self._lock:
             if self._closed:
                 return None
             if self._idle.empty():
-                self._pools.append(loky.ProcessPoolExecutor(1, initializer=_die_with, initargs=(os.getpid(),)))
+                inherited = os.getpid(), configuration()
+                self._pools.append(loky.ProcessPoolExecutor(1, initializer=_start, initargs=inherited))
                 self._idle.put(self._pools[-1])
             pool = self._idle.get()
             future = pool.submit(function, *args, **kwargs)
@@ -50,7 +54,10 @@ class LocalProcesses(Executor):
         self._threads.shutdown(wait, cancel_futures=cancel_futures)
 
 
-def _die_with(parent: int) -> None:
+def _start(parent: int, fsspec_configuration: dict[str, Any]) -> None:
+    """A worker reaches storage as its parent does, also from the user's own code, and dies with its parent."""
+    configure(fsspec_configuration)
+
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.25)

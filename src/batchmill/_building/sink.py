@@ -102,8 +102,10 @@ class Sink(ExitStack):
         stream = self._streams[output]
         if stream.writer is None:
             path = f"{self._folder}/{self._stem}-{list(self._outputs).index(output)}-{len(stream.parts)}"
-            options = (self._outputs[output].compression, f"{path}.index") if self._direct else ()
-            stream.writer = ShardWriter(path, *options)
+            if self._direct:
+                stream.writer = ShardWriter(path, self._outputs[output].compression, f"{path}.index")
+            else:
+                stream.writer = ShardWriter(path, durable=False)  # Its CRCs are checked when it is read.
             self.enter_context(stream.writer)
         return stream.writer
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._files import storage, writing
+from .._files.access import Access, current_access
 from .identity import stamps
 from .job import Output, Task
 from .sink import Sink
@@ -27,8 +28,13 @@ class Work:
     place: tuple[int, ...]  # results are used in this order
     action: Callable[[str, str], dict[str, Any]]
     named_files: list[str] = field(default_factory=list)
+    access: Access = field(default_factory=current_access)
 
     def __call__(self) -> dict[str, Any]:
+        with self.access.applied():
+            return self._run()
+
+    def _run(self) -> dict[str, Any]:
         before = stamps(self.named_files)
         result = self.action(self.folder, self.name)
         steady = {path: stamp for path, stamp in stamps(self.named_files).items() if stamp == before.get(path)}

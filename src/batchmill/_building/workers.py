@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pickle import PicklingError
@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from .._errors import Error, whole_number
 from .._machine import cores
+from .._threads import ThreadPool
 from .processes import LocalProcesses
 
 W = TypeVar("W", bound=Callable[[], Any])
@@ -71,7 +72,7 @@ class Workers:
         with ExitStack() as stack:
             executor = self.executor
             if executor is None:
-                executor = ThreadPoolExecutor(min(size, _MOST_THREADS)) if self.threads else LocalProcesses(size)
+                executor = ThreadPool(min(size, _MOST_THREADS), "build") if self.threads else LocalProcesses(size)
                 stack.push(lambda failure, *_: executor.shutdown(cancel_futures=failure is not None))
             stack.callback(lambda: [future.cancel() for future in running])
             window = 2 * size if self.executor is None or self.count else _EXECUTOR_WINDOW

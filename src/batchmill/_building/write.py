@@ -10,6 +10,7 @@ from typing import Any
 
 from .._columns.column import Block
 from .._errors import Error, whole_number
+from .._files.access import Access, StorageOptions
 from .._files.storage import PathLike
 from .._schema import Feature, checked_schema
 from .._sources.dataset import Dataset
@@ -48,12 +49,14 @@ def write(
     features: Mapping[str, Feature] | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
+    storage_options: StorageOptions = None,
 ) -> list[str]:
     """Store dicts, or a dataset, as `PREFIX-00000-of-0000N`, whole or not at all, and return the shards' paths.
 
     Scalars, shapes, dtypes and strings are read back as they went in; `features` declares some instead. Shards
     are equally long and keep the order, unless `shuffle`. `compression` is "gzip" or "zlib". Only a dataset
     is written on the `executor`, and resumes if it was killed; an iterable is read here, once.
+    `storage_options` go to fsspec, for a URL.
     """
     holds_columns = isinstance(examples, Mapping) or hasattr(examples, "columns")
     if holds_columns or isinstance(examples, (str, bytes)) or not isinstance(examples, Iterable):
@@ -62,7 +65,9 @@ def write(
         raise Error(f"Expected a path or URL, found {prefix!r:.80}.")
     order: Any = "shuffled" if shuffle else "runs"
     output = Output(os.fspath(prefix), whole_number("shards", shards), order, compression, checked_schema(features))
-    job = Job({_OUTPUT: output}, [], seed=whole_number("seed", seed, 0), overwrite=overwrite)
+    job = Job(
+        {_OUTPUT: output}, [], seed=whole_number("seed", seed, 0), overwrite=overwrite, access=Access(storage_options)
+    )
     if not isinstance(examples, Dataset):
         job = replace(job, tasks=[_WriteExamples(examples)], direct=shards == 1 and not shuffle)
         build(job, Workers(workers, threads=True))

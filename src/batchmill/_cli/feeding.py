@@ -10,6 +10,7 @@ import typer
 from .. import problems
 from .._errors import Error, one_of
 from .._files import storage
+from .._files.fileset import open_together
 from .._loading.loader import Loader
 from .._progress import progress
 from .._records.paths import shards_of
@@ -62,7 +63,7 @@ def feed(
     dataset = _open(names, data_dir, split, columns)
     loader = Loader(dataset, policy, seed=seed, rank=0, world_size=1, threads=threads)
     first_shapes: list[dict[str, Any]] = []
-    dataset._open()
+    open_together(dataset._files())
     start = time.perf_counter()
     with progress("feeding", len(loader)) as advance:
         for batch in loader:

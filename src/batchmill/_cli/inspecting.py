@@ -14,7 +14,6 @@ from .._errors import Error
 from .._records.finding import find_dataset
 from .._records.indexing import NotExamplesError
 from .._records.opening import open_files
-from .._records.paths import prefix_of
 from .._records.shard import Shard
 from .._records.stream import read_chunks
 from .._records.summary import FeatureSummary, summarise
@@ -66,7 +65,7 @@ def _records(paths: list[str]) -> Iterator[Any]:
     """Decoded one by one, so that the start of a huge or damaged file can be seen."""
     files, manifests = find_dataset(paths)
     for file in files:
-        manifest = manifests.get(prefix_of(file.path))
+        manifest = manifests.get(file.prefix)
         for payload in (payload for chunk in read_chunks(file) for payload in chunk.payloads()):
             try:
                 yield Records.of_payloads([payload], (manifest and manifest.schema) or {})[0]

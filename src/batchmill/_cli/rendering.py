@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from .._text import printable, table
+from .._text import for_people, table
 
 _SHOWN_VALUES, _SHOWN_CHARACTERS = 16, 80
 
 
 def say(text: str = "") -> None:
-    print(printable(text))
+    print(for_people(text))
 
 
 def complain(kind: str, message: str) -> None:
-    print(f"{kind}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print(f"{kind}:", "\n".join(map(for_people, message.split("\n"))), file=sys.stderr)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -39,7 +39,7 @@ class Collector:
             kind = type(value)
             if kind is np.ndarray:
                 self._bytes += value.nbytes
-                value = value.copy()
+                value = value.copy() if self._bytes < _BLOCK_BYTES else value  # A full block is flushed at once.
             elif kind is list:
                 self._bytes += 32 * len(value)
                 value = _snapshot(value) if value and not isinstance(value[0], (int, float, str)) else value[:]

@@ -91,7 +91,7 @@ def convert(
         skipped[before:] = [line for report in reports for line in report or ()]  # in the order of the inputs
         return Summary({"skipped": len(skipped)})
 
-    identity = Identity(identify((kind, recipe, files)).digest, [])
+    identity = Identity(identify((kind, recipe, [(file.path, file.size, file.stamp) for file in files])).digest, [])
     heavy = sum(file.size for file in files) > _HEAVY_BYTES
     job = Job(
         outputs,

@@ -10,7 +10,6 @@ import numpy as np
 from .._building.job import Task
 from .._building.sink import Sink
 from .._records.finding import find_dataset
-from .._records.paths import prefix_of
 from .._records.stream import Chunk, RecordFile, read_chunks
 from .._records.verifying import losses_in
 from .._schema import Schema
@@ -39,7 +38,7 @@ class _CopyRecords(Task):
 def copy_tasks(paths: list[str], output: str, salvage: bool) -> list[Task]:
     """Records of any kind are copied byte for byte. They keep their schema if every file has one."""
     files, manifests = find_dataset(paths, salvage)
-    schemas = [manifest.schema if (manifest := manifests.get(prefix_of(file.path))) else None for file in files]
+    schemas = [manifest.schema if (manifest := manifests.get(file.prefix)) else None for file in files]
     typed = all(schemas)
     return [
         _CopyRecords(file, output, own if typed else None, salvage) for file, own in zip(files, schemas, strict=True)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import csv
 import re
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
 
-from .._errors import Error, require
+from .._errors import Error, require, warn
 from .._files.storage import File
 from .._files.text import is_garbled, lines_of
 from .._records.stream import MAX_RECORD_BYTES
@@ -49,7 +48,7 @@ class _Table:
         if not (skip or any(len(row) > 1 for row in titles)) or len(titles) == len(rows):
             titles = []
         for row in filter(any, titles):
-            warnings.warn(f"{file.path}: {max(row)!r:.60} is taken for a title. See --skip-rows.", stacklevel=1)
+            warn(f"{file.path}: {max(row)!r:.60} is taken for a title. See --skip-rows.")
         later_names = rows[len(titles)][1:] if rows else []
         dialect["skipinitialspace"] = bool(later_names) and all(name.startswith(" ") for name in later_names)
         return _Table(file, reading, dialect, len(titles))
@@ -144,4 +143,4 @@ def delimited_pieces(files: list[File], reading: Reading, is_tsv: bool = False) 
             last = piece[-1]
         if last and _TOTALS.fullmatch(last[1][0].strip()):
             where = f"{table.file.path}: line {last[0]:,}"
-            warnings.warn(f"{where} looks like a row of totals, but is read as an example.", stacklevel=1)
+            warn(f"{where} looks like a row of totals, but is read as an example.")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._errors import Error
+from .._threads import sleep
+from .access import current_access, imported_fsspec
 
 T = TypeVar("T")
 RETRY_SECONDS = (0.1, 0.3, 1.0, 3.0, 9.0)
@@ -30,24 +31,37 @@ def without_query(path: str) -> str:
     return path.partition("?")[0] if is_http(path) else path
 
 
+def has_query(path: str) -> bool:
+    """Such a URL is often signed, and grants that one file and nothing beside it."""
+    return path != without_query(path)
+
+
 @functools.cache
 def local_filesystem() -> Any:
-    import fsspec
-
-    return fsspec.filesystem("file")
+    return imported_fsspec().filesystem("file")
 
 
 def filesystem_of(path: str) -> tuple[Any, str]:
-    import fsspec
-
+    """The file system that serves a path, and its own name for that path."""
+    if not is_remote(path):
+        return local_filesystem(), path
     try:
-        return fsspec.core.url_to_fs(path) if is_remote(path) else (local_filesystem(), path)
-    except (ImportError, ValueError) as error:
-        raise Error(f"{path}: {error}") from error
+        options = current_access().options_for(path)
+        if is_http(path):
+            # A compressed reply has no ranges, and aiohttp heeds the proxy variables only if it is told to.
+            options["headers"] = {"Accept-Encoding": "identity", **options.get("headers", {})}
+            options["client_kwargs"] = {"trust_env": True, **options.get("client_kwargs", {})}
+        filesystem, inner = imported_fsspec().core.url_to_fs(path, **options)
+        return filesystem, inner
+    except (ImportError, ValueError, TypeError) as error:
+        raise failure(path, error) from None
 
 
 def attempt(path: str, action: Callable[[Any, str], T]) -> T:
-    """Run `action(filesystem, its name for the path)`. Only a missing file is left as an OSError."""
+    """Run `action(filesystem, its name for the path)`. Only a missing file is left as an OSError.
+
+    The backend's exception is not chained, since it may quote a key or a signed URL.
+    """
     filesystem, inner = filesystem_of(path)
     pauses = list(RETRY_SECONDS) if is_remote(path) else []
     while True:
@@ -58,15 +72,36 @@ def attempt(path: str, action: Callable[[Any, str], T]) -> T:
         except Exception as raised:  # Each backend has its own types for a dropped connection.
             # Over HTTP, fsspec wraps every failure of `info` in FileNotFoundError.
             error = raised.__cause__ or raised if is_http(path) and isinstance(raised, FileNotFoundError) else raised
-            status = getattr(error, "status", None)
+            status = _http_status(error)
             if isinstance(error, (FileNotFoundError, NotADirectoryError)) or status in (404, 410):
-                raise FileNotFoundError(2, "No such file or directory", path) from error
-            if is_remote(path) and (isinstance(error, PermissionError) or status in (401, 403)):
-                raise DeniedError(str(failure(path, error))) from error
-            if not pauses or isinstance(error, NotImplementedError):
-                raise failure(path, error) from error
-            time.sleep(pauses.pop(0))
+                raise FileNotFoundError(2, "No such file or directory", path) from None
+            if is_remote(path) and status in (401, 403):
+                raise DeniedError(str(failure(path, error))) from None
+            if not pauses or _is_lasting(error, status):
+                raise failure(path, error) from None
+            sleep(pauses.pop(0))
+
+
+def _http_status(error: BaseException) -> int | None:
+    """The status of the reply that caused an error, which each backend reports in its own way."""
+    if isinstance(error, PermissionError) or (type(error) is OSError and str(error).startswith("Forbidden")):
+        return 403  # s3fs, and gcsfs
+    places = (
+        getattr(error, "status", None),  # aiohttp
+        getattr(error, "status_code", None),  # Azure
+        getattr(getattr(error, "response", None), "status_code", None),  # the Hugging Face Hub, and requests
+    )
+    status = next((status for status in places if status is not None), None) or getattr(error, "code", None)  # gcsfs
+    return status if isinstance(status, int) else None
+
+
+def _is_lasting(error: BaseException, status: int | None) -> bool:
+    """Whether the request itself is wrong, so that sending it again cannot help."""
+    if status is not None:
+        return status in (405, 407, 412, 416)  # Not 400, which S3 also sends for a connection that stalled.
+    return isinstance(error, (NotImplementedError, TypeError)) or "Credentials" in type(error).__name__
 
 
 def failure(path: str, error: BaseException) -> Error:
-    return Error(f"{path}: {getattr(error, 'strerror', None) or str(error) or type(error).__name__}.")
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return Error(f"{path}: {current_access().hide_secrets(' '.join(cause.split()))}.")

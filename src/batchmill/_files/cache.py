@@ -5,17 +5,24 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from .._errors import Error
 from .._kernels.codes import Bytes
-from .._machine import cache_folder, exclusively
+from .._machine import cache_folder, taking_turns
+from .._threads import ProcessLock, check_stop
 from .backends import failure
 
 KINDS = ("indexes", "staged", "downloads", "kernels")  # the folders in the cache
 DEFAULT_LIMIT = "100GB"
+Append: TypeAlias = Callable[[Bytes], None]
+
+_LOOKS_A_FILL = 16  # Other processes stage files too, so look again after adding this fraction of the limit,
+_REST_FACTOR = 50  # or after this many times as long as the last look took.
+_ABANDONED_SECONDS = 3600  # A draft that has not grown for so long was left by a process that was killed.
 _OPTIONS = (
     "Read it a few files at a time with window=, raise BATCHMILL_CACHE_LIMIT, point BATCHMILL_CACHE at a larger "
     'disk, or make plain local shards with "batchmill convert"'
@@ -55,52 +62,82 @@ def clear() -> None:
             path.unlink(missing_ok=True)
 
 
-def exclusive(key: str) -> contextlib.AbstractContextManager[None]:
-    return exclusively(cache_folder() / "locks" / key[:3])  # so that the lock files are bounded in number
+def taking_turns_at(key: str) -> contextlib.AbstractContextManager[None]:
+    return taking_turns(cache_folder() / "locks" / key[:3])  # so that the lock files are bounded in number
+
+
+def too_small(what: str, size: int, at_least: bool = False) -> Error:
+    needs = f"needs {'at least ' if at_least else ''}{size:,}"
+    return Error(f"{what} outgrows the cache's {limit():,} bytes: it {needs}. {_OPTIONS}.")
+
+
+class _Room:
+    """How many more bytes may be staged before this process has to look at the folder again.
+
+    Looking costs a call for each staged file, so doing it for each new one would take quadratic time.
+    """
+
+    def __init__(self) -> None:
+        self.lock = ProcessLock()
+        self._free, self._valid_for, self._valid_until = 0, (Path(), 0), 0.0
+
+    def take(self, size: int, keep: Container[str], most: int) -> None:
+        """Make room for `size` bytes, by deleting the oldest files that are not to be kept."""
+        if size > self._free or self._valid_for != (cache_folder(), most) or time.monotonic() > self._valid_until:
+            started = time.monotonic()
+            self._free = min(_delete_oldest(size, keep, most), size + most // _LOOKS_A_FILL)
+            self._valid_for = cache_folder(), most
+            self._valid_until = time.monotonic() + _REST_FACTOR * (time.monotonic() - started)
+        self._free -= size
+
+
+def _delete_oldest(size: int, keep: Container[str], most: int) -> int:
+    """If `size` more bytes would not fit, free that and some to spare. Return the bytes that are free then."""
+    staged = entries("staged")
+    free = most - sum(file_size for _, file_size, _ in staged)
+    wanted = size + most // _LOOKS_A_FILL if free < size else 0
+    for used, file_size, path in staged:
+        is_draft = path.name.startswith(".")
+        is_abandoned = is_draft and time.time() - used > _ABANDONED_SECONDS
+        if is_abandoned or (free < wanted and not is_draft and path.name not in keep):
+            with contextlib.suppress(OSError):
+                path.unlink()
+            free += file_size
+    return free
+
+
+_room = _Room()
 
 
 class Allowance:
     """The room in the cache for files that are needed together. Other files go, oldest first, to make it."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._limit = limit()
-        self._keys: set[str] = set()
-        self._used = self._free = 0
-
-    def claim(self, key: str, size: int, source: str) -> None:
-        """Count `size` more bytes of the staged copy of `source`."""
-        with self._lock:
-            self._keys.add(key)
-            self._used += size
-            self._free -= size
-            if self._used > self._limit:
-                raise Error(f"{source}: the dataset outgrows the cache's {self._limit:,} bytes. {_OPTIONS}.")
-            if self._free < 0:
-                others = [entry for entry in entries("staged") if entry[2].name not in self._keys]
-                others = [entry for entry in others if not entry[2].name.startswith(".")]
-                self._free = self._limit - self._used - sum(size for _, size, _ in others)
-                for _, size, path in others:
-                    if self._free < self._limit // 16:
-                        path.unlink(missing_ok=True)
-                        self._free += size
+    def __init__(self, keep: Iterable[str] = ()) -> None:
+        self._limit, self._keep, self._used = limit(), set(keep), 0
 
     @contextlib.contextmanager
-    def staging(self, key: str, source: str) -> Iterator[Callable[[Bytes], None]]:
+    def staging(self, key: str, source: str) -> Iterator[Append]:
         """Yield a function that appends to a staged file, which appears once the block ends without error.
 
-        The caller holds `exclusive(key)`, so the draft has a fixed name and a killed process leaves only one.
+        The draft has a name of its own, since another machine may be staging the same file at the same time.
         """
         path = staged_path(key)
-        draft = path.with_name(f".{key}")
+        draft = path.with_name(f".{key}.{os.urandom(4).hex()}")
 
         def append(data: Bytes) -> None:
-            self.claim(key, len(data), source)
-            file.write(data.data)
+            check_stop()
+            with _room.lock:
+                self._keep.add(key)
+                self._used += len(data)
+                if self._used > self._limit:
+                    raise too_small(f"{source}: the dataset", self._used, at_least=True)
+                _room.take(len(data), self._keep, self._limit)
+            while len(data):
+                data = data[file.write(data.data) :]
 
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
+            with draft.open("wb", buffering=0) as file:  # A forked child would write a buffer a second time.
                 yield append
             draft.replace(path)
         except OSError as error:

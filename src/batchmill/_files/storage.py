@@ -7,12 +7,14 @@ import os
 import posixpath
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 from .._errors import Error
-from .backends import attempt, failure, filesystem_of, is_http, is_remote, local_filesystem, without_query
+from .access import Access, current_access
+from .backends import attempt, failure, filesystem_of, has_query, is_http, is_remote, local_filesystem, without_query
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -31,6 +33,15 @@ class File:
     path: str
     size: int
     stamp: str
+    access: Access | None = field(default=None, compare=False, repr=False, kw_only=True)  # if it is remote
+
+    def reached(self) -> AbstractContextManager[None]:
+        """Inside this, the file and those beside it are reached with the options that it was found with."""
+        return self.access.applied() if self.access else nullcontext()
+
+    def read(self, start: int, stop: int) -> bytes:
+        with self.reached():
+            return read_range(self.path, start, stop)
 
     @property
     def name(self) -> str:
@@ -53,16 +64,17 @@ def locate(path: PathLike) -> str:
         return os.path.abspath(os.path.expanduser(text))
     if re.search(r"://[^[]*::", without_query(text)):
         raise Error(f"{text}: a URL into an archive cannot be read. Unpack the archive first.")
-    return text if text != without_query(text) else text.rstrip("/")
+    return text if has_query(text) else text.rstrip("/")
 
 
 def _file(path: str, info: dict[str, Any]) -> File | None:
-    is_folder_marker = path.endswith("/") and path == without_query(path)  # as the consoles of object stores make
+    is_folder_marker = path.endswith("/") and not has_query(path)  # as the consoles of object stores make
     if info["type"] != "file" or is_folder_marker or (is_http(path) and info.get("mimetype") == "text/html"):
         return None
     if info["size"] is None:
         raise Error(f"{path}: the server does not say how large the file is. Download it first.")
-    return File(path, info["size"], repr([str(info[name]) for name in _STAMP_FIELDS if name in info]))
+    stamp = repr([str(info[name]) for name in _STAMP_FIELDS if name in info])
+    return File(path, info["size"], stamp, access=current_access() if is_remote(path) else None)
 
 
 def stat(path: str) -> File | None:
@@ -98,6 +110,20 @@ def _listed(path: str, folder: str, ask: Callable[[Any, str], list[dict[str, Any
 
 def files_in(folder: str) -> list[File]:
     return _listed(folder, folder, lambda filesystem, inner: filesystem.ls(inner, detail=True))
+
+
+def folders_in(folder: str) -> list[str]:
+    """Their names."""
+
+    def ask(filesystem: Any, inner: str) -> list[dict[str, Any]]:
+        filesystem.invalidate_cache()
+        return list(filesystem.ls(inner, detail=True))
+
+    try:
+        infos = attempt(folder, ask)
+    except FileNotFoundError:
+        return []
+    return [posixpath.basename(info["name"].rstrip("/")) for info in infos if info["type"] == "directory"]
 
 
 def glob(pattern: str) -> list[File]:
@@ -154,7 +180,7 @@ class _Download(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         stop = min(self._file.size, self._at + min(len(buffer), _REQUEST_BYTES))
-        data = read_range(self._file.path, self._at, stop)
+        data = self._file.read(self._at, stop)
         memoryview(buffer).cast("B")[: len(data)] = data
         self._at += len(data)
         return len(data)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from .. import _kernels as kernels
 from .._machine import cores
 from .._progress import progress
+from .._threads import ThreadPool, check_stop
 from .backends import is_remote
 from .storage import File
 
@@ -27,14 +27,12 @@ def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T], l
     with progress(label, sum(file.size for file in files)) as advance:
 
         def tracked(number: int) -> T:
+            check_stop()
             result = work(number)
             advance(files[number].size)
             return result
 
         if threads <= 1:
             return [tracked(number) for number in range(len(files))]
-        pool = ThreadPoolExecutor(threads, "batchmill-files")
-        try:
+        with ThreadPool(threads, "files") as pool:
             return list(pool.map(tracked, range(len(files))))
-        finally:
-            pool.shutdown(cancel_futures=True)

@@ -9,14 +9,18 @@ import tempfile
 from collections.abc import Iterator
 from typing import IO, Any, Self
 
+from .._threads import check_stop
 from .backends import attempt, failure, filesystem_of, is_remote
 
 
 class Draft:
-    """A file being written. It appears at `path` whole, on `finish`, or not at all."""
+    """A file being written. It appears at `path` whole, on `finish`, or not at all.
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    If it is `durable`, that also holds across a power cut.
+    """
+
+    def __init__(self, path: str, durable: bool = False) -> None:
+        self.path, self._durable = path, durable and not is_remote(path)
         folder = tempfile.gettempdir() if is_remote(path) else os.path.dirname(path)
         self.local = os.path.join(folder, f".{os.urandom(8).hex()}.draft")
         with self._reporting():
@@ -31,16 +35,23 @@ class Draft:
             raise failure(self.path, error) from error
 
     def write(self, data: Any) -> None:
+        check_stop()
         with self._reporting():
             self._file.write(data)
 
     def finish(self) -> None:
+        check_stop()
         with self._reporting():
+            if self._durable:
+                self._file.flush()
+                os.fsync(self._file.fileno())
             self._file.close()
             if is_remote(self.path):
                 attempt(self.path, self._upload)
             else:
                 os.replace(self.local, self.path)
+        if self._durable:
+            sync_folder(os.path.dirname(self.path))
 
     def _upload(self, filesystem: Any, inner: str) -> None:
         _make_parent(filesystem, inner)
@@ -61,13 +72,26 @@ def _make_parent(filesystem: Any, inner: str) -> None:
         filesystem.makedirs(posixpath.dirname(inner), exist_ok=True)
 
 
-def write_bytes(path: str, data: bytes) -> None:
-    with Draft(path) as draft:
+def sync_folder(path: str) -> None:
+    """Make the names in a local folder outlast a power cut, on file systems that can."""
+    if not is_remote(path):
+        with contextlib.suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def write_bytes(path: str, data: bytes, durable: bool = False) -> None:
+    with Draft(path, durable) as draft:
         draft.write(data)
         draft.finish()
 
 
 def move(source: str, target: str) -> None:
+    """Replace `target` in one step. The file is never in neither place."""
+
     def rename(filesystem: Any, inner: str) -> None:
         destination = filesystem_of(target)[1]
         _make_parent(filesystem, destination)
@@ -92,7 +116,8 @@ def remove_folder(path: str) -> None:
     def delete(filesystem: Any, inner: str) -> None:
         filesystem.invalidate_cache()
         for name in filesystem.find(inner):  # `rm` would expand glob characters in the name.
-            filesystem.rm_file(name)
+            with contextlib.suppress(FileNotFoundError):
+                filesystem.rm_file(name)
         if not filesystem.async_impl:
             for folder, _, _ in filesystem.walk(inner, topdown=False):
                 with contextlib.suppress(OSError):
@@ -100,3 +125,10 @@ def remove_folder(path: str) -> None:
 
     with contextlib.suppress(FileNotFoundError):
         attempt(path, delete)
+
+
+def remove_if_empty(folder: str) -> None:
+    filesystem, inner = filesystem_of(folder)
+    if not filesystem.async_impl:
+        with contextlib.suppress(OSError):
+            filesystem.rmdir(inner)

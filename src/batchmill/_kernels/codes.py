@@ -16,7 +16,7 @@ Table: TypeAlias = NDArray[np.int64]
 HEADER, FRAMING = 12, 16
 
 # What a kernel reports.
-OK, INCOMPLETE, BAD_LENGTH, BAD_PAYLOAD, STALE, MALFORMED, NEW_NAME, OUT_OF_RANGE, UNMAPPED = range(9)
+OK, INCOMPLETE, BAD_LENGTH, BAD_PAYLOAD, STALE, MALFORMED, NEW_NAME, OUT_OF_RANGE, UNMAPPED, LOG_FULL = range(10)
 
 # The kinds of a feature. The first three are the field numbers in tf.train.Feature.
 NO_KIND, BYTES, FLOAT, INT64, MIXED = range(5)
@@ -48,3 +48,5 @@ class SinkRow(NamedTuple):
     lengths: int = 0  # the steps that the index gives each record of the dataset
     lengths_stride: int = 0
     lengths_itemsize: int = 0
+    lengths_are_gathered: int = 0  # Then `lengths` has only those of the records at hand.
+    logged_at: int = 0  # While indexing a rare feature: 1 more than its latest row in the log.

@@ -33,7 +33,8 @@ def _sink(sinks: Table, feature: int, record: int, records: int) -> Sink:
 
 
 @rare
-def _indexed_items(sinks: Table, feature: int, number: int) -> int:
+def _indexed_items(sinks: Table, feature: int, record: int, numbers: Ints) -> int:
+    number = record if sinks[feature, _AT.lengths_are_gathered] else numbers[record]
     size, steps = sinks[feature, _AT.lengths_itemsize], 0
     length = bytes_at(sinks[feature, _AT.lengths] + number * sinks[feature, _AT.lengths_stride], size)
     for byte in range(size):
@@ -56,7 +57,7 @@ def _check_filled(sinks: Table, found: Table, feature: int, record: int, numbers
     elif count and kind & codes.KIND_BITS != sinks[feature, _AT.kind]:
         return codes.STALE
     room = ints_at(sinks[feature, _AT.takes], len(numbers))[record] * sinks[feature, _AT.step_items]
-    if count == room or (count > room and count == _indexed_items(sinks, feature, numbers[record])):
+    if count == room or (count > room and count == _indexed_items(sinks, feature, record, numbers)):
         return OK
     return codes.STALE
 
@@ -94,6 +95,18 @@ def _prefetch_frame(data: Bytes, start: int, stop: int) -> None:
         start += 64
 
 
+@rare
+def _log(log: Table, rows: int, sinks: Table, record: int, feature: int, entry: tuple[int, int, int]) -> int:
+    """Add a row, or replace the one that this record already has for the feature. Return the rows in use."""
+    row = sinks[feature, _AT.logged_at] - 1
+    if row < 0 or log[row, 0] != record:
+        row, rows = rows, rows + 1
+    sinks[feature, _AT.logged_at] = row + 1
+    log[row, 0], log[row, 1] = record, feature
+    log[row, 2], log[row, 3], log[row, 4] = entry
+    return rows
+
+
 @kernel
 def parse(
     data: Bytes,
@@ -105,19 +118,21 @@ def parse(
     slots: Table,
     sinks: Table,
     found: Table,
+    log: Table,
     new_names: Table,
     report: Ints,
 ) -> int:
     """Parse the frames that lie between `starts` and `stops`, and return a status.
 
-    To index, pass sound frames, and no `numbers` or `crcs`. Every entry is checked. `found`, zeroed, gets three rows
-    for each feature (kind, count, size) and a column for each record. A record with names that are not in `slots`
-    gives NEW_NAME, and `new_names` gets their starts, ends and `is_list`.
+    To index, pass sound frames, and no `numbers` or `crcs`. Every entry is checked. `found`, zeroed, has three rows
+    (kind, count, size) for each of the first features, and a column for each record. The other features may be rare,
+    so each time that one occurs it gets a row in `log`: record, feature, kind, count, size. A record with names that
+    are not in `slots` gives NEW_NAME, and `new_names` gets their starts, ends and `is_list`.
 
     To fill, pass the records' `numbers` in the dataset and their `crcs`. Each must agree with the index in its CRC,
-    kinds and lengths. `sinks` has a `SinkRow` for each feature, `found` one column, and `new_names` no rows.
+    kinds and lengths. `sinks` has a `SinkRow` for each feature, `found` one column, and `log` and `new_names` no rows.
 
-    On failure `report`, zeroed, holds the record, the feature, and the number of new names.
+    `report`, zeroed, gets the record and the feature that failed, and the rows used in `new_names` and in `log`.
     """
     records, filling = len(starts), len(crcs) > 0
     for record in range(records):
@@ -129,6 +144,8 @@ def parse(
             status = _check_frame(data, at, stops[record] - at, crcs[record])
             if status != OK:
                 return status
+        elif report[3] + len(sinks) > len(log):
+            return codes.LOG_FULL
         stop = at + HEADER + load32(data, at)
         at += HEADER
         while at < stop:
@@ -165,7 +182,9 @@ def parse(
                     kind, count, size = read_entry(data, start, end, is_list, sink)
                 if count < 0:
                     return MALFORMED
-                if status == OK:
+                if status == OK and 3 * feature >= len(found):
+                    report[3] = _log(log, report[3], sinks, record, feature, (kind | codes.PRESENT, count, size))
+                elif status == OK:
                     found[3 * feature, column] = kind | codes.PRESENT
                     found[3 * feature + 1, column] = count
                     found[3 * feature + 2, column] = size

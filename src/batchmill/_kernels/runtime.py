@@ -16,7 +16,6 @@ import os
 import platform
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -25,7 +24,8 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error
-from .._machine import cores, exclusively, kernel_folder
+from .._machine import cores, kernel_folder, taking_turns
+from .._threads import ProcessLock
 
 # Each group compiles in about the same time.
 _GROUPS = (("parsing",), ("crc", "files", "framing", "encoding", "layout", "ordering", "packing"))
@@ -35,17 +35,9 @@ _SETTINGS = ("NUMBA_BOUNDSCHECK", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _HEADER, _word_at = object.__basicsize__, ctypes.c_int64.from_address
 
-_lock = threading.Lock()
+_lock = ProcessLock()
 _kernels: dict[str, Callable[..., int]] = {}
 _engines: list[object] = []  # They own the code that `_kernels` points at.
-
-
-def _reset_lock() -> None:
-    global _lock
-    _lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_reset_lock)
 
 
 def load() -> dict[str, Callable[..., int]]:
@@ -102,7 +94,7 @@ def _cached(path: Path) -> list[dict[str, Any]] | None:
 def _machine_code() -> list[dict[str, Any]]:
     if compiled := _cached(path := _cache_path()):
         return compiled
-    with exclusively(path.with_suffix(".lock")):  # The ranks of a job start together.
+    with taking_turns(path.with_suffix(".lock")):  # The ranks of a job start together.
         if compiled := _cached(path):
             return compiled
         body = json.dumps(compiled := _compile()).encode()
@@ -123,7 +115,11 @@ def _compile() -> list[dict[str, Any]]:
     command = [sys.executable, "-P", "-c", f"{_PRELUDE}; from {__package__}.compiler import main; main()"]
     start = partial(subprocess.Popen, stdout=subprocess.PIPE, env=environment, cwd="/")  # Numba reads settings there.
     compilers = [start([*command, *group]) for group in groups]
-    outputs = [compiler.communicate()[0] for compiler in compilers]
+    try:
+        outputs = [compiler.communicate()[0] for compiler in compilers]
+    finally:
+        for compiler in compilers:
+            compiler.kill()
     if any(compiler.returncode for compiler in compilers):
         raise Error("The kernels did not compile; the compiler's message is above.")
     return [kernel for output in outputs for kernel in json.loads(output)]

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.random import default_rng  # Not on a thread: a fork in mid-import would hang the child.
 
 from .._errors import Error
 from .._planning.order import Draw
+from .._threads import Stop, call_user
 from .filling import Batch
 from .schedule import Run
 
@@ -36,7 +37,7 @@ class Delivery:
     error: Exception | None = None
 
 
-def deliver(run: Run, transforms: list[Transform], key: int, stop: threading.Event) -> Delivery:
+def deliver(run: Run, transforms: list[Transform], key: int, stop: Stop) -> Delivery:
     draw = run.draw()
     delivery = Delivery(run.step + len(draw) if run.last else -1)
     try:
@@ -52,7 +53,7 @@ def deliver(run: Run, transforms: list[Transform], key: int, stop: threading.Eve
         try:
             for step, batch in enumerate(filled, run.step):
                 if not stop.is_set():
-                    delivery.batches.append(_transformed(batch, transforms, np.random.default_rng([key, step])))
+                    delivery.batches.append(_transformed(batch, transforms, default_rng([key, step])))
                     delivery.size += _size(delivery.batches[-1]) or run.size // len(draw)
         except Exception as error:
             delivery.error = error
@@ -68,7 +69,7 @@ def _fill(run: Run, draw: Draw, delivery: Delivery) -> None:
 
 def _transformed(batch: Batch, transforms: list[Transform], rng: np.random.Generator) -> Any:
     for transform in transforms:
-        if (batch := transform(batch, rng)) is None:
+        if (batch := call_user(transform, batch, rng)) is None:
             raise Error("The transform returned None. It must return the batch.")
     return batch
 

@@ -23,6 +23,7 @@ from .outputs import Output, output_of
 Batch: TypeAlias = dict[str, Any]
 EXTRAS = ("index", "length", "valid", "source")
 _BATCH_OVERHEAD = 1024  # bytes of Python objects
+_UNEVEN = 32  # If the longest example is this many times the mean, it says little about most batches.
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,22 @@ class Batcher:
         if clashes := schema.keys() & added:
             raise Error(f"The batch would have two keys {min(clashes)!r}: a feature and an extra. Leave one out.")
 
-    def row_bytes(self, plan: Plan) -> Ints:
-        """About how large a row is at most, by the cell that its step starts in."""
-        sizes = np.full(len(plan.cells), 64)  # for the arrays that plan it
+    def row_bytes(self, plan: Plan) -> tuple[Ints, dict[str, int]]:
+        """About how large a row is at most, by the cell that its step starts in.
+
+        That leaves out features with a few far longer examples, whose bound would make every batch seem huge. They
+        come second, each with its bytes for a position, to be measured batch by batch.
+        """
+        sizes, uneven = np.full(len(plan.cells), 64), dict[str, int]()  # 64 for the arrays that plan it
         for kind, outputs in enumerate(self._outputs):
             for name, output in outputs.items():
-                steps = _most_steps(plan, name, output.feature)
                 itemsize = 256 if is_text(output.feature) else output.dtype.itemsize
-                sizes += (plan.cells.kinds == kind) * steps * (itemsize * step_items(output.feature))
-        return sizes
+                position_bytes = itemsize * step_items(output.feature)
+                if (steps := _most_steps(plan, name, output.feature)) is None:
+                    uneven[name] = max(position_bytes, uneven.get(name, 0))
+                else:
+                    sizes += (plan.cells.kinds == kind) * steps * position_bytes
+        return sizes, uneven
 
     def shapes(self, plan: Plan) -> list[dict[str, tuple[int, ...]]] | None:
         """The shapes that features can have in a batch, if they are known in advance."""
@@ -130,11 +138,15 @@ class Batcher:
         return columns
 
 
-def _most_steps(plan: Plan, name: str, feature: Feature) -> Array:
-    """A bound on a feature's steps in a row: one for each cell, or one for all."""
+def _most_steps(plan: Plan, name: str, feature: Feature) -> Array | None:
+    """A bound on a feature's steps in a row: one for each cell, or one for all. None if it would be very loose."""
     if (by_cell := plan.form.widths.get(name, plan.cells.maxima.get(name))) is not None:
         return by_cell
-    return plan.census.histogram(((name, 1),))[0][-1:] if is_variable(feature) else np.array(fixed_length(feature))
+    if not is_variable(feature):
+        return np.array(fixed_length(feature))
+    lengths, counts = plan.census.histogram(((name, 1),))
+    mean = int(lengths @ counts) // max(1, plan.census.count)
+    return None if lengths.max(initial=0) > _UNEVEN * (mean + 1) else lengths[-1:]
 
 
 def _counts(draw: Draw, sequences: list[Layout]) -> list[list[int]]:

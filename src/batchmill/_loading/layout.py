@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from .. import _buffers as buffers
 from .. import _kernels as kernels
-from .._columns import buffers
 from .._columns.column import Array, Target, as_bytes, offsets_of
 from .._kernels.codes import Ints
 from .._planning.order import Draw

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,12 +10,13 @@ from functools import partial
 from typing import Any, Literal, Self
 
 from .. import _kernels as kernels
-from .._errors import Error, names_in, one_of, whole_number
+from .._errors import Error, names_in, one_of, warn, whole_number
 from .._planning.keys import key_of
 from .._planning.plan import Settings
 from .._planning.policy import Policy
 from .._sources.dataset import Dataset
 from .._sources.generator import Stream
+from .._threads import Stop
 from .delivery import Delivery, Transform, deliver, listed
 from .filling import EXTRAS, Batch, Batcher
 from .prefetch import DEFAULT_BYTES, Prefetcher
@@ -122,7 +121,7 @@ class Loader:
         if not self._loaded:
             self._go_to(self._epoch, 0)
         self._loaded = False
-        stopping, epoch, totals = threading.Event(), self._epoch, self._totals
+        stopping, epoch, totals = Stop(), self._epoch, self._totals
         key = key_of(self._seed, epoch, self._options.rank)
         work = partial(deliver, transforms=self._transforms, key=key, stop=stopping)
         runs = self._schedule.runs(stopping)
@@ -163,7 +162,7 @@ class Loader:
 
     def _warn_of_filler(self) -> None:
         self._warns_of_filler = False
-        warnings.warn(
+        warn(
             f"Rank {self._options.rank} has no example in this step, so its batch is all padding. Ask for the extra "
             '"index" or "valid" to tell such rows from real ones, or pass remainder="drop".',
             stacklevel=3,

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any, TypeVar
 
 from .._digest import digest
 from .._errors import Error
 from .._planning.policies import Buckets
+from .._threads import ThreadPool
 from .schedule import Options, Schedule
 
 T = TypeVar("T")
@@ -20,15 +19,14 @@ def ahead(items: Iterator[T], background: bool) -> Generator[T, None, None]:
     if not background:
         yield from items
         return
-    with ThreadPoolExecutor(1, "batchmill-source") as thread:
+    with ThreadPool(1, "source") as thread:
         try:
             coming = thread.submit(next, items, None)
             while (item := coming.result()) is not None:
                 coming = thread.submit(next, items, None)
                 yield item
         finally:
-            with suppress(RuntimeError):  # The interpreter is exiting, and has ended the thread.
-                thread.submit(getattr(items, "close", list))
+            thread.submit(getattr(items, "close", list))
 
 
 class PiecewiseSchedule(Schedule):

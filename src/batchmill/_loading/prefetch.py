@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from .._errors import Error
+from .._threads import Stop, join_briefly, on_own_thread, start_thread
 
 DEFAULT_BYTES = 64 << 20
 
@@ -43,7 +44,7 @@ class Prefetcher(Generic[J, R]):
     """
 
     def __init__(
-        self, jobs: Iterator[J], work: Callable[[J], R], threads: int, limit: int | None, stopping: threading.Event
+        self, jobs: Iterator[J], work: Callable[[J], R], threads: int, limit: int | None, stopping: Stop
     ) -> None:
         self._jobs, self._work, self._stopping = jobs, work, stopping
         self._limit, self._least_jobs = (limit, 1) if limit else (DEFAULT_BYTES, max(1, threads))
@@ -54,14 +55,12 @@ class Prefetcher(Generic[J, R]):
         lock = threading.RLock()
         self._has_room, self._has_result = threading.Condition(lock), threading.Condition(lock)
         self._process = os.getpid()
-        self._threads = [
-            threading.Thread(target=self._serve, name="batchmill-loader", daemon=True) for _ in range(threads)
-        ]
+        self._thread_count, self._threads = threads, list[threading.Thread]()
 
     def start(self) -> None:
         atexit.register(self.stop)  # A kernel must not be running while the interpreter frees its arrays.
-        for thread in self._threads:
-            thread.start()
+        for _ in range(self._thread_count):
+            self._threads.append(start_thread("loader", self._serve, self._stopping))
 
     def _admit(self) -> tuple[J, _Slot[R]] | None:
         with self._turn:
@@ -108,7 +107,7 @@ class Prefetcher(Generic[J, R]):
         if os.getpid() != self._process:
             raise Error("A loader's iterator does not survive a fork. Start a new one in the child process.")
         start, fill = time.perf_counter(), 1.0 if self._exhausted else min(1.0, self._ready / self._limit)
-        if not self._threads and (admitted := self._admit()):
+        if not self._thread_count and (admitted := self._admit()):
             self._complete(*admitted)
         with self._has_result:
             self._has_result.wait_for(lambda: (self._queue and self._queue[0].ready) or self._stopping.is_set())
@@ -123,18 +122,16 @@ class Prefetcher(Generic[J, R]):
         return slot.result, time.perf_counter() - start, fill
 
     def stop(self) -> None:
-        """End the threads, wait for them, and let go of what they made."""
+        """End the threads, and let go of what they made. One that is blocked in the user's code is left behind."""
         atexit.unregister(self.stop)
         if os.getpid() != self._process:
             return
+        was_running = not self._stopping.is_set()
         self._stopping.set()
         with self._has_room:
             self._has_room.notify_all()
             self._has_result.notify_all()
         # The garbage collector may call this anywhere, also on a thread that ours are waiting for.
-        if not threading.current_thread().name.startswith("batchmill"):
-            for thread in self._threads:
-                if thread.is_alive():
-                    thread.join()
+        if was_running and not on_own_thread() and join_briefly(self._threads):
             getattr(self._jobs, "close", lambda: None)()
             self._queue.clear()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._columns.column import offsets_of
 from .._kernels.codes import Ints
 from .._planning.keys import key_of
 from .._planning.order import Draw, Order
 from .._planning.plan import Plan, Settings
 from .._sources.dataset import Dataset
+from .._threads import Stop
 from .filling import Batcher
 
 NO_COUNTS = dict.fromkeys(
@@ -53,14 +52,31 @@ class Options:
 
     def spans(self, order: Order, batcher: Batcher, start: int) -> Iterator[tuple[int, int, int]]:
         """Divide the steps from `start` on into runs: (start, stop, bytes). The first are short, to start soon."""
-        sizes = offsets_of(order.rows * batcher.row_bytes(order.plan)[order.lead])
+        row_bytes, uneven = batcher.row_bytes(order.plan)
+        step_bytes = order.rows * row_bytes[order.lead]
         changes = np.append(np.flatnonzero(np.diff(order.plan.cells.kinds[order.lead])) + 1, len(order))
         most = 1
         while start < len(order):
-            fitting = int(sizes.searchsorted(sizes[start] + self.run_bytes, "right")) - 1
-            stop = min(max(fitting, start + 1), start + most, int(changes[changes.searchsorted(start, "right")]))
-            yield start, stop, int(sizes[stop] - sizes[start])
-            start, most = stop, min(4 * most, self.run_steps)
+            stop = min(start + most, int(changes[changes.searchsorted(start, "right")]))
+            sizes = step_bytes[start:stop]
+            if uneven:
+                sizes = sizes[: self._fitting(sizes)]
+                sizes = sizes + _measured(order.draw(start, start + len(sizes)), uneven)
+            count = self._fitting(sizes)
+            yield start, start + count, int(sizes[:count].sum())
+            start, most = start + count, min(4 * count, self.run_steps)
+
+    def _fitting(self, sizes: Ints) -> int:
+        return max(1, int(sizes.cumsum().searchsorted(self.run_bytes, "right")))
+
+
+def _measured(draw: Draw, position_bytes: dict[str, int]) -> Ints:
+    """The bytes of these features in each batch."""
+    census, sizes = draw.plan.census, np.zeros(len(draw), np.int64)
+    for name, size in position_bytes.items():
+        lengths = census.lengths(name)[draw.examples].astype(np.int64)
+        sizes += draw.place(name, census.schema[name], lengths)[1] * draw.rows * size
+    return sizes
 
 
 class Schedule(ABC):
@@ -81,7 +97,7 @@ class Schedule(ABC):
         """What `seek` needs to go on after that many steps of the current epoch."""
 
     @abstractmethod
-    def runs(self, stop: threading.Event) -> Iterator[Run]:
+    def runs(self, stop: Stop) -> Iterator[Run]:
         """The rest of the epoch. Threads take turns at the iterator, which should give up once `stop` is set."""
 
     @abstractmethod

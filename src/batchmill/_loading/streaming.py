@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,6 +17,7 @@ from .._planning.order import Order, consumed
 from .._planning.plan import Plan, count_filtered
 from .._sources.arrays import Arrays
 from .._sources.generator import Stream
+from .._threads import Stop, call_user
 from .piecewise import PiecewiseSchedule, ahead
 from .schedule import NO_COUNTS, Options, Run
 
@@ -46,11 +46,11 @@ class StreamSchedule(PiecewiseSchedule):
     def counts(self) -> dict[str, int]:
         return dict(self._counts)
 
-    def runs(self, stop: threading.Event) -> Iterator[Run]:
+    def runs(self, stop: Stop) -> Iterator[Run]:
         options, self._counts = self._options, Counter(NO_COUNTS)
         carried: list[Block] = []
         rows, read, step = np.zeros(0, np.int64), 0, 0
-        with closing(ahead(self._stream._buffers(stop), options.background)) as buffers:
+        with closing(ahead(_pulled(self._stream._buffers(stop)), options.background)) as buffers:
             for number, (blocks, last) in enumerate(buffers):
                 if not carried and not blocks:
                     break
@@ -82,6 +82,11 @@ class StreamSchedule(PiecewiseSchedule):
                 "The generator does not start with the rows it had when the state was saved, so it cannot resume."
             )
         self._opening = first._fingerprint()
+
+
+def _pulled(buffers: Iterator[tuple[list[Block], bool]]) -> Iterator[tuple[list[Block], bool]]:
+    while (buffer := call_user(next, buffers, None)) is not None:
+        yield buffer
 
 
 def _describe(rows: Ints, example: int) -> str:

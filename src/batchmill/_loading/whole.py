@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._files.fileset import open_together
 from .._planning.order import Draw, Order
 from .._planning.plan import Plan, count_filtered
 from .._planning.resume import Pass, resume
 from .._sources.dataset import Dataset
+from .._threads import Stop, cached_property
 from .schedule import Options, Run, Schedule
 
 
@@ -59,8 +60,8 @@ class WholeSchedule(Schedule):
     def _count(self, dataset: Dataset) -> dict[str, int]:
         return count_filtered(dataset._census(any_epoch=False), self._plan.cells.grouping, self._plan.form.limits)
 
-    def runs(self, stop: threading.Event) -> Iterator[Run]:
-        self._dataset._open()
+    def runs(self, stop: Stop) -> Iterator[Run]:
+        open_together(self._dataset._files())
         dataset, order, first = self._dataset._in_epoch(self._epoch), self._pass.order, self._pass.first_step
         grouping = self._plan.cells.grouping
         # A position in a mixture holds another example in each epoch, and only some of those may pass the filters.

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from .._planning.plan import Plan, Settings, count_filtered
 from .._records.store import Store
 from .._sources.dataset import Dataset
 from .._sources.views import View
+from .._threads import Stop, cached_property
 from .piecewise import PiecewiseSchedule, ahead
 from .schedule import Options, Run
 
@@ -108,7 +108,7 @@ class WindowSchedule(PiecewiseSchedule):
         left_over = deal.left_over + sum(sum(sizes[steps:]) for sizes in deal.step_sizes)
         return self._filtered | {"dropped_remainder": left_over} | self._dataset._damage()
 
-    def _staged(self, deal: _Deal, stop: threading.Event) -> Iterator[tuple[Dataset, Ints, Order, int]]:
+    def _staged(self, deal: _Deal, stop: Stop) -> Iterator[tuple[Dataset, Ints, Order, int]]:
         """The windows with steps to come, and the first step of each. Its files stay staged while its view lives."""
         first, lacking = 0, max(0, self._steps - len(deal.step_sizes[self._options.rank]))
         for examples, order in self._windows(deal.key, self._epoch, self._options.rank):
@@ -124,7 +124,7 @@ class WindowSchedule(PiecewiseSchedule):
         weakref.finalize(view, self._store.borrow(examples))
         return view
 
-    def runs(self, stop: threading.Event) -> Iterator[Run]:
+    def runs(self, stop: Stop) -> Iterator[Run]:
         steps, deal, step = self._steps, self._deal(self._epoch), self._step
         with closing(ahead(self._staged(deal, stop), self._options.background)) as windows:
             for view, examples, order, first in windows:

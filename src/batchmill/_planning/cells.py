@@ -8,13 +8,10 @@ import numpy as np
 
 from .. import _kernels as kernels
 from .._columns.column import Array, offsets_of
-from .._errors import Error
 from .._kernels.codes import Ints, Words
 from .census import Census, chunks
 from .grouping import Grouping
 from .labelling import LEFT_OUT, label
-
-MAX_EXAMPLES = (1 << 32) - 1
 
 
 @dataclass(frozen=True)
@@ -55,8 +52,6 @@ class Cells:
 
 def make_cells(census: Census, grouping: Grouping, seen: Array | None = None) -> Cells:
     """Group the examples, leaving out those that are `seen` already."""
-    if census.count > MAX_EXAMPLES:
-        raise Error(f"The dataset has {census.count:,} examples; the limit is {MAX_EXAMPLES:,}.")
     if not census.count or (grouping == Grouping() and census.kinds is None and seen is None):
         kinds = np.zeros(min(1, census.count), np.int64)
         maxima = {name: kinds for name, _ in grouping.by}

@@ -18,7 +18,14 @@ from .._schema import Schema, is_variable
 By: TypeAlias = tuple[tuple[str, int], ...]
 Histogram: TypeAlias = tuple[Ints, Ints]  # distinct lengths, ascending, and how many examples have each
 
+MAX_EXAMPLES = (1 << 32) - 1
 _CHUNK = 1 << 16  # Working in pieces keeps temporary arrays small, and in the processor's cache.
+
+
+def check_count(what: str, examples: int) -> None:
+    """Call this before making any array of that length."""
+    if examples > MAX_EXAMPLES:
+        raise Error(f"{what} has {examples:,} examples; the limit is {MAX_EXAMPLES:,}.")
 
 
 def chunks(count: int) -> Iterator[slice]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import MISSING, dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from .._digest import digest
 from .._errors import one_of
 from .._kernels.codes import Ints
 from .._schema import Feature, fixed_length
+from .._threads import cached_property
 from .cells import Cells, make_cells
 from .census import Census, chunks
 from .grouping import Grouping

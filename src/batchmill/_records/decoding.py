@@ -19,11 +19,11 @@ from .._schema import array_dtype, is_text, step_items, step_shape
 from .fields import Field
 from .indexing import NOT_AN_EXAMPLE
 from .names import Key, Names
-from .store import Frames, Store
+from .store import Frames, StaleError, Store
 from .stream import CAUSES
 
 _SPAN = np.dtype((np.void, 16))  # where a string starts and stops
-_NO_NEW_NAMES = np.zeros((0, 3), np.int64)
+_NO_ROWS = np.zeros((0, 3), np.int64)
 _INT64 = np.iinfo(np.int64)
 
 
@@ -55,7 +55,7 @@ def _mode(field: Field, wanted: np.dtype[Any]) -> tuple[int, np.dtype[Any]]:
     return codes.TO_INTS, wanted if narrows else own
 
 
-def _sink(mode: int, field: Field, target: Target) -> codes.SinkRow:
+def _sink(mode: int, field: Field, target: Target, lengths: Array) -> codes.SinkRow:
     items, itemsize = step_items(field.feature), target.out.itemsize
     least, most = _range(target.out.dtype) if mode == codes.TO_INTS else (0, 0)
     return codes.SinkRow(
@@ -70,9 +70,10 @@ def _sink(mode: int, field: Field, target: Target) -> codes.SinkRow:
         most=most,
         kind=field.kind,
         width=field.width,
-        lengths=kernels.address_of(field.lengths),
-        lengths_stride=field.lengths.strides[0],
-        lengths_itemsize=field.lengths.itemsize,
+        lengths=kernels.address_of(lengths),
+        lengths_stride=lengths.strides[0],
+        lengths_itemsize=lengths.itemsize,
+        lengths_are_gathered=lengths is not field.lengths,
     )
 
 
@@ -109,25 +110,26 @@ class Decoder:
 
     def _decode(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> dict[str, Target]:
         """Run the kernel. Where it cannot write a target's dtype, the result has a stand-in to convert."""
-        sinks, results = [], {}
+        sinks, results, lengths = [], {}, {}
         for name, field in fields.items():
             target = targets[name]
             mode, dtype = _mode(field, target.out.dtype)
             if dtype != target.out.dtype:
                 offsets = offsets_of(target.takes)
                 target = Target(np.empty((offsets[-1], *step_shape(field.feature)), dtype), offsets[:-1], target.takes)
-            sinks.append(_sink(mode, field, target))
+            lengths[name] = field.lengths if isinstance(field.lengths, np.ndarray) else field.lengths[self._records]
+            sinks.append(_sink(mode, field, target, lengths[name]))
             results[name] = target
         names, frames = _names(tuple(field.key for field in fields.values())), self._frames
-        found, report = np.zeros((3 * len(sinks), 1), np.int64), np.zeros(3, np.int64)
+        found, report = np.zeros((3 * len(sinks), 1), np.int64), np.zeros(4, np.int64)
         records = frames.data, frames.starts, frames.stops, self._records, frames.crcs
-        status = kernels.parse(*records, names.words, names.slots, np.array(sinks), found, _NO_NEW_NAMES, report)
+        status = kernels.parse(*records, names.words, names.slots, np.array(sinks), found, _NO_ROWS, _NO_ROWS, report)
         record = int(self._records[report[0]]) if status else 0
         if status == codes.OUT_OF_RANGE:
             name = list(fields)[report[1]]
             raise self._error(int(report[0]), name, f"a value does not fit in {results[name].out.dtype}")
         if status == codes.STALE:
-            raise self._store.stale(record)
+            raise StaleError(*self._store.locate(record), "the file has changed since it was indexed")
         if status != codes.OK:
             raise DamageError(*self._store.locate(record), CAUSES.get(status, NOT_AN_EXAMPLE))
         return results

@@ -61,11 +61,19 @@ def _check_size(sizes: Any) -> None:
         raise Error(f"A record would have {largest:,} bytes; the limit is {MAX_RECORD_BYTES:,}.")
 
 
+def _least_bytes(column: Column) -> Ints:
+    """A lower bound on each example's size, so that one that is far too large is refused before it is encoded."""
+    feature = as_stored(column.feature)
+    value_bytes = array_dtype(feature).itemsize if feature.raw else 4 if feature.dtype.startswith("float") else 1
+    return np.diff(column.offsets) * (step_items(feature) * value_bytes)
+
+
 def encode_block(block: Block) -> Chunk:
     """One Example for each example."""
     if len(block) > MAX_FEATURES:
         raise Error(f"An example has {len(block):,} features; the limit is {MAX_FEATURES:,}.")
     records = block_length(block)
+    _check_size(sum(_least_bytes(column) for column in block.values()))
     names, edges = _concatenated([name.encode() for name in block])
     encoded = [_encode_values(name, column) for name, column in block.items()]
     table = []

@@ -9,10 +9,11 @@ import numpy as np
 
 from .._columns.column import Array, constant, joined, narrowed, offsets_of
 from .._columns.conforming import wrong_size
+from .._columns.lengths import SparseLengths
 from .._errors import Error, one_of
 from .._kernels import codes
-from .._schema import Feature, Schema, array_dtype, fixed_length, is_text, step_items
-from .index import Index
+from .._schema import Feature, Schema, array_dtype, fixed_length, is_text, is_variable, step_items
+from .index import Index, is_rare
 from .names import Key
 
 KIND_NAMES = {codes.NO_KIND: "empty", codes.BYTES: "bytes", codes.FLOAT: "float", codes.INT64: "int64"}
@@ -34,7 +35,7 @@ class Field:
     kind: int
     feature: Feature
     presented: Feature
-    lengths: Array
+    lengths: Array | SparseLengths
     width: int
     widths: bool
 
@@ -45,7 +46,11 @@ class Catalogue:
     def __init__(self, indexes: list[Index], describe: Callable[[int], str]) -> None:
         self._indexes, self._describe = indexes, describe
         self._firsts = offsets_of([len(index) for index in indexes]).tolist()
-        keys = sorted({key for index in indexes for key in index.features})
+        self._holders: dict[Key, list[tuple[int, Index]]] = {}  # the indexes that have each key, with their numbers
+        for number, index in enumerate(indexes):
+            for key in index.features:
+                self._holders.setdefault(key, []).append((number, index))
+        keys = sorted(self._holders)
         self.names: dict[str, tuple[Key, bool]] = {key.name: (key, False) for key in keys if not key.is_list}
         taken = {key.name for key in keys}
         for key in (key for key in keys if key.is_list):
@@ -55,15 +60,15 @@ class Catalogue:
                 self.names[_unused(name + "_widths", taken)] = key, True
 
     def _width(self, key: Key) -> int:
-        widths = {index.features[key].width for index in self._indexes if key in index.features} - {None}
+        widths = {index.features[key].width for _, index in self._holders.get(key, [])} - {None}
         return 0 if len(widths) > 1 else next(iter(widths), 1) or 0
 
     def _kind(self, key: Key) -> int:
         found = []
-        for first, index in zip(self._firsts, self._indexes, strict=False):
-            if stored := index.features.get(key):
-                empty = not stored.counts.any()
-                found += [(empty, first + record, kind) for kind, record in stored.kinds.items()]
+        for number, index in self._holders.get(key, []):
+            stored = index.features[key]
+            empty = not stored.counts.any()
+            found += [(empty, self._firsts[number] + record, kind) for kind, record in stored.kinds.items()]
         found.sort()
         kind = found[0][2] if found else codes.NO_KIND
         for empty, record, other in found:
@@ -76,11 +81,21 @@ class Catalogue:
                 )
         return kind
 
-    def per_record(self, key: Key, sizes: bool) -> Array:
-        parts = []
-        for index in self._indexes:
-            stored = index.features.get(key)
-            parts.append(constant(0, len(index)) if stored is None else stored.sizes if sizes else stored.counts)
+    def per_record(self, key: Key, sizes: bool) -> Array | SparseLengths:
+        found = [(number, index.features[key]) for number, index in self._holders.get(key, [])]
+        if is_rare(sum(stored.present for _, stored in found), self._firsts[-1]):
+            positions, values = [np.zeros(0, np.int64)], [np.zeros(0, np.uint8)]
+            for number, stored in found:
+                own = stored.sizes if sizes else stored.counts
+                kept = np.flatnonzero(own)
+                records = kept if stored.records is None else stored.records[kept].astype(np.int64)
+                positions.append(self._firsts[number] + records)
+                values.append(own[kept])
+            return SparseLengths(self._firsts[-1], np.concatenate(positions), np.concatenate(values))
+        parts = [constant(0, len(index)) for index in self._indexes]
+        for number, stored in found:
+            own = stored.sizes if sizes else stored.counts
+            parts[number] = own if stored.records is None else SparseLengths(len(parts[number]), stored.records, own)[:]
         return joined(parts)
 
     def field(self, name: str, feature: Feature | None = None) -> Field:
@@ -92,24 +107,30 @@ class Catalogue:
             feature = Feature(_DTYPES[kind], (None, width) if width else (None,))
         as_text = feature.raw or is_text(feature)
         wrong_kind = as_text != (kind == codes.BYTES) or (kind == codes.FLOAT and feature.dtype[0] not in "fc")
-        items = self.per_record(key, sizes=widths or feature.raw)
-        if (wrong_kind and self.per_record(key, widths).any()) or (feature.raw and key.is_list):
+        if (wrong_kind and self.per_record(key, widths)[:].any()) or (feature.raw and key.is_list):
             advice = " Numbers stored as bytes need raw=True." if kind == codes.BYTES and not as_text else ""
-            where = self._describe(int((self.per_record(key, widths) > 0).argmax()))
+            where = self._describe(int((self.per_record(key, widths)[:] > 0).argmax()))
             raise Error(f"{where}: feature {name!r} holds {KIND_NAMES[kind]} values, not {feature}.{advice}")
+        stored_items = self.per_record(key, sizes=widths or feature.raw)
+        lengths = self._checked_lengths(name, feature, stored_items)
+        return Field(key, codes.NO_KIND if wrong_kind else kind, feature, feature, lengths, width, widths)
+
+    def _checked_lengths(self, name: str, feature: Feature, stored: Array | SparseLengths) -> Array | SparseLengths:
+        """Each record's steps, given its values or, for a raw feature, its bytes."""
         unit = array_dtype(feature).itemsize if feature.raw else 1
+        step = step_items(feature) * unit
+        if isinstance(stored, SparseLengths) and is_variable(feature) and not (stored.values % np.int64(step)).any():
+            return replace(stored, values=narrowed(stored.values // np.int64(step)))
+        items = stored[:]
         if (wrong := wrong_size(items, feature, unit)) is not None:
             advice = " Give it a default, or a variable length." if items[wrong] == 0 else ""
             raise Error(
                 f"{self._describe(wrong)}: feature {name!r} has {items[wrong]:,} "
                 f"{'bytes' if feature.raw else 'values'}, which do not make {feature}.{advice}"
             )
-        step = step_items(feature) * unit
         if fixed_length(feature) is not None and feature.default is None:
-            lengths: Array = constant(fixed_length(feature) or 0, len(items))
-        else:
-            lengths = items if step == 1 else narrowed(items // np.int64(step))
-        return Field(key, codes.NO_KIND if wrong_kind else kind, feature, feature, lengths, width, widths)
+            return constant(fixed_length(feature) or 0, len(items))
+        return items if step == 1 else narrowed(items // np.int64(step))
 
     def fields(self, written: Schema, declared: Schema, columns: Sequence[str] | None) -> dict[str, Field]:
         """The chosen features, as the user `declared` them, or else as they were `written`."""

@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import posixpath
-import warnings
+from collections import defaultdict
 
-from .._errors import Error
+from .._errors import Error, warn
+from .._files import storage
 from .._files.storage import File
-from .manifest import Manifest, read_manifest
-from .paths import Paths, expand, located, missing_shards, prefix_of
+from .manifest import Manifest, Moving, read_manifest
+from .paths import Paths, expand, located, missing_shards, prefix_of, shards_of
+from .shard import file_id_of
 from .stream import RecordFile
 
 
-def finished_manifests(prefixes: set[str]) -> dict[str, Manifest]:
-    """The manifests of those datasets that have one. One that is still being built is an error."""
-    manifests = {prefix: manifest for prefix in sorted(prefixes) if (manifest := read_manifest(prefix))}
-    for prefix, manifest in manifests.items():
-        if not manifest.complete:
-            raise Error(f"{prefix} is unfinished: its build is running or was interrupted. Run it again.")
-    return manifests
+def unfinished(prefix: str) -> Error:
+    return Error(f"{prefix} is unfinished: its build is running or was interrupted. Run it again.")
 
 
-def with_promises(files: list[File], manifests: dict[str, Manifest]) -> list[RecordFile]:
-    def promised(file: File) -> int | None:
-        manifest = manifests.get(prefix_of(file.path))
-        return manifest.records.get(file.name) if manifest else None
+def manifests_of(prefixes: set[str]) -> dict[str, Manifest]:
+    """The manifests of those datasets that have one."""
+    return {prefix: manifest for prefix in sorted(prefixes) if (manifest := read_manifest(prefix))}
 
-    return [RecordFile(file.path, file.size, file.stamp, promised(file)) for file in files]
+
+def with_promise(file: File, prefix: str, manifest: Manifest | None, name: str | None = None) -> RecordFile:
+    """`name` is the shard's in the manifest, if the file has another."""
+    promised = manifest.records.get(name or file.name) if manifest else None
+    return RecordFile(file.path, file.size, file.stamp, promised, prefix, access=file.access)
 
 
 def find_dataset(paths: Paths, salvage: bool = False) -> tuple[list[RecordFile], dict[str, Manifest]]:
@@ -36,11 +36,47 @@ def find_dataset(paths: Paths, salvage: bool = False) -> tuple[list[RecordFile],
     Other gaps get a warning, unless each file was chosen by name.
     """
     files = expand(names := located(paths))
-    manifests = finished_manifests({prefix_of(file.path) for file in files})
+    manifests = manifests_of({prefix_of(file.path) for file in files})
+    replaced = _with_moving_shards(files, manifests)
+    settled = [file for file in files if file.path not in replaced]
     whole = {prefix for prefix in manifests if prefix in names or posixpath.dirname(prefix) in names}
-    if not salvage and (gaps := missing_shards(file for file in files if prefix_of(file.path) in whole)):
+    if not salvage and (gaps := missing_shards(file for file in settled if prefix_of(file.path) in whole)):
         raise Error(f'{gaps[0]} To read the rest, name them with a glob, or pass on_corrupt="skip".')
     if {file.path for file in files} != set(names):
-        for gap in missing_shards(files):
-            warnings.warn(gap, stacklevel=4)
-    return with_promises(files, manifests), manifests
+        for gap in missing_shards(settled):
+            warn(gap, stacklevel=4)
+    found = []
+    for file in files:
+        prefix = prefix_of(file.path)
+        found += replaced.get(file.path, [with_promise(file, prefix, manifests.get(prefix))])
+    return list({file.path: file for file in found}.values()), manifests
+
+
+def _with_moving_shards(files: list[File], manifests: dict[str, Manifest]) -> dict[str, list[RecordFile]]:
+    """What to read in place of each file whose dataset is in the middle of a commit: it may be an old shard."""
+    chosen: dict[str, list[File]] = defaultdict(list)
+    for file in files:
+        if (manifest := manifests.get(prefix := prefix_of(file.path))) and not manifest.complete:
+            chosen[prefix].append(file)
+    replaced: dict[str, list[RecordFile]] = {}
+    for prefix, own in chosen.items():
+        manifest = manifests[prefix]
+        if (moving := manifest.moving) is None:
+            raise unfinished(prefix)
+        new = {name: with_promise(_wherever(prefix, moving, name), prefix, manifest, name) for name in moving.shards}
+        if {file.path for file in own} >= {file.path for file in shards_of(prefix)}:
+            replaced |= {file.path: [] for file in own} | {own[0].path: list(new.values())}
+        elif all(file.name in new for file in own):
+            replaced |= {file.path: [new[file.name]] for file in own}
+        else:
+            raise unfinished(prefix)
+    return replaced
+
+
+def _wherever(prefix: str, moving: Moving, name: str) -> File:
+    """A new shard, whether it has been moved yet or not."""
+    unmoved, file_id = moving.shards[name]
+    for path in (f"{moving.folder_beside(prefix)}/{unmoved}", posixpath.join(posixpath.dirname(prefix), name)):
+        if (file := storage.stat(path)) and file_id_of(file) == file_id:
+            return file
+    raise unfinished(prefix)

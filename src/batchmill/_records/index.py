@@ -15,7 +15,7 @@ from .._kernels.codes import Words
 from .names import Key
 from .stream import MAX_RECORD_BYTES, Loss
 
-VERSION = 1
+VERSION = 2  # Version 1 is the same, but never lists the records of a rare feature.
 _MAGIC = b"batchmill index\n"
 _PREAMBLE = struct.Struct("<16sIII")  # magic, version, CRC-32 of all that follows, size of the JSON
 _DTYPES = ("uint8", "uint16", "uint32", "int64")
@@ -30,6 +30,12 @@ class Stored:
     width: int | None  # of a feature list's steps: 0 if they differ or are empty, None if there are none
     counts: Array  # values in each record
     sizes: Array  # steps in a feature list, or else bytes in a bytes list
+    records: Array | None = None  # If it is rare, those that have it. `counts` and `sizes` then cover only those.
+
+
+def is_rare(present: int, records: int) -> bool:
+    """Whether listing the records that have a feature takes less room than a count for every record."""
+    return 16 * present < records
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ def dump_index(index: Index, file_id: str) -> bytes:
         "records": len(index),
         "spans": describe(index.spans),
         "features": [
-            [*key, list(s.kinds.items()), s.present, s.width, describe(s.counts), describe(s.sizes)]
+            [*key, list(s.kinds.items()), s.present, s.width, *map(describe, _arrays_of(s))]
             for key, s in index.features.items()
         ],
         "losses": [astuple(loss) for loss in index.losses],
@@ -75,6 +81,10 @@ def dump_index(index: Index, file_id: str) -> bytes:
     text = json.dumps(header).encode()
     body = b"".join([text, *(array.data for array in arrays)])
     return _PREAMBLE.pack(_MAGIC, VERSION, crc32(body), len(text)) + body
+
+
+def _arrays_of(stored: Stored) -> list[Array]:
+    return [stored.counts, stored.sizes, *([] if stored.records is None else [stored.records])]
 
 
 def load_index(data: bytes | None, file_id: str) -> Index | None:
@@ -87,7 +97,7 @@ def load_index(data: bytes | None, file_id: str) -> Index | None:
 
 def _parsed(data: bytes, file_id: str) -> Index | None:
     magic, version, crc, text_size = _PREAMBLE.unpack_from(data)
-    if (magic, version, crc) != (_MAGIC, VERSION, crc32(memoryview(data)[_PREAMBLE.size :])):
+    if version not in (1, VERSION) or (magic, crc) != (_MAGIC, crc32(memoryview(data)[_PREAMBLE.size :])):
         return None
     at = _PREAMBLE.size + text_size
     header = json.loads(data[_PREAMBLE.size : at])
@@ -106,16 +116,24 @@ def _parsed(data: bytes, file_id: str) -> Index | None:
     crcs, spans = take("uint32", records, 1 << 32), take(header["spans"], records + 1, 1 << 50)
     longest = min(int(spans.max()), MAX_RECORD_BYTES)  # Every value takes at least a byte.
     features = {}
-    for name, is_list, kinds, present, width, counts, sizes in header["features"]:
+    for name, is_list, kinds, present, width, counts, sizes, *listed in header["features"]:
+        entries = _natural(present, records) if listed else records
         features[Key(str.encode(name).decode(), bool(is_list))] = Stored(
             {_natural(kind, 4): _natural(first, records - 1) for kind, first in kinds},
             _natural(present, records),
             None if width is None else _natural(width, longest),
-            take(counts, records, longest),
-            take(sizes, records, longest),
+            take(counts, entries, longest),
+            take(sizes, entries, longest),
+            _ascending(take(listed[0], entries, records - 1)) if listed else None,
         )
     losses = [Loss(int(record), int(at), int(size), str(why), int(n)) for record, at, size, why, n in header["losses"]]
     return Index(spans, crcs, features, losses) if header["file"] == file_id and at == len(data) else None
+
+
+def _ascending(records: Array) -> Array:
+    if (records[1:] <= records[:-1]).any():
+        raise ValueError("the records are out of order")
+    return records
 
 
 def _natural(value: Any, most: int) -> int:

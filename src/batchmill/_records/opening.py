@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
-from .._errors import Error
+from .._errors import Error, warn
 from .._files import cache
 from .._files.threads import for_each_file
 from .._schema import Feature, merge
 from .._text import counted
-from .finding import find_dataset, finished_manifests
+from .finding import find_dataset, manifests_of
 from .index import Index
 from .manifest import Manifest
-from .paths import Paths, prefix_of
+from .paths import Paths
 from .shard import Shard
 from .stream import Loss
 
@@ -34,7 +33,7 @@ class Opened:
 def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Opened:
     """With `stage`, a compressed or remote file that has to be read for its index is kept in the cache."""
     files, manifests = find_dataset(paths, salvage)
-    prefixes = {prefix_of(file.path) for file in files}
+    prefixes = {file.prefix for file in files}
     allowance = cache.Allowance() if stage else None
 
     def look(number: int) -> tuple[Shard, Index | None]:
@@ -44,14 +43,15 @@ def open_files(paths: Paths, *, salvage: bool = False, stage: bool = True) -> Op
     looked = for_each_file("opening", files, look, light=True)
     shards, lacking = [shard for shard, _ in looked], [shard for shard, index in looked if index is None]
     built = for_each_file("indexing", [shard.file for shard in lacking], lambda i: lacking[i].build_index(allowance))
-    indexes = [built.pop(0) if index is None else index for _, index in looked]
-    if finished_manifests(prefixes) != manifests:
+    newly_built = iter(built)
+    indexes = [next(newly_built) if index is None else index for _, index in looked]
+    if manifests_of(prefixes) != manifests:
         raise Error(f"{min(prefixes)} was rewritten while it was being opened. Read it again.")
     opened = Opened(shards, indexes, _written_schema(manifests), manifests)
     if losses := opened.losses():
         (path, first), size = losses[0], sum(loss.size for _, loss in losses)
         message = f"Skipped {counted(len(losses), 'damaged place')} ({size:,} bytes). The first: {first.describe(path)}"
-        warnings.warn(message, stacklevel=3)
+        warn(message, stacklevel=3)
     return opened
 
 

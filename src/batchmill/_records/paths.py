@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from .._errors import Error
 from .._files import storage
-from .._files.backends import DeniedError, is_remote, without_query
+from .._files.backends import DeniedError, has_query, is_remote, without_query
 from .._files.storage import File, PathLike
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
@@ -32,7 +32,7 @@ def shard_path(prefix: str, number: int, count: int) -> str:
 
 def prefix_of(path: str) -> str:
     """The dataset that a file belongs to: its path without the shard number."""
-    if path != without_query(path) or not (match := _SHARD.fullmatch(path)):
+    if has_query(path) or not (match := _SHARD.fullmatch(path)):
         return path
     return f"{match['name']}-{match['suffix']}" if match["suffix"] else match["name"]
 
@@ -44,7 +44,7 @@ def side_path(path: str, ending: str) -> str:
 
 def read_side_file(path: str, ending: str) -> bytes | None:
     """None if there is none, or none that can be reached: a signed URL grants only the one file."""
-    if path != without_query(path):
+    if has_query(path):
         return None
     try:
         return storage.read_if_present(side_path(path, ending))
@@ -53,7 +53,7 @@ def read_side_file(path: str, ending: str) -> bytes | None:
 
 
 def shards_of(prefix: str) -> list[File]:
-    if prefix != without_query(prefix):
+    if has_query(prefix):
         return []
     files = storage.files_in(posixpath.dirname(prefix))
     name = storage.name_of(prefix)

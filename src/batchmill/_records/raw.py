@@ -7,6 +7,7 @@ from typing import Any
 
 from .._errors import Error, place
 from .._files import storage
+from .._files.access import Access, StorageOptions
 from .._files.storage import PathLike
 from .encoding import Payloads, payload_of
 from .finding import find_dataset
@@ -15,12 +16,13 @@ from .stream import RecordFile, read_chunks
 from .writer import ShardWriter, checked_compression
 
 
-def read_records(paths: Paths, *, proto: Any = None) -> Iterator[Any]:
+def read_records(paths: Paths, *, proto: Any = None, storage_options: StorageOptions = None) -> Iterator[Any]:
     """Yield each record of these files in order, with its CRCs checked.
 
     Records are `bytes`, or instances of the protobuf message class `proto`. Files are streamed, not cached.
     """
-    files, _ = find_dataset(paths)
+    with Access(storage_options).applied():
+        files, _ = find_dataset(paths)
     if proto is not None and not hasattr(proto, "FromString"):
         raise Error(f"proto= must be a protobuf message class, not {proto!r:.80}.")
     return _records(files, proto)
@@ -42,17 +44,25 @@ def _records(files: list[RecordFile], proto: Any) -> Iterator[Any]:
 
 
 def write_records(
-    path: PathLike, records: Iterable[Any], *, compression: str | None = None, overwrite: bool = False
+    path: PathLike,
+    records: Iterable[Any],
+    *,
+    compression: str | None = None,
+    overwrite: bool = False,
+    storage_options: StorageOptions = None,
 ) -> int:
     """Write bytes or protobuf messages to one TFRecord file, whole or not at all, and return their number."""
-    path = storage.locate(path)
+    with Access(storage_options).applied():
+        return _write_records(storage.locate(path), records, checked_compression(compression), overwrite)
 
+
+def _write_records(path: str, records: Iterable[Any], compression: str | None, overwrite: bool) -> int:
     def refuse_overwriting() -> None:
         if not overwrite and storage.stat(path):
             raise Error(f"{path} exists. Pass overwrite=True to replace it.")
 
     refuse_overwriting()
-    with ShardWriter(path, checked_compression(compression)) as writer:
+    with ShardWriter(path, compression) as writer:
         pending = Payloads()
         for number, record in enumerate(records):
             if (payload := payload_of(record)) is None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from dataclasses import dataclass
 
 from .._digest import digest, digest_of_bytes
 from .._errors import Error
-from .._files import cache, storage, writing
+from .._files import cache, writing
 from .._files.backends import is_remote
+from .._files.staging import PlainFile, Staging
 from .._files.storage import File
 from .compression import detect
 from .index import Index, dump_index, load_index
@@ -26,8 +26,7 @@ def identify(size: int, head: bytes, tail: bytes) -> str:
 
 
 def _ends(file: File) -> tuple[bytes, bytes]:
-    head = storage.read_range(file.path, 0, min(file.size, END_BYTES))
-    return head, storage.read_range(file.path, max(0, file.size - END_BYTES), file.size)
+    return file.read(0, min(file.size, END_BYTES)), file.read(max(0, file.size - END_BYTES), file.size)
 
 
 def file_id_of(file: File) -> str:
@@ -60,9 +59,12 @@ class Shard:
     def needs_staging(self) -> bool:
         return bool(self.compression) or is_remote(self.file.path)
 
-    @property
-    def plain_path(self) -> str:
-        return str(cache.staged_path(self.key)) if self.needs_staging else self.file.path
+    def plain(self, size: int) -> PlainFile:
+        return PlainFile(self.file, size, Staging(self.key, self._copy) if self.needs_staging else None)
+
+    def _copy(self, append: cache.Append) -> None:
+        for _ in read_chunks(self.file, [] if self.salvage else None, append):
+            pass
 
     def stored_index(self) -> Index | None:
         """The index beside a file cannot know about damage that came later, so it is no use for salvage."""
@@ -71,7 +73,7 @@ class Shard:
 
     def build_index(self, allowance: cache.Allowance | None) -> Index:
         """Build the index and cache it. With an `allowance`, that same pass stages the file."""
-        with cache.exclusive(self.key):
+        with cache.taking_turns_at(self.key):
             if (index := self._cached_index()) is None:
                 index = self.scan(allowance if self.needs_staging else None)
                 with contextlib.suppress(Error):  # Without a cache it is rebuilt each time.
@@ -79,7 +81,8 @@ class Shard:
         return index
 
     def index_beside(self) -> Index | None:
-        index = load_index(read_side_file(self.file.path, ".index"), self.file_id)
+        with self.file.reached():
+            index = load_index(read_side_file(self.file.path, ".index"), self.file_id)
         return index if index is not None and self.file.promised in (None, len(index)) else None
 
     def keep_index_beside(self, force: bool) -> tuple[int, bool]:
@@ -102,20 +105,3 @@ class Shard:
             for chunk in read_chunks(self.file, losses, copy):
                 indexer.add(chunk)
             return indexer.finish()
-
-    def stage(self, plain_size: int, allowance: cache.Allowance) -> None:
-        """See that `plain_path` holds the file's `plain_size` bytes of records."""
-        with cache.exclusive(self.key):
-            with contextlib.suppress(OSError):
-                if os.path.getsize(self.plain_path) >= plain_size:
-                    allowance.claim(self.key, plain_size, self.file.path)
-                    with contextlib.suppress(OSError):
-                        os.utime(self.plain_path)
-                    return
-            with allowance.staging(self.key, self.file.path) as copy:
-                for _ in read_chunks(self.file, [] if self.salvage else None, copy):
-                    pass
-
-    def unstage(self) -> None:
-        with contextlib.suppress(OSError):
-            cache.staged_path(self.key).unlink()

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 
 from .._columns.column import Array, offsets_of
 from .._digest import digest_of_bytes
-from .._errors import DamageError, Error, place, whole_number
+from .._errors import DamageError, place, whole_number
+from .._files.fileset import FileSet, ShrunkError
 from .._kernels.codes import Bytes, Ints, Words
+from .._text import for_people
+from .._threads import cached_property
 from .index import Index
 from .shard import Shard
-from .spans import ShrunkError, SpanReader
 from .stream import Chunk, RecordFile
 
-HELD_BYTES = 512 << 20
 _FETCH_BYTES = 32 << 20
-_held_sizes: dict[int, int] = {}  # of all stores, which share HELD_BYTES
 
 
 @dataclass(frozen=True)
@@ -39,27 +38,21 @@ class Store:
     def __init__(self, shards: list[Shard], indexes: list[Index], window: int | None = None) -> None:
         self._shards, self.window = shards, None if window is None else whole_number("window", window)
         self.firsts = offsets_of([len(index) for index in indexes])
-        self._plain_sizes = np.array([index.plain_size for index in indexes], np.int64)
+        self.files = FileSet([shard.plain(index.plain_size) for shard, index in zip(shards, indexes, strict=True)])
         self._crcs = np.concatenate([np.zeros(0, np.uint32), *(index.crcs for index in indexes)])
         # Each shard has one more offset than records, so record r of shard s is at `r + s`.
-        narrow = self._plain_sizes.max(initial=0) < 1 << 32
+        narrow = self.files.sizes.max(initial=0) < 1 << 32
         self._offsets = np.empty(len(self._crcs) + len(shards), np.uint32 if narrow else np.int64)
         for number, index in enumerate(indexes):
             first = self.firsts[number] + number
             np.cumsum(index.spans, out=self._offsets[first : first + len(index) + 1], dtype=self._offsets.dtype)
         self._largest = max([1, *(int(index.spans.max()) for index in indexes)])
-        self._reader = SpanReader(shards, self._plain_sizes)
-        self._held: tuple[Bytes, Array] | None = None  # all the bytes, and each record's offset in them
-        self._is_open = False
 
     @staticmethod
     def in_memory(name: str, chunk: Chunk, index: Index) -> Store:
         store = Store([Shard(RecordFile(name, len(chunk.data), ""), "", None, False)], [index])
-        store._held, store._is_open = (chunk.data, chunk.offsets), True
+        store.files = FileSet(store.files.files, held=chunk.data)
         return store
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": None, "_is_open": False}
 
     def __len__(self) -> int:
         return len(self._crcs)
@@ -76,44 +69,47 @@ class Store:
     def describe(self, record: int) -> str:
         return place(*self.locate(record))
 
-    def open(self) -> None:
-        """Get ready for many fetches. Without this, each one opens the files that it needs."""
-        if self.window:
-            raise Error(
-                "A dataset read with window= goes to Loader as it is: it cannot be selected, repeated or mixed."
-            )
-        if self._is_open:
-            return
-        numbers = np.flatnonzero(self._plain_sizes)
-        self._reader.stage(numbers)
-        if self._plain_sizes.sum() + sum(_held_sizes.copy().values()) <= HELD_BYTES:
-            self._hold(numbers)
-        else:
-            self._reader.keep_open(numbers)
-        self._is_open = True
-
-    def _hold(self, numbers: Ints) -> None:
-        held = self._read(numbers, np.zeros_like(numbers), offsets_of(self._plain_sizes[numbers]))
-        _held_sizes[id(held)] = len(held)
-        weakref.finalize(self, _held_sizes.pop, id(held), None)
-        bases = np.repeat(offsets_of(self._plain_sizes)[:-1].astype(np.uint32), np.diff(self.firsts))
+    @cached_property
+    def _held_starts(self) -> Array:
+        """Each record's offset in the held bytes, and then their end."""
+        bases = np.repeat(self.files.held_starts.astype(np.uint32), np.diff(self.firsts))
         starts = np.delete(self._offsets, self.firsts[1:] + np.arange(len(self._shards))) + bases
-        self._held = held, np.append(starts, np.uint32(len(held)))
+        return np.append(starts, np.uint32(self.files.sizes.sum()))
 
     def borrow(self, records: Ints) -> Callable[[], None]:
         """Stage the shards of these records until the function that is returned is called."""
-        return self._reader.borrow(np.unique(self.firsts.searchsorted(records, "right") - 1))
+        return self.files.borrow(np.flatnonzero(np.bincount(self.firsts.searchsorted(records, "right") - 1)))
 
-    def portions(self, records: Ints) -> list[slice]:
-        """Divide records among fetches of moderate size, since the features wanted may be a small part of them."""
-        size = len(records) if self._held else max(1, _FETCH_BYTES // self._largest)
-        return [slice(start, start + size) for start in range(0, len(records), size)]
+    def read_in_portions(self, records: Ints, read: Callable[[slice], None]) -> None:
+        """Have `read` fetch the records in portions of moderate size: the features wanted may be a small part of them.
+
+        Damage in a staged copy is not the file's fault, so that copy is made anew and the portion is read again.
+        """
+        for portion in self._portions(records):
+            restaged = set()
+            while True:
+                try:
+                    read(portion)
+                    break
+                except DamageError as error:
+                    number = [shard.file.path for shard in self._shards].index(error.args[0])
+                    if number in restaged or not self.files.stage_again(number):
+                        raise
+                    restaged.add(number)
+
+    def _portions(self, records: Ints) -> list[slice]:
+        if self.files.held is not None or len(records) * self._largest <= _FETCH_BYTES:
+            return [slice(0, len(records))]
+        at = records + self.firsts.searchsorted(records, "right") - 1
+        ends = np.cumsum(self._offsets.take(at + 1).astype(np.int64) - self._offsets.take(at).astype(np.int64))
+        cuts = np.flatnonzero(np.diff(ends // _FETCH_BYTES)) + 1
+        return [slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), len(records)])]
 
     def fetch(self, records: Ints) -> Frames:
         crcs = self._crcs.take(records)
-        if self._held is not None:
-            data, starts = self._held
-            return Frames(data, starts.take(records).astype(int), starts[1:].take(records).astype(int), crcs)
+        if (held := self.files.held) is not None:
+            starts = self._held_starts
+            return Frames(held, starts.take(records).astype(int), starts[1:].take(records).astype(int), crcs)
         order = np.argsort(records)  # In file order, neighbours merge and each file is opened once.
         ordered = records.take(order)
         which = np.searchsorted(self.firsts, ordered, "right") - 1
@@ -125,16 +121,19 @@ class Store:
 
     def _read(self, which: Ints, offsets: Ints, bounds: Ints) -> Bytes:
         try:
-            return self._reader.read(which, offsets, bounds)
+            return self.files.read(which, offsets, bounds)
         except ShrunkError as error:
-            first, stop = self.firsts[error.shard : error.shard + 2]
-            starts = self._offsets[first + error.shard : stop + error.shard]
+            first, stop = self.firsts[error.file : error.file + 2]
+            starts = self._offsets[first + error.file : stop + error.file]
             record = int(first + max(0, starts.searchsorted(error.byte, "right") - 1))
             raise DamageError(*self.locate(record), "the file was truncated after it was opened") from None
 
-    def stale(self, record: int) -> Error:
-        path, _, _ = self.locate(record)
-        return Error(
-            f"{self.describe(record)}: the file has changed since it was indexed. Read it again; if that does "
-            f'not help, run "batchmill index --force {path}".'
+
+class StaleError(DamageError):
+    """A record is sound, but is not the one that was indexed."""
+
+    def __str__(self) -> str:
+        return for_people(
+            f"{place(*self.args[:3])}: {self.args[3]}. Read it again; if that does not help, run "
+            f'"batchmill index --force {self.args[0]}".'
         )

@@ -16,6 +16,7 @@ from .._files.backends import failure
 from .._files.storage import File
 from .._kernels import codes
 from .._kernels.codes import FRAMING, HEADER, Bytes, Ints, Words
+from .._threads import check_stop
 from .compression import BrokenStreamError, Inflater, detect
 from .paths import SIDE_FOLDER
 
@@ -42,6 +43,7 @@ class RecordFile(File):
     """A file cut or added to between two records looks sound. Only the count that its manifest `promised` tells."""
 
     promised: int | None = None
+    prefix: str = ""  # of its dataset
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class _Walk:
     def _need(self, size: int) -> bool:
         """Read until `size` bytes lie ahead. Memory grows with what arrives, not with what a header claims."""
         while len(self._data) - self._at < size and not self._ended:
+            check_stop()
             kept = self._data[self._at :]
             if len(kept) == len(self._buffer):
                 self._buffer = np.empty(min(2 * len(kept), size + _CHUNK_BYTES), np.uint8)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._columns.column import Array
+from .._columns.lengths import SparseLengths
 from .._errors import Error
 from .._schema import Feature
 from .fields import KIND_NAMES, Catalogue
@@ -34,20 +35,25 @@ def summarise(opened: Opened) -> list[FeatureSummary]:
         stored = [index.features[key] for index in opened.indexes if key in index.features]
         kinds = sorted({KIND_NAMES.get(kind, "mixed") for each in stored for kind in each.kinds})
         kind = " and ".join(kinds or ["empty"]) + (" list" if key.is_list else "")
-        lengths = np.sort(catalogue.per_record(key, sizes=key.is_list))
-        spread = {label: int(lengths[(len(lengths) - 1) * at // 100]) for label, at in _PERCENTILES.items()}
-        feature = opened.schema.get(name) or _suggested(catalogue, name, None if key.is_list else lengths)
+        spread = _percentiles(catalogue.per_record(key, sizes=key.is_list))
+        length = spread["min"] if spread["min"] == spread["max"] and not key.is_list else 0
+        feature = opened.schema.get(name) or _suggested(catalogue, name, length)
         present = sum(each.present for each in stored)
         summaries.append(FeatureSummary(name, kind, present, spread, repr(feature) if feature else None))
     return summaries
 
 
-def _suggested(catalogue: Catalogue, name: str, lengths: Array | None) -> Feature | None:
-    """With a fixed shape if all the `lengths`, which are sorted, agree."""
+def _percentiles(lengths: Array | SparseLengths) -> dict[str, int]:
+    listed = np.sort(lengths.values if isinstance(lengths, SparseLengths) else lengths)
+    zeros = len(lengths) - len(listed)
+    places = {label: (len(lengths) - 1) * at // 100 - zeros for label, at in _PERCENTILES.items()}
+    return {label: int(listed[place]) if place >= 0 else 0 for label, place in places.items()}
+
+
+def _suggested(catalogue: Catalogue, name: str, length: int) -> Feature | None:
+    """With a fixed shape if every record has this `length`."""
     try:
         feature = catalogue.field(name).feature
     except Error:
         return None
-    if lengths is not None and lengths[0] == lengths[-1] > 0:
-        return Feature(feature.dtype, () if lengths[0] == 1 else (int(lengths[0]),))
-    return feature
+    return Feature(feature.dtype, () if length == 1 else (length,)) if length else feature

@@ -9,9 +9,9 @@ import numpy as np
 from .._errors import Error
 from .._files.threads import for_each_file
 from .._kernels.codes import Words
-from .finding import finished_manifests, with_promises
+from .finding import unfinished, with_promise
 from .indexing import Indexer
-from .manifest import Manifest
+from .manifest import Manifest, read_manifest
 from .paths import Paths, expand, missing_shards, prefix_of, shards_of
 from .shard import Shard
 from .stream import Loss, RecordFile, read_chunks
@@ -37,13 +37,17 @@ class Verdict:
 def verify(paths: Paths) -> Verdict:
     """Read every byte, trusting no index and changing nothing."""
     files, faults, manifests = expand(paths), [], dict[str, Manifest]()
+    numbered = {prefix_of(file.path) for file in files if prefix_of(file.path) != file.path}
     for prefix in sorted({prefix_of(file.path) for file in files}):
-        faults += [Fault(prefix, None, None, gap) for gap in missing_shards(shards_of(prefix))]
+        if prefix in numbered:
+            faults += [Fault(prefix, None, None, gap) for gap in missing_shards(shards_of(prefix))]
         try:
-            manifests |= finished_manifests({prefix})
+            if (manifest := read_manifest(prefix)) and not manifest.complete:
+                raise unfinished(prefix)
+            manifests |= {prefix: manifest} if manifest else {}
         except Error as error:
             faults.append(Fault(prefix, None, None, str(error)))
-    record_files = with_promises(files, manifests)
+    record_files = [with_promise(file, prefix_of(file.path), manifests.get(prefix_of(file.path))) for file in files]
     checked = for_each_file("verifying", files, lambda i: _check(record_files[i]))
     return Verdict(len(files), sum(count for count, _ in checked), faults + [f for _, found in checked for f in found])
 

@@ -23,8 +23,10 @@ def checked_compression(compression: object) -> str | None:
 class ShardWriter(Draft):
     """A draft of a TFRecord file. With an `index_path`, the records must be Examples."""
 
-    def __init__(self, path: str, compression: str | None = None, index_path: str | None = None) -> None:
-        super().__init__(path)
+    def __init__(
+        self, path: str, compression: str | None = None, index_path: str | None = None, durable: bool = True
+    ) -> None:
+        super().__init__(path, durable)
         self._deflater = deflater(compression) if compression else None
         self._index_path, self._indexer = index_path, Indexer(path)
         self._head = self._tail = b""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -13,8 +14,9 @@ import numpy as np
 
 from .._columns.column import Array, Block, Column, Target, offsets_of
 from .._errors import Error, whole_number
+from .._files.fileset import FileSet
 from .._kernels.codes import Ints
-from .._planning.census import Census
+from .._planning.census import Census, check_count
 from .._records.store import Store
 from .._schema import Feature, Schema, array_dtype, fixed_length, step_items, step_shape
 
@@ -51,8 +53,9 @@ class Dataset(ABC):
     def _fingerprint(self, thorough: bool = False) -> str:
         """Identifies the examples and their order, wherever they are kept. Unless `thorough`, it may sample them."""
 
-    def _open(self) -> None:  # noqa: B027
-        """Get ready for many calls of `_fill`."""
+    def _files(self) -> list[FileSet]:
+        """What to open before many calls of `_fill`."""
+        return []
 
     def _describe(self, example: int) -> str:
         return f"example {example:,}"
@@ -89,6 +92,7 @@ class Dataset(ABC):
         return self._origins() if len(self._schemas()) > 1 else None
 
     def _census(self, *, any_epoch: bool = True) -> Census:
+        check_count("The dataset", len(self))
         bounds = self._bounds if any_epoch else lambda name: (self._lengths(name),) * 2
         return Census(self._schema, len(self), cache(bounds), self._describe, self._kinds())
 
@@ -149,6 +153,10 @@ class Dataset(ABC):
         from .views import View  # which builds on this module
 
         if isinstance(indices, range):
+            for end in (*indices[:1], *indices[-1:]):
+                if not -len(self) <= end < len(self):
+                    raise Error(f"There is no example {end:,} to select: the dataset has {len(self):,}.")
+            check_count("The selection", len(indices))
             indices = np.arange(indices.start, indices.stop, indices.step)
         chosen = np.asarray(indices)
         if chosen.dtype == bool and chosen.shape == (len(self),):
@@ -163,7 +171,9 @@ class Dataset(ABC):
         """A view of the dataset that many times over, so that batches run across its ends."""
         from .views import View
 
-        return View(self, None, whole_number("times", times, 0))
+        if len(self) * whole_number("times", times, 0) > sys.maxsize:
+            raise Error(f"times={times:,} makes more examples than len() can count.")
+        return View(self, None, int(times))
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} examples: {self._schema}>"

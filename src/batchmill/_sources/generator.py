@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from .._columns.column import Block
 from .._columns.examples import Collector
 from .._errors import Error, whole_number
 from .._schema import Feature, Schema, checked_schema
+from .._threads import Stop
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Stream:
             raise Error(f"The function given to from_generator() must return an iterable of dicts, not {rows!r:.60}.")
         return iter(rows)
 
-    def _buffers(self, stop: threading.Event) -> Iterator[tuple[list[Block], bool]]:
+    def _buffers(self, stop: Stop) -> Iterator[tuple[list[Block], bool]]:
         """One pass over the rows: each buffer's blocks, and whether it is the last."""
         collector, blocks = Collector(self._declared, "row {:,}".format), list[Block]()
 

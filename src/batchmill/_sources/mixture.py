@@ -13,7 +13,9 @@ import numpy as np
 from .._columns.column import Array, Target, constant, joined, narrowed, offsets_of
 from .._digest import digest
 from .._errors import Error, one_of, whole_number
+from .._files.fileset import FileSet
 from .._kernels.codes import Ints
+from .._planning.census import check_count
 from .._schema import Feature, Schema, merge_schemas
 from .dataset import Dataset
 from .shares import Share, apportion
@@ -72,10 +74,8 @@ class Mixture(Dataset):
     def _fingerprint(self, thorough: bool = False) -> str:
         return digest([[share.source._fingerprint(thorough), share.size] for share in self._shares])
 
-    def _open(self) -> None:
-        for share in self._shares:
-            if share.size:
-                share.source._open()
+    def _files(self) -> list[FileSet]:
+        return [files for share in self._shares if share.size for files in share.source._files()]
 
     def _describe(self, example: int) -> str:
         source, _, own = next(self._split(np.array([example])))
@@ -114,9 +114,12 @@ def mix(
 ) -> Dataset:
     """A dataset of `size` examples, by default as many as the sources have, taken from them in proportion to `weights`.
 
-    A source with fewer examples than its share is cycled, and one with more is gone through over several epochs.
-    Either way none of its examples comes again before all have come. Indexing shows the first epoch. The "source"
-    extra numbers the sources in the order given. If their features differ, each step is from one source.
+    Weights count examples, not tokens. If a source's share is three times its size, each of its examples appears
+    three times in an epoch, at random places: one may come twice before another has come at all. A source with more
+    examples than its share is gone through over several epochs, and no example returns in a later epoch before all
+    have had their turn. Indexing shows the first epoch.
+
+    The "source" extra numbers the sources in the order given. If their features differ, each step is from one source.
     """
     if not isinstance(sources, Mapping) or not 0 < len(sources) <= MAX_SOURCES:
         raise Error(f"mix() takes a mapping from names to datasets, with 1 to {MAX_SOURCES:,} entries.")
@@ -132,9 +135,11 @@ def mix(
         weight = weights.get(name)
         if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
             raise Error(f"Source {name!r} needs a weight of 0 or more, not {weight!r}.")
+        check_count(f"Source {name!r}", len(source) if weight else 0)
         if weight and not len(source):
             raise Error(f"Source {name!r} has a weight but no examples.")
     size = sum(map(len, sources.values())) if size is None else whole_number("size", size, 0)
+    check_count("The mixture", size)
     if size and not any(weights.values()):
         raise Error("All weights are 0.")
     shares = apportion(size, [weights[name] for name in sources])

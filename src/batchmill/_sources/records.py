@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from .._columns.column import Array, Target, constant
-from .._errors import names_in, one_of
+from .._columns.lengths import lengths_at
+from .._errors import Error, names_in, one_of
+from .._files.access import Access, StorageOptions
+from .._files.fileset import FileSet
 from .._kernels.codes import Ints
 from .._records.decoding import Decoder
 from .._records.encoding import encode_payloads
@@ -17,6 +21,7 @@ from .._records.opening import Opened, open_files
 from .._records.paths import Paths
 from .._records.store import Store
 from .._schema import Feature, Schema, checked_schema, fixed_length
+from .._threads import cached_property
 from .dataset import Dataset
 
 
@@ -35,8 +40,12 @@ class InFiles(Dataset):
     def _fingerprint(self, thorough: bool = False) -> str:
         return self._identity
 
-    def _open(self) -> None:
-        self._store.open()
+    def _files(self) -> list[FileSet]:
+        if self._store.window:
+            raise Error(
+                "A dataset read with window= goes to Loader as it is: it cannot be selected, repeated or mixed."
+            )
+        return [self._store.files]
 
     def _windowed(self) -> Store | None:
         return self._store if self._store.window else None
@@ -69,11 +78,17 @@ class Records(InFiles):
 
     def _lengths(self, name: str) -> Array:
         length = fixed_length(self._schema[name])
-        return self._fields[name].lengths if length is None else constant(length, len(self))
+        return self._fields[name].lengths[:] if length is None else constant(length, len(self))
+
+    def _lengths_of(self, name: str, feature: Feature, examples: Ints) -> Ints:
+        length = fixed_length(feature)
+        return lengths_at(self._fields[name].lengths, examples) if length is None else np.full(len(examples), length)
 
     def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
-        for part in self._store.portions(examples):
+        def read(part: slice) -> None:
             Decoder(self._store, examples[part]).fill(self._fields, {n: t.only(part) for n, t in targets.items()})
+
+        self._store.read_in_portions(examples, read)
 
     def _damage(self) -> dict[str, int]:
         return self._lost
@@ -86,6 +101,7 @@ def read(
     features: Mapping[str, Feature] | None = None,
     on_corrupt: Literal["raise", "skip"] = "raise",
     window: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Dataset:
     """Open TFRecord files of `Example`s or `SequenceExample`s: plain, gzip or zlib.
 
@@ -94,9 +110,10 @@ def read(
     people's files, as lists of int64, float32 or bytes.
 
     With `on_corrupt="skip"`, damaged places are passed over and counted. With `window`, a loader stages that many
-    compressed or remote files at a time, and each rank only its own.
+    compressed or remote files at a time, and each rank only its own. `storage_options` go to fsspec, for URLs.
     """
     one_of("on_corrupt", on_corrupt, ("raise", "skip"))
     chosen = None if columns is None else names_in("columns", columns)
-    opened = open_files(paths, salvage=on_corrupt == "skip", stage=window is None)
+    with Access(storage_options).applied():
+        opened = open_files(paths, salvage=on_corrupt == "skip", stage=window is None)
     return Records.of(opened, checked_schema(features), chosen, window)

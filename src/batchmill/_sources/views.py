@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from .._columns.column import Array, Target, constant, narrowed
 from .._digest import digest, digest_of_bytes
+from .._files.fileset import FileSet
 from .._kernels.codes import Ints
 from .._schema import Feature, Schema
+from .._threads import cached_property
 from .dataset import Dataset
 
 
@@ -45,8 +46,8 @@ class View(Dataset):
         chosen = None if self._positions is None else digest_of_bytes(self._positions.data)
         return digest([self._base._fingerprint(thorough), self._times, chosen])
 
-    def _open(self) -> None:
-        self._base._open()
+    def _files(self) -> list[FileSet]:
+        return self._base._files()
 
     def _describe(self, example: int) -> str:
         return self._base._describe(int(self._resolve(np.array([example]))[0]))
@@ -97,8 +98,8 @@ class Trimmed(Dataset):
     def _fingerprint(self, thorough: bool = False) -> str:
         return f"{self._base._fingerprint(thorough)}-{self._name}"
 
-    def _open(self) -> None:
-        self._base._open()
+    def _files(self) -> list[FileSet]:
+        return self._base._files()
 
     def _describe(self, example: int) -> str:
         return self._base._describe(example)

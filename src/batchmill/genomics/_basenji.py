@@ -13,6 +13,7 @@ from .._errors import Error
 from .._kernels.codes import Bytes, Ints
 from .._records.decoding import Decoder
 from .._records.fields import Catalogue
+from .._records.finding import unfinished
 from .._records.opening import open_files
 from .._records.store import Store
 from .._schema import Feature, fixed_length, step_shape
@@ -31,6 +32,9 @@ class Basenji(InFiles):
 
     def __init__(self, paths: list[str], statistics: dict[str, Any], window: int | None) -> None:
         opened = open_files(paths, stage=window is None)
+        for prefix, manifest in opened.manifests.items():
+            if not manifest.complete:  # Its shards could be read, but the tables beside them may be the old ones.
+                raise unfinished(prefix)
         self._store = Store(opened.shards, opened.indexes, window)
         catalogue = Catalogue(opened.indexes, self._store.describe)
         self._length, self._width = statistics["seq_length"], statistics["num_targets"]
@@ -86,7 +90,8 @@ class Basenji(InFiles):
         fields = {name: field for name, field in self._fields.items() if name in targets}
         if not fields:
             return
-        for part in self._store.portions(examples):
+
+        def read(part: slice) -> None:
             for name, strings in Decoder(self._store, examples[part]).views(fields).items():
                 for i, data in enumerate(strings, part.start):
                     values = data.view(self._stored[name].dtype).reshape(-1, *step_shape(self._stored[name]))
@@ -95,6 +100,8 @@ class Basenji(InFiles):
                     elif name == "target" and self._columns is not None:
                         values = values.take(self._columns, axis=1)  # straight from the bytes that were read
                     targets[name].only(slice(i, i + 1)).copy_from(values, np.zeros(1, np.int64))
+
+        self._store.read_in_portions(examples, read)
 
     def _sequence(self, example: int, stored: Array) -> Bytes:
         try:

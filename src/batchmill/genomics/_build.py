@@ -6,7 +6,6 @@ import csv
 import io
 import json
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import astuple, dataclass, fields, replace
@@ -19,8 +18,9 @@ from .._building.identity import identify
 from .._building.job import Job, Output, Summary, Task
 from .._building.sink import Sink
 from .._building.workers import Workers
-from .._errors import Error, one_of, whole_number
+from .._errors import Error, one_of, warn, whole_number
 from .._files import storage
+from .._files.access import Access, StorageOptions
 from .._files.storage import PathLike
 from .._schema import Feature
 from ._coverage import STATISTICS, TRANSFORMS, binned, chromosomes_of, open_track
@@ -96,7 +96,7 @@ def _check_tracks(windows: list[Interval], lengths: list[dict[str, int]], recipe
                 f"The names differ: {unknown_chromosome(absent[0], known, track.file)}. See aliases= (--alias)."
             )
         if absent:
-            warnings.warn(f"{track.file} lacks {', '.join(absent[:5])}, so its targets there are 0.", stacklevel=3)
+            warn(f"{track.file} lacks {', '.join(absent[:5])}, so its targets there are 0.", stacklevel=3)
         for chrom, window in last.items():
             if window.end - recipe.crop > known.get(chrom, window.end):
                 raise Error(f"{window.place}: the window is off the end of {chrom} in {track.file} ({known[chrom]:,}).")
@@ -137,6 +137,7 @@ def build(
     overwrite: bool = False,
     workers: int | None = None,
     executor: Executor | None = None,
+    storage_options: StorageOptions = None,
 ) -> dict[str, int]:
     """Write a folder that `read_basenji` opens, and return the number of windows in each split.
 
@@ -144,6 +145,7 @@ def build(
     for each. Windows come from a `bed` file, or are `length` bases every `stride`. `crop` bases at each end get no
     bins. The chromosomes in `valid` and `test` are held out. `aliases` gives the tracks' names for the FASTA's
     chromosomes. `transform` is "current", or "borzoi" for that of the published Borzoi data.
+    `storage_options` go to fsspec, if `out` is a URL.
     """
     one_of("transform", transform, TRANSFORMS)
     if (bed is None) == (length is None) or (bed and stride):
@@ -161,7 +163,7 @@ def build(
     windows = labelled(windows, recipe.genome, valid, test)
     _check_tracks(windows, in_tracks, recipe)
     splits = {split: [window for window in windows if window.label == split] for split in ("train", "valid", "test")}
-    job = replace(_job(storage.locate(out), recipe, splits), overwrite=overwrite)
+    job = replace(_job(storage.locate(out), recipe, splits), overwrite=overwrite, access=Access(storage_options))
     engine.build(job, Workers(workers, executor))
     return {split: len(own) for split, own in splits.items() if own}
 

@@ -46,7 +46,7 @@ class Genome:
         if os.getpid() not in self._handles:
             pyfaidx = require("pyfaidx", "genomics")
             try:
-                with cache.exclusive(self.key):
+                with cache.taking_turns_at(self.key):
                     self._handles[os.getpid()] = pyfaidx.Fasta(self.path, as_raw=True, **self._index_names(pyfaidx))
             except (pyfaidx.FastaIndexingError, pyfaidx.UnsupportedCompressionFormat, OSError, ValueError) as error:
                 raise Error(f"{self.path} cannot be read as FASTA: {error}") from error

@@ -5,14 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .._errors import Error, one_of, whole_number
+from .._errors import Error, one_of, warn, whole_number
 from .._files import storage
+from .._files.access import Access, StorageOptions
 from .._files.storage import PathLike
 from .._records.store import Store
 from ._basenji import Basenji
@@ -56,7 +56,7 @@ def _intervals(bed: str, shards: dict[str, list[tuple[int, str]]], store: Store)
             message = f"{bed} has {len(own):,} rows of {split!r}, but the shards have {records:,} records"
             if records > len(own) or has_gaps:
                 raise Error(f"{message}, so they cannot be matched. Fetch all shards, or pass coordinates=False.")
-            warnings.warn(f"{message}. Are the last shards missing?", stacklevel=3)
+            warn(f"{message}. Are the last shards missing?", stacklevel=3)
         intervals += own[:records]
     return intervals
 
@@ -70,6 +70,7 @@ def read_basenji(
     length: int | None = None,
     coordinates: bool = True,
     window: int | None = None,
+    storage_options: StorageOptions = None,
 ) -> Basenji:
     """Open a split, or several such as folds, of a published folder.
 
@@ -77,9 +78,16 @@ def read_basenji(
     sequences.bed it has "chrom", "start" and "end", and "sequence_start", where its DNA begins.
 
     `tracks` chooses columns by position or identifier, or as listed in another targets file. With a `fasta`, the DNA
-    is `length` bases around the same centre. `window` is as for `read`.
+    is `length` bases around the same centre. `window` and `storage_options` are as for `read`.
     """
-    folder, splits = storage.locate(path), [split] if isinstance(split, str) else list(dict.fromkeys(split))
+    splits = [split] if isinstance(split, str) else list(dict.fromkeys(split))
+    with Access(storage_options).applied():
+        return _open(storage.locate(path), splits, tracks, fasta, length, coordinates, window)
+
+
+def _open(
+    folder: str, splits: list[str], tracks: Any, fasta: Any, length: int | None, coordinates: bool, window: int | None
+) -> Basenji:
     statistics = _statistics(f"{folder}/statistics.json")
     found: dict[str, list[tuple[int, str]]] = {}
     for file in storage.files_in(f"{folder}/tfrecords"):

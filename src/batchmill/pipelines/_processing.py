@@ -16,6 +16,7 @@ from .._building.identity import identify, stamps
 from .._building.job import Task
 from .._building.sink import Sink
 from .._errors import Error
+from .._text import without_secrets
 from ._files import Contents
 from ._ledger import Ledger
 from ._pipeline import Pipeline, as_items, count_items, feed
@@ -35,8 +36,9 @@ def this_process() -> tuple[str, int]:
 
 def _label(item: Any) -> str:
     if isinstance(item, (Contents, os.PathLike)):
-        return str(item.path if isinstance(item, Contents) else item)
-    return repr(item[:200]) if isinstance(item, (str, bytes)) else " ".join(repr(item)[:100].split())
+        return without_secrets(str(item.path if isinstance(item, Contents) else item))
+    label = repr(item[:200]) if isinstance(item, (str, bytes)) else " ".join(repr(item)[:100].split())
+    return without_secrets(label)
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,12 @@ class Processor:
             yield index, outputs
 
     def _failure(self, index: int, item: Any, ledger: Ledger, error: Exception) -> Dropped:
-        stage, cause = ledger.stage or self.pipeline.name, f"{type(error).__name__}: {error}"[:300]
+        stage, cause = ledger.stage or self.pipeline.name, without_secrets(f"{type(error).__name__}: {error}"[:300])
         if not self.skip:
             frames = traceback.extract_tb(error.__traceback__)
             frames[:] = [frame for frame in frames if os.path.dirname(__file__) not in frame.filename]
-            trace = "\nTraceback:\n" + "".join(traceback.format_list(frames)).rstrip() if frames else ""
-            raise Error(f"Stage {stage!r} failed on input {index:,} ({_label(item)}): {cause}{trace}") from error
+            trace = ["Traceback:", *"".join(traceback.format_list(frames)).splitlines()] if frames else []
+            raise Error(f"Stage {stage!r} failed on input {index:,} ({_label(item)}): {cause}", *trace) from error
         ledger.drop("failed")
         return Dropped(index, _label(item), stage, cause, failed=True)
 

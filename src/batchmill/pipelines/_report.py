@@ -67,8 +67,7 @@ class Report:
         rows = [_row(name, account) for name, account in self.stages.items()]
         parts = [printable(summary), table(["stage", "in", "out", "time", "dropped"], rows)]
         if self.statistics:
-            lines = "\n".join(str(self.statistics[name]).rstrip() for name in sorted(self.statistics))
-            parts.append("\n".join(map(printable, lines.split("\n"))))
+            parts.append("\n".join(str(self.statistics[name]).rstrip() for name in sorted(self.statistics)))
         if self.dropped:
             first = sorted(self.dropped, key=lambda dropped: not dropped.failed)[:_SHOWN_INPUTS]
             more = f"\nand {len(self.dropped) - len(first):,} more" if len(self.dropped) > len(first) else ""

@@ -17,10 +17,11 @@ from .._building.job import Job, Output, Summary
 from .._building.workers import Workers
 from .._errors import Error, one_of, whole_number
 from .._files import storage
+from .._files.access import Access, StorageOptions
 from .._files.storage import PathLike
 from .._progress import progress
 from .._schema import Feature, checked_schema
-from .._text import printable
+from .._text import for_people
 from ._pipeline import Pipeline
 from ._processing import ProcessInputs, Processor, output_types, this_process
 from ._report import Report
@@ -85,8 +86,8 @@ def _nothing_produced(report: Report) -> Error:
         return Error("The pipeline produced nothing, since there were no inputs.")
     (stage, reason), count = Counter((d.stage, d.reason) for d in report.dropped).most_common(1)[0]
     return Error(
-        f"The pipeline produced nothing: {count:,} of {report.inputs:,} inputs "
-        f"ended in stage {stage!r} ({reason}).\n{report}"
+        f"The pipeline produced nothing: {count:,} of {report.inputs:,} inputs ended in stage {stage!r} ({reason}).",
+        *str(report).split("\n"),
     )
 
 
@@ -107,11 +108,12 @@ def run_pipeline(
     timeout: float | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
+    storage_options: StorageOptions = None,
 ) -> Report:
     """Write each output, whose items are dicts, bytes or protobuf messages, and save the report as report.json.
 
     An output goes to `NAME.tfrecord`, or to `NAME-00000-of-0000N` given `shards`; a lone one is named "dataset".
-    `base_name` goes before every name. Running a killed job again resumes it.
+    `base_name` goes before every name. Running a killed job again resumes it. `storage_options` go to fsspec.
 
     With `on_error="skip"`, up to `max_errors` inputs may raise, crash their worker or take over `timeout` seconds.
     """
@@ -127,7 +129,7 @@ def run_pipeline(
     def on_report(part: dict[str, Any]) -> None:
         nonlocal errors_left
         for failure in (dropped for dropped in part["dropped"] if dropped["failed"]):
-            message = printable("input {index:,} ({input}) failed in stage {stage!r}: {reason}".format(**failure))
+            message = for_people("input {index:,} ({input}) failed in stage {stage!r}: {reason}".format(**failure))
             if (errors_left := errors_left - 1) < 0:
                 raise Error(f"More than max_errors={max_errors} inputs failed. The last: {message}")
             _log.warning("Skipped: %s", message)
@@ -148,6 +150,7 @@ def run_pipeline(
         identity,
         whole_number("seed", seed, 0),
         overwrite=overwrite,
+        access=Access(storage_options),
         side_files=[f"{stem}report.json"],
         is_final=lambda part: not any(dropped["failed"] for dropped in part["dropped"]),
         on_report=on_report,

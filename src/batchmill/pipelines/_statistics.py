@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._errors import Error
+from .._text import printable
 
 
 def _plain(number: Any) -> Any:
@@ -72,7 +73,7 @@ class Counter(Statistic):
         return {"count": _plain(self.count)}
 
     def __str__(self) -> str:
-        return f"{self.name}: {int(self.count)}"
+        return f"{printable(self.name)}: {int(self.count)}"
 
 
 class Histogram(Statistic):
@@ -99,7 +100,9 @@ class Histogram(Statistic):
 
     def __str__(self) -> str:
         buckets = zip(["-inf", *self.edges], [*self.edges, "inf"], self.counts, strict=True)
-        return f"{self.name}:\n" + "\n".join(f"  [{a},{b}): {int(n)}" for a, b, n in buckets if n or self.verbose)
+        return f"{printable(self.name)}:\n" + "\n".join(
+            f"  [{a},{b}): {int(n)}" for a, b, n in buckets if n or self.verbose
+        )
 
 
 def statistic_from_json(name: str, stored: dict[str, Any]) -> Statistic:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import zip_longest
 from typing import Any, ClassVar
 
@@ -12,6 +11,7 @@ from numpy.random import RandomState
 
 from .._errors import Error
 from .._kernels.codes import Ints
+from .._threads import cached_property
 from .._vocabulary import EOS, RESERVED
 from ._draws import Draws
 from ._encoders import SymbolEncoder

@@ -8,12 +8,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from .._building import commit
+from .._building import places
 from .._building.identity import identify
 from .._building.job import Job
 from .._digest import digest
 from .._errors import Error
 from .._files import storage
+from .._files.access import StorageOptions
 from .._files.backends import is_remote
 from .._files.download import download
 from .._files.storage import PathLike
@@ -24,6 +25,7 @@ from .._schema import Feature
 from .._sources.dataset import Dataset
 from .._sources.records import read
 from .._sources.views import Trimmed
+from .._text import without_secrets
 from .._vocabulary import EOS
 from ..genomics import DNAEncoder, LogPoisson, RSquared
 from ._hdf5 import SPLITS, conversion_tasks
@@ -82,11 +84,11 @@ class GeneExpression(Problem):
             if (file := storage.stat(origin)) is None:
                 raise Error(f"There is no source file {origin}.")
             origin = file_id_of(file)
-        outputs = self._outputs(data_dir, "shuffled", {"source": origin} if origin else {})
+        outputs = self._outputs(data_dir, "shuffled", {"source": without_secrets(origin)} if origin else {})
         job = Job(outputs, [], seed=self.seed, heavy=True, reuse=True, overwrite=overwrite)
-        if commit.can_reuse(job):
+        if places.can_reuse(job):
             return job
-        commit.refuse_overwriting(job)
+        places.refuse_overwriting(job)
         path = self._local_source(storage.locate(data_dir), source)
         tasks = conversion_tasks(path, encoder)
         return replace(job, tasks=tasks, identity=identify((path, encoder)), heavy=len(tasks) > len(SPLITS))
@@ -104,11 +106,13 @@ class GeneExpression(Problem):
             raise Error(f"The download failed: {error} Run it again to resume. {advice}") from error
         return str(target)
 
-    def _read(self, prefix: str) -> Dataset:
-        shapes = read(prefix, columns=["targets_shape"])
+    def _read(self, prefix: str, storage_options: StorageOptions) -> Dataset:
+        shapes = read(prefix, columns=["targets_shape"], storage_options=storage_options)
         tracks = int(shapes[0]["targets_shape"][1]) if len(shapes) else self.num_output_predictions
         features = {**self.features, "targets": Feature("float32", (None, 1, tracks))}
-        return read(prefix, features=features, columns=["inputs", "targets", "targets_mask"])
+        return read(
+            prefix, features=features, columns=["inputs", "targets", "targets_mask"], storage_options=storage_options
+        )
 
     def _view(self, stored: Dataset) -> Dataset:
         """Without EOS, the inputs stay a whole multiple of the bins."""

@@ -22,6 +22,7 @@ from .._building.workers import Workers
 from .._columns.column import UnfitValueError, cast
 from .._errors import Error, one_of, whole_number
 from .._files import storage
+from .._files.access import Access, StorageOptions
 from .._files.storage import PathLike
 from .._loading.delivery import listed
 from .._loading.filling import Batch
@@ -157,21 +158,25 @@ class Problem:
         workers: int | None = None,
         executor: Executor | None = None,
         overwrite: bool = False,
+        storage_options: StorageOptions = None,
     ) -> dict[str, list[str]]:
         """Write every split as `NAME-SPLIT-00000-of-0000N`, and return the paths by split.
 
         Data that was made with the same settings is left as it is, so every process of a job may call this.
         """
-        job = self._job(data_dir, None if source is None else os.fspath(source), overwrite)
+        with Access(storage_options).applied():
+            job = self._job(data_dir, None if source is None else os.fspath(source), overwrite)
         build(job, Workers(workers, executor))
         return {split: output.paths for split, output in job.outputs.items()}
 
-    def dataset(self, data_dir: PathLike, split: str = "train") -> Dataset:
+    def dataset(self, data_dir: PathLike, split: str = "train", *, storage_options: StorageOptions = None) -> Dataset:
         """A generated split, with ids as int32. Files that tensor2tensor wrote serve as well."""
         prefix = self._prefix(data_dir, split)
-        if not shards_of(prefix):
+        with Access(storage_options).applied():
+            is_there = bool(shards_of(prefix))
+        if not is_there:
             raise Error(f'There is no {prefix}. Call generate() first, or run "batchmill generate {self.name}".')
-        return self._view(self._read(prefix))
+        return self._view(self._read(prefix, storage_options))
 
     def loader(self, data_dir: PathLike, split: str, policy: Policy, **options: Any) -> Loader:
         """A `Loader` of a split that applies `preprocess` before any `transform`. Only "train" is shuffled."""
@@ -179,7 +184,8 @@ class Problem:
         if type(self).preprocess is not Problem.preprocess:
             options["transform"] = [lambda batch, rng: self.preprocess(batch, mode), *listed(options.get("transform"))]
         defaults = {"shuffle": mode == "train", "pad": self._pad}
-        return Loader(self.dataset(data_dir, split), policy, **defaults | options)
+        reaching = {"storage_options": options.pop("storage_options")} if "storage_options" in options else {}
+        return Loader(self.dataset(data_dir, split, **reaching), policy, **defaults | options)
 
     def serving_input(self, examples: Iterable[Any]) -> dict[str, Any]:
         """A model's input for dicts or serialised `Example`s, preprocessed as in training.
@@ -203,8 +209,8 @@ class Problem:
         manifest = read_manifest(self._prefix(data_dir, split))
         return 0 if manifest is None else sum(manifest.records.values()) if manifest.complete else None
 
-    def _read(self, prefix: str) -> Dataset:
-        return read(prefix, features=self.features)
+    def _read(self, prefix: str, storage_options: StorageOptions) -> Dataset:
+        return read(prefix, features=self.features, storage_options=storage_options)
 
     def _view(self, stored: Dataset) -> Dataset:
         """What a model sees of the stored examples."""

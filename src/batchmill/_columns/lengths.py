@@ -1,0 +1,48 @@
+"""A length for each example, which need not be held as an array."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from .._kernels.codes import Ints
+from .column import Array
+
+
+class Lengths(Protocol):
+    """Non-negative integers of any dtype. An array is one."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, examples: slice | Ints, /) -> Array: ...
+
+
+def lengths_at(lengths: Lengths, examples: Ints) -> Ints:
+    """`take` is the faster, but would first copy an array that is broadcast."""
+    is_plain = isinstance(lengths, np.ndarray) and lengths.flags.c_contiguous
+    return (np.take(lengths, examples) if is_plain else lengths[examples]).astype(np.int64)  # type: ignore[call-overload]
+
+
+def positions_in(examples: slice | Ints, count: int) -> Ints:
+    return np.arange(*examples.indices(count)) if isinstance(examples, slice) else examples
+
+
+@dataclass(frozen=True)
+class SparseLengths:
+    """`count` lengths, of which those at the ascending `positions` are `values` and all others 0."""
+
+    count: int
+    positions: Array
+    values: Array
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, examples: slice | Ints) -> Array:
+        examples = positions_in(examples, self.count)
+        if not len(self.positions):
+            return np.zeros(len(examples), self.values.dtype)
+        at = self.positions.searchsorted(examples).clip(max=len(self.positions) - 1)
+        return np.where(self.positions[at] == examples, self.values[at], 0)

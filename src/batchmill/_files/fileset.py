@@ -1,0 +1,217 @@
+"""Reading spans of the plain bytes of many files: from memory if they are small, and from disk if not."""
+
+from __future__ import annotations
+
+import os
+import resource
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from .. import _buffers as buffers
+from .. import _kernels as kernels
+from .._errors import Error
+from .._kernels.codes import Bytes, Ints, Table
+from .._threads import ProcessLock
+from . import cache
+from .backends import failure
+from .staging import PlainFile
+from .threads import for_each_file
+
+HELD_BYTES = 512 << 20  # in all the file sets of a process
+_READS_IN_FLIGHT = 128  # enough to keep an SSD busy
+_CLOSED = -1
+
+_held_sizes: dict[int, int] = {}
+_open_descriptors: set[int] = set()  # of all file sets, which together leave half the process's limit free
+_descriptors_lock = ProcessLock()
+
+
+class ShrunkError(Exception):
+    """A file now ends at this byte. Whoever knows which example that is reports it."""
+
+    def __init__(self, file: int, byte: int) -> None:
+        super().__init__(file, byte)
+        self.file, self.byte = file, byte
+
+
+class FileSet:
+    """Files go by their numbers. Compressed and remote ones are staged when first needed. Any thread may read."""
+
+    def __init__(self, files: Sequence[PlainFile], held: Bytes | None = None) -> None:
+        self.files, self.held = files, held
+        self.sizes = np.array([file.size for file in files], np.int64)
+        self.held_starts = np.cumsum(self.sizes) - self.sizes  # where each file lies in `held`
+        self._is_ready = np.array([file.staging is None for file in files], bool)
+        self._is_open = held is not None
+        self._borrowers = Counter[int]()
+        self._ahead = self._bytes_read = self._bytes_restaged = 0
+        paths = [os.fsencode(file.local_path) + b"\0" for file in files]
+        self._paths = np.frombuffer(b"".join(paths), np.uint8)
+        self._table: Table = np.full((len(files), 2), _CLOSED)  # as the kernel `read_spans` takes it
+        self._table[:, 1] = np.cumsum([0, *map(len, paths)])[:-1]
+        weakref.finalize(self, _close, self._table, range(len(files))).atexit = False
+
+    def __reduce__(self) -> tuple[type[FileSet], tuple[Sequence[PlainFile]]]:
+        return FileSet, (self.files,)  # Descriptors and held bytes belong to this process.
+
+    def _stage(self, numbers: Ints, allowance: cache.Allowance, keep_open: bool) -> None:
+        """As many as there is room for are kept open. The others are opened for each read."""
+
+        def stage(number: int) -> None:
+            room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 - len(_open_descriptors)
+            if keep_open and room > 0:
+                self._keep(number, self.files[number].open(allowance)[0])
+            else:
+                self.files[number].stage(allowance)
+            self._is_ready[number] = True
+
+        files = [self.files[number] for number in numbers]
+        are_in_place = not any(file.staging for file in files)
+        for_each_file("staging", [file.file for file in files], lambda i: stage(numbers[i]), light=are_in_place)
+
+    def _keep(self, number: int, descriptor: int) -> None:
+        with _descriptors_lock:
+            if (kept := int(self._table[number, 0])) == _CLOSED:
+                self._table[number, 0] = descriptor
+                _open_descriptors.add(descriptor)
+            else:  # Other threads may be reading, so the number must stay good.
+                os.dup2(descriptor, kept, inheritable=False)
+                os.close(descriptor)
+
+    def _copies(self, numbers: Iterable[int]) -> dict[str, int]:
+        """The size of each staged copy, by its key."""
+        return {file.staging.key: file.size for number in numbers if (file := self.files[number]).staging}
+
+    def _hold(self) -> None:
+        numbers = np.flatnonzero(self.sizes)
+        held = self.read(numbers, np.zeros_like(numbers), np.append(self.held_starts[numbers], self.sizes.sum()))
+        _held_sizes[id(held)] = len(held)
+        weakref.finalize(held, _held_sizes.pop, id(held), None)
+        self.held = held
+
+    def borrow(self, numbers: Ints) -> Callable[[], None]:
+        """Stage these files, and return a function that removes the copies that nobody else has borrowed.
+
+        They are kept open, so that the other ranks of the machine cannot push them out of the cache meanwhile.
+        """
+
+        def give_back() -> None:
+            with _descriptors_lock:
+                self._borrowers.subtract(numbers.tolist())
+                unwanted = [number for number in numbers.tolist() if not self._borrowers[number]]
+                _close(self._table, unwanted)
+                for number in unwanted:
+                    self._is_ready[number] = self.files[number].staging is None
+                    if os.getpid() == borrower:  # A forked child leaves its parent's copies alone.
+                        self.files[number].unstage()
+
+        allowance, borrower = _allowance_for(self._copies(numbers), "A window of files"), os.getpid()
+        with _descriptors_lock:
+            self._borrowers.update(numbers.tolist())
+        try:
+            self._stage(numbers, allowance, keep_open=True)
+        except BaseException:
+            give_back()
+            raise
+        return give_back
+
+    def read(self, which: Ints, offsets: Ints, bounds: Ints) -> Bytes:
+        """Bytes `bounds[i]` to `bounds[i + 1]` of the result are those at `offsets[i]` in file `which[i]`."""
+        if not (is_ready := self._is_ready[which]).all():
+            wanted = np.flatnonzero(np.bincount(which[~is_ready]))
+            self._stage(wanted, cache.Allowance(self._copies(wanted)), keep_open=False)
+        out = buffers.empty((bounds[-1],), np.dtype(np.uint8))
+        done, blocks_before = 0, _blocks_read()
+        self._bytes_read += len(out)
+        while True:
+            spans = which[done:], offsets[done:], bounds[done:]
+            if (failed := kernels.read_spans(self._table, self._paths, *spans, out, self._ahead)) < 0:
+                break
+            done += failed
+            self._read_slowly(int(which[done]), int(offsets[done]), out[bounds[done] : bounds[done + 1]])
+            done += 1
+        # Announcing reads doubles the system calls, so it is done only while they really go to the disk.
+        self._ahead = _READS_IN_FLIGHT if _blocks_read() - blocks_before > len(which) // 8 else 0
+        return out
+
+    def _read_slowly(self, number: int, offset: int, out: Bytes, again: bool = False) -> None:
+        """Repeat a read that failed in the kernel, to finish it or to learn the cause. A lost copy is staged anew."""
+        descriptor, was_staged = self.files[number].open(cache.Allowance(), again)
+        with open(descriptor, "rb") as file:
+            if self._table[number, 0] != _CLOSED:
+                self._keep(number, os.dup(descriptor))
+            try:
+                file.seek(offset)
+                got = file.readinto(out.data)
+            except OSError as error:
+                raise failure(self.files[number].local_path, error) from error
+        if got < len(out):
+            raise ShrunkError(number, offset + got)
+        if was_staged and not again:
+            self._refuse_thrashing(number)
+
+    def _refuse_thrashing(self, number: int) -> None:
+        """Give up once copies are lost so often that most of the work is staging them again."""
+        self._bytes_restaged += self.files[number].size
+        needed = sum(self._copies(range(len(self.files))).values()) if self._is_open else None
+        if needed is not None and self._bytes_restaged > max(needed, 2 * self._bytes_read):
+            raise Error(
+                f"{self.files[number].file.path}: other data keeps pushing this dataset's {needed:,} bytes out of the "
+                f"cache, which holds {cache.limit():,}. Raise BATCHMILL_CACHE_LIMIT to the size of all that is in use."
+            )
+
+    def stage_again(self, number: int) -> bool:
+        """Replace a file's copy, which may have been damaged in the cache. Return whether it has one."""
+        if self.files[number].staging is None:
+            return False
+        start = self.held_starts[number]
+        held = np.zeros(0, np.uint8) if self.held is None else self.held[start : start + self.sizes[number]]
+        self._read_slowly(number, 0, held, again=True)
+        return True
+
+
+def open_together(sets: Iterable[FileSet]) -> None:
+    """Get file sets ready for many reads in any order. Without this, each read opens the files that it needs."""
+    on_disk = []
+    for files in dict.fromkeys(sets):
+        files._bytes_read = files._bytes_restaged = 0
+        if not files.files:
+            continue
+        if not files._is_open and files.sizes.sum() + sum(_held_sizes.copy().values()) <= HELD_BYTES:
+            _allowance_for(files._copies(range(len(files.files))), f"{files.files[0].file.path}: the dataset")
+            try:
+                files._hold()
+            except ShrunkError:  # The read that meets the end can say which example it is in.
+                on_disk.append(files)
+                continue
+            files._is_open = True
+        elif files.held is None:
+            on_disk.append(files)
+    if waiting := [files for files in on_disk if not files._is_open]:
+        copies = {key: size for files in on_disk for key, size in files._copies(range(len(files.files))).items()}
+        what = f"{waiting[0].files[0].file.path}: the dataset" if len(on_disk) == 1 else "The data of all the sources"
+        allowance = _allowance_for(copies, what)
+        for files in waiting:
+            files._stage(np.flatnonzero(files.sizes), allowance, keep_open=True)
+            files._is_open = True
+
+
+def _allowance_for(copies: dict[str, int], what: str) -> cache.Allowance:
+    if (needed := sum(copies.values())) > cache.limit():
+        raise cache.too_small(what, needed)
+    return cache.Allowance(copies)
+
+
+def _blocks_read() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+
+
+def _close(table: Table, numbers: Iterable[int]) -> None:
+    for number in numbers:
+        if (descriptor := int(table[number, 0])) != _CLOSED:
+            table[number, 0] = _CLOSED
+            _open_descriptors.discard(descriptor)
+            os.close(descriptor)

@@ -1,0 +1,83 @@
+"""Ctrl-C, forks, and loops that are left early."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import batchmill as bm
+
+from support import python
+
+PRELUDE = """
+import os, signal, sys, threading, time, numpy as np, batchmill as bm
+signal.signal(signal.SIGINT, signal.default_int_handler)
+def block(*arguments, **options):
+    print("blocked", flush=True)
+    threading.Event().wait()
+def rows():
+    yield {"x": 1}
+    block()
+"""
+BLOCKED = {
+    "a generator": "list(bm.Loader(bm.from_generator(rows), bm.Fixed(1)))",
+    "a transform": "list(bm.Loader(bm.from_arrays([1, 2]), bm.Fixed(1), transform=block))",
+    "a fetch": """
+bm.write("memory://d/x", [{"x": 1}] * 4, shards=4)
+from fsspec.implementations.memory import MemoryFileSystem
+loader = bm.Loader(bm.read("memory://d/x"), bm.Fixed(1))
+MemoryFileSystem.cat_file = block
+list(loader)
+""",
+    "an endless write": """
+threading.Timer(1, print, ["writing"], {"flush": True}).start()
+bm.write("x", bm.from_arrays(np.ones((1000, 2000), "i8")).repeat(10**5), shards=2, compression="gzip", workers=2)
+""",
+}
+
+
+@pytest.mark.parametrize("name", BLOCKED)
+def test_one_ctrl_c_ends_the_process(name, tmp_path):
+    command = [sys.executable, "-c", PRELUDE + BLOCKED[name]]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == -signal.SIGINT  # Without the signal, none of them would end.
+        finally:
+            process.kill()
+
+
+def test_leaving_a_loop_does_not_wait_for_a_blocked_generator():
+    released = threading.Event()
+
+    def rows():
+        yield from ({"x": i} for i in range(6))
+        released.wait()
+
+    with bm.Loader(bm.from_generator(rows, buffer=4), bm.Fixed(2), shuffle=False) as loader:
+        first = next(iter(loader))
+    released.set()
+    assert first["x"].tolist() == [0, 1]
+
+
+FORKING = """
+import faulthandler, os, batchmill as bm
+bm.write("x", ({"ids": [i] * (1 + i % 50)} for i in range(500)), shards=8, compression="gzip")
+for attempt in range(12):
+    loader = bm.Loader(bm.read("x", window=2), bm.Fixed(8), prefetch=20000)
+    next(batches := iter(loader))
+    if not (child := os.fork()):
+        faulthandler.dump_traceback_later(60, exit=True)
+        os._exit(sum(len(batch["ids"]) for batch in loader) != 500)
+    list(batches)
+    print(os.waitpid(child, 0)[1])
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_files_are_staged_starts_its_own_iterator(tmp_path):
+    assert python("-c", FORKING, cwd=tmp_path).stdout.split() == ["0"] * 12
