@@ -8,6 +8,8 @@ import sys
 import time
 from itertools import islice
 
+from batchmill._storage.paths import Listing
+
 import feeding
 import peers
 from harness import DATA, in_turns, isolated, median_seconds, memory_mb, seconds, show
@@ -28,12 +30,12 @@ def busy_loop(paths):
 
 
 def indexing(paths, cores):
-    from batchmill._files.threads import for_each_file
-    from batchmill._records.finding import find_dataset
-    from batchmill._records.shard import Shard
+    from batchmill._formats.tfrecord.finding import find_dataset
+    from batchmill._formats.tfrecord.shard import Shard
+    from batchmill._storage.threads import for_each_file
 
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    found, _ = find_dataset(paths)
+    found, _ = find_dataset(Listing(paths))
     took = median_seconds(lambda: for_each_file("", found, lambda i: Shard.of(found[i]).scan()), 5)
     return {"rate": sum(file.size for file in found) / took / 1e9}
 
@@ -99,7 +101,7 @@ def fifty_million(folder):
     rate = -batches.stats()["examples"]
     took = seconds(lambda: sum(1 for _ in islice(running, 10_000)))
     rate, private = (rate + batches.stats()["examples"]) / took, memory_mb("RssAnon") - before
-    batches._go_to(0, len(batches) - 1)
+    batches._move_to(0, len(batches) - 1)
     state, endless = batches.state_dict(), batches.epochs(None)
     resume = seconds(lambda: (batches.load_state_dict(state), next(endless)))
     return {

@@ -41,7 +41,7 @@ def corpus():
 def storage_mode(request, monkeypatch):
     """Small datasets are held in memory. This runs a test that way, and again as if the dataset were large."""
     if request.param == "on disk":
-        monkeypatch.setattr("batchmill._files.fileset.HELD_BYTES", -1)
+        monkeypatch.setattr("batchmill._storage.fileset.HELD_BYTES", -1)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 import batchmill as bm
-from batchmill._records.shard import Shard
+from batchmill._formats.tfrecord.shard import Shard
 
 from support import DATA, ROOT, plain
 from support.surface import MODULES, broken_promises, surface

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING
 
 from . import genomics, pipelines, problems, transforms
 from ._building.write import write
+from ._dataset import Dataset
 from ._errors import Error
+from ._formats.tfrecord.raw import read_records, write_records
 from ._loading.loader import Loader
+from ._opening.mixing import mix
+from ._opening.reading import read
+from ._opening.tables import from_arrays
 from ._planning.policies import Buckets, Fixed, Pack
 from ._planning.scheme import batching_scheme
-from ._records.raw import read_records, write_records
 from ._schema import Feature
-from ._sources.arrays import from_arrays
-from ._sources.dataset import Dataset
 from ._sources.generator import from_generator
-from ._sources.mixture import mix
-from ._sources.records import read
 
 __version__ = "0.1.0"
 __all__ = [

@@ -86,16 +86,17 @@ def array_dtype(feature: Feature) -> np.dtype[Any]:
 
 
 def fixed_length(feature: Feature) -> int | None:
-    """The steps in every example, if they all have the same number. A scalar is one step."""
+    """The length of every example, if they all have the same. A scalar has length 1."""
     return feature.shape[0] if feature.shape else 1
 
 
-def step_shape(feature: Feature) -> tuple[int, ...]:
+def element_shape(feature: Feature) -> tuple[int, ...]:
+    """An element is one entry along the first axis, such as a token or a frame. Lengths count elements."""
     return tuple(size or 0 for size in feature.shape[1:])
 
 
-def step_items(feature: Feature) -> int:
-    return math.prod(step_shape(feature))
+def element_values(feature: Feature) -> int:
+    return math.prod(element_shape(feature))
 
 
 def merge(a: Feature, b: Feature) -> Feature | None:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from ._errors import Error, require
-from ._loading import loader as _core
-from ._loading.delivery import listed
-from ._loading.ranks import checked_ranks
+from ._loading import seam
 from ._planning.policy import Policy
 
 if TYPE_CHECKING:
@@ -25,7 +23,27 @@ else:
 __all__ = ["Loader"]
 
 
-class Loader(_core.Loader):
+class _Torch(seam.Framework):
+    widens = True
+
+    def __init__(self, follows_group: bool, stream: Any) -> None:
+        self._follows_group, self._stream = follows_group, stream
+
+    def group(self) -> tuple[int, int] | None:
+        return _group() if self._follows_group else None
+
+    def check_iterating(self) -> None:
+        if self._follows_group and not _group():
+            seam.checked_ranks(None, None)  # Under a launcher, with no group to follow, this refuses to guess.
+        worker = torch.utils.data.get_worker_info()
+        if worker is not None and worker.num_workers > 1:
+            raise Error(f"Each of the DataLoader's {worker.num_workers} workers would repeat all the data. {_ADVICE}")
+
+    def convert(self, batch: Any) -> Any:
+        return _mapped(batch, _claim if self._stream else _unchanged)
+
+
+class Loader(seam.FrameworkLoader):
     """`batchmill.Loader`, with the same options, yielding tensors that share the arrays' memory.
 
     The rank and world size default to those of `torch.distributed`, even if it starts later, as under Lightning.
@@ -36,15 +54,13 @@ class Loader(_core.Loader):
     Use it in place of a `DataLoader`, not inside one: it batches, shards and prefetches already.
     """
 
-    _widens = True
-
     def __init__(
         self, dataset: Any, policy: Policy, *, pin_memory: bool = False, device: Any = None, **options: Any
     ) -> None:
-        self._follows_group = options.get("rank") is None and options.get("world_size") is None
-        if self._follows_group:
+        follows_group = options.get("rank") is None and options.get("world_size") is None
+        if follows_group:
             options["rank"], options["world_size"] = _group() or _announced()
-        self._stream = None
+        stream = None
         try:
             device = None if device is None else torch.device(device)
         except (RuntimeError, TypeError) as error:
@@ -52,41 +68,16 @@ class Loader(_core.Loader):
         if device is not None and device.type == "cuda":
             if not torch.cuda.is_available():
                 raise Error(f"device={str(device)!r} was asked for, but PyTorch finds no CUDA device.")
-            self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-            device = self._stream.device  # Threads do not inherit the current device.
-        pin = self._stream is not None or (pin_memory and torch.cuda.is_available())
+            stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+            device = stream.device  # Threads do not inherit the current device.
+        pin = stream is not None or (pin_memory and torch.cuda.is_available())
         if pin or device is not None:
             home = torch.cuda.current_device() if pin and device is None else None
-            options["transform"] = [*listed(options.get("transform")), partial(_moved, pin, device, self._stream, home)]
-        super().__init__(dataset, policy, **options)
-
-    def _join_group(self) -> None:
-        if self._follows_group and (group := _group()) and group != (self._options.rank, self._options.settings.ranks):
-            self._reshard(*group)
-
-    def __len__(self) -> int:
-        self._join_group()
-        return super().__len__()
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._join_group()
-        super().load_state_dict(state)
-
-    def __iter__(self) -> Iterator[Any]:
-        self._join_group()
-        if self._follows_group and not _group():
-            checked_ranks(None, None)  # Under a launcher, with no group to follow, this refuses to guess.
-        worker = torch.utils.data.get_worker_info()
-        if worker is not None and worker.num_workers > 1:
-            raise Error(f"Each of the DataLoader's {worker.num_workers} workers would repeat all the data. {_ADVICE}")
-        with closing(super().__iter__()) as batches:  # type: ignore[type-var]
-            for batch in batches:
-                yield _mapped(batch, self._claim if self._stream else _unchanged)
-
-    def _claim(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Keep the allocator from reusing a tensor's memory for a later copy while the model still reads it."""
-        tensor.record_stream(torch.cuda.current_stream(tensor.device))
-        return tensor
+            options["transform"] = [
+                *seam.transform_list(options.get("transform")),
+                partial(_moved, pin, device, stream, home),
+            ]
+        super().__init__(_Torch(follows_group, stream), dataset, policy, **options)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise Error(f"A DataLoader would batch and shard the batches again. {_ADVICE}")
@@ -130,7 +121,7 @@ class _Steps:
 
     def __getitems__(self, steps: list[int]) -> Any:
         if steps[0] != self._next:
-            self._loader._go_to(self._loader.epoch, steps[0])
+            seam.go_to_batch(self._loader, steps[0])
             self._batches = iter(self._loader)
         self._next = steps[0] + 1
         return next(self._batches)
@@ -147,6 +138,12 @@ def _announced() -> tuple[int, int]:
     if os.environ.get("RANK") and os.environ.get("WORLD_SIZE"):
         return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     return 0, 1
+
+
+def _claim(tensor: torch.Tensor) -> torch.Tensor:
+    """Keep the allocator from reusing a tensor's memory for a later copy while the model still reads it."""
+    tensor.record_stream(torch.cuda.current_stream(tensor.device))
+    return tensor
 
 
 def _unchanged(tensor: torch.Tensor) -> torch.Tensor:

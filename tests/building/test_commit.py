@@ -7,7 +7,7 @@ import os
 import pytest
 
 import batchmill as bm
-from batchmill._files import writing
+from batchmill._storage import writing
 
 from support import plain
 

@@ -8,8 +8,8 @@ import pytest
 
 import batchmill as bm
 from batchmill._building import arranging, sorting
-from batchmill._files import cache as staged
-from batchmill._files import fileset, storage
+from batchmill._storage import cache as staged
+from batchmill._storage import fileset, storage
 
 from support import plain, protos
 
@@ -46,7 +46,7 @@ def test_staging_many_files_lists_the_cache_a_few_times(tmp_path, monkeypatch):
 @pytest.mark.parametrize("policy", [bm.Fixed(4), bm.Buckets(16, too_long="drop")])
 def test_one_large_record_does_not_make_the_reads_small(tmp_path, monkeypatch, policy):
     monkeypatch.setattr(fileset, "HELD_BYTES", -1)
-    monkeypatch.setattr("batchmill._records.store._FETCH_BYTES", 1 << 20)
+    monkeypatch.setattr("batchmill._formats.tfrecord.store._FETCH_BYTES", 1 << 20)
     bm.write(tmp_path / "data", [{"x": [1] * 4}] * 4000 + [{"x": np.ones(1 << 20, int)}])
     reads = calls_of(monkeypatch, fileset.FileSet, "read")
     assert len(list(bm.Loader(bm.read(tmp_path / "data"), policy, threads=0))) >= 1000
@@ -60,14 +60,14 @@ def rare_rows(count, keys):
 
 
 def test_rare_keys_read_back_from_a_small_index(tmp_path, cache, monkeypatch):
-    monkeypatch.setattr("batchmill._records.indexing._LOG_ROWS", 700)
+    monkeypatch.setattr("batchmill._formats.tfrecord.indexing._LOG_ROWS", 700)
     rows = rare_rows(3000, 500)
     for name, part in (("a", rows[:2000]), ("b", rows[2000:])):
         bm.write_records(tmp_path / "set" / name, [protos.example(**row) for row in part])
     for _ in ("built", "loaded"):
         dataset = bm.read(tmp_path / "set")
         assert [{k: v for k, v in plain(dataset[i]).items() if v} for i in range(0, 3000, 97)] == rows[::97]
-        monkeypatch.setattr("batchmill._records.shard.Shard.scan", None)
+        monkeypatch.setattr("batchmill._formats.tfrecord.shard.Shard.scan", None)
     assert sum(path.stat().st_size for path in cache.glob("indexes/*")) < 1.5 * sum(
         map(os.path.getsize, tmp_path.glob("set/*"))
     )

@@ -10,10 +10,11 @@ import zlib
 import pytest
 
 import batchmill as bm
-from batchmill._records.finding import find_dataset
-from batchmill._records.index import dump_index
-from batchmill._records.manifest import Manifest, write_manifest
-from batchmill._records.shard import Shard
+from batchmill._formats.tfrecord.finding import find_dataset
+from batchmill._formats.tfrecord.index import dump_index
+from batchmill._formats.tfrecord.manifest import Manifest, write_manifest
+from batchmill._formats.tfrecord.shard import Shard
+from batchmill._storage.paths import Listing
 
 from support import plain, protos, python
 
@@ -38,7 +39,7 @@ def test_any_flipped_byte_or_cut_gives_the_right_data_or_an_error(tmp_path, comp
 @pytest.mark.parametrize("descriptors", [0, 1024], ids=["opened for each read", "kept open"])
 @pytest.mark.parametrize("fate", ["truncated", "replaced", "rewritten", "deleted"])
 def test_a_shard_that_changes_during_an_epoch(tmp_path, monkeypatch, fate, descriptors):
-    monkeypatch.setattr("batchmill._files.fileset.HELD_BYTES", -1)
+    monkeypatch.setattr("batchmill._storage.fileset.HELD_BYTES", -1)
     monkeypatch.setattr("resource.getrlimit", lambda kind: (descriptors, descriptors))
     path = bm.write(tmp_path / "data", ({"x": i} for i in range(100)), shards=2)[1]
     batches = iter(bm.Loader(bm.read(tmp_path), bm.Fixed(1), shuffle=False, threads=0))
@@ -131,7 +132,7 @@ def test_an_index_that_misstates_a_length_or_kind_is_an_error_even_with_sound_ch
     indexes = []
     for name, values in (("false", claimed), ("data", [1, 2, 3, 4])):
         bm.write_records(tmp_path / name, [protos.example(x=values)])
-        indexes.append((shard := Shard.of(find_dataset(tmp_path / name)[0][0])).scan())
+        indexes.append((shard := Shard.of(find_dataset(Listing(tmp_path / name))[0][0])).scan())
     (tmp_path / "_batchmill").mkdir()
     forged = dataclasses.replace(indexes[1], features=indexes[0].features)
     (tmp_path / "_batchmill/data.index").write_bytes(dump_index(forged, shard.file_id))

@@ -128,7 +128,7 @@ def server(monkeypatch):
         def log_message(self, *arguments):
             pass
 
-    monkeypatch.setattr("batchmill._files.backends.RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr("batchmill._storage.backends.RETRY_SECONDS", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.starts, server.url = [], f"http://127.0.0.1:{server.server_port}/tiny.h5"

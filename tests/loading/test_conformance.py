@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import batchmill as bm
 
 from support import plain
+from support.thresholds import lower_thresholds
 
 pytestmark = pytest.mark.filterwarnings("ignore:Rank . has no example")
 
@@ -214,6 +215,10 @@ def check_epochs(source, make, name, case, epochs=2):
 @given(case=CASES)
 @example(case=Case(DISTINCT, size=3, ranks=2))
 def test_a_stop_at_every_step_resumes_on_the_same_batches(tmp_path, make, name, case):
+    check_stops(tmp_path, make, name, case)
+
+
+def check_stops(tmp_path, make, name, case, every=1):
     source = make(case.rows, tmp_path)
     if not supported(make, name):
         return check_epochs(source, make, name, case)
@@ -222,7 +227,7 @@ def test_a_stop_at_every_step_resumes_on_the_same_batches(tmp_path, make, name, 
         (text,) = {json.dumps(loader.state_dict()) for loader in loaders}
         states.append(json.loads(text))
         batches.append(plain(step[-1]))
-    for taken, state in enumerate(states[: len(states) // 2 + 1], 1):
+    for taken, state in list(enumerate(states[: len(states) // 2 + 1], 1))[::every]:
         resumed = case.loaders(source, name, threads=taken % 3)[-1]
         resumed.load_state_dict(state)
         assert resumed.state_dict() == state
@@ -238,6 +243,10 @@ RESIZES = st.lists(st.tuples(st.integers(0, 3), st.integers(2, 5), st.integers(1
 @given(case=CASES, resizes=RESIZES)
 @example(case=Case(DISTINCT * 3), resizes=[(2, 5, 2), (1, 2, 3), (0, 4, 1), (3, 4, 1), (1, 3, 4)])
 def test_repeated_resizes_see_each_example_once(tmp_path, make, name, case, resizes):
+    check_resizes(tmp_path, make, name, case, resizes)
+
+
+def check_resizes(tmp_path, make, name, case, resizes):
     source, rows = make(case.rows, tmp_path), case.rows
     case = replace(case, remainder="keep")
     seen, state = Counter(), None
@@ -254,3 +263,14 @@ def test_repeated_resizes_see_each_example_once(tmp_path, make, name, case, resi
         case = replace(case, size=size, ranks=ranks)
     assert set(seen.values()) <= {1}
     assert seen.keys() >= {row["id"] for row in rows if passes(policy, row)}
+
+
+@every_pair(SOURCES)
+def test_all_that_holds_on_the_paths_of_large_data(tmp_path, make, name, monkeypatch):
+    lower_thresholds(monkeypatch)
+    case = Case(DISTINCT + EQUAL[:20], size=3, ranks=2)
+    for remainder in ("keep", "drop"):
+        check_epochs(make(case.rows, tmp_path), make, name, replace(case, remainder=remainder), epochs=1)
+    check_stops(tmp_path, make, name, case, every=4)
+    if make in INDEXED:
+        check_resizes(tmp_path, make, name, case, [(2, 5, 2), (1, 2, 3)])

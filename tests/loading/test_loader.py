@@ -101,15 +101,22 @@ def test_length_filters_are_counted(paths):
         )
 
 
-def test_batches_do_not_depend_on_threads_and_are_never_overwritten(paths, storage_mode):
+def test_batches_do_not_depend_on_threads_and_are_never_overwritten(paths, storage_mode, monkeypatch):
     def jitter(batch, rng):
         return batch | {"noise": rng.random()}
 
-    runs = [
-        list(bm.Loader(bm.read(paths), bm.Buckets(128), transform=jitter, threads=threads, prefetch=prefetch).epochs(2))
-        for threads, prefetch in ((0, None), (1, 1), (5, 20_000))
-    ]
-    assert plain(runs[0]) == plain(runs[1]) == plain(runs[2])
+    monkeypatch.setattr("batchmill._buffers._SMALLEST", 1)  # Memory is used again only for large batches.
+    runs = []
+    for threads, prefetch in ((0, None), (1, 1), (5, 20_000)):
+        loader = bm.Loader(bm.read(paths), bm.Buckets(128), transform=jitter, threads=threads, prefetch=prefetch)
+        copies, kept = [], {}
+        for number, batch in enumerate(loader.epochs(2)):
+            copies.append(plain(batch))
+            if number % 7 == 0:  # The others are let go, so that there is memory to reuse.
+                kept[number] = batch
+        assert plain(kept) == {number: copies[number] for number in kept}
+        runs.append(copies)
+    assert runs[0] == runs[1] == runs[2]
     assert len({batch["noise"] for batch in runs[0]}) == len(runs[0])
 
 

@@ -22,7 +22,8 @@ def plan_of(policy, **lengths):
 
 def epoch(plan, number):
     order = Order(plan, key_of(0, number))
-    return order.draw(0, len(order))
+    stretch = order.stretch(0, len(order))
+    return stretch.draw(stretch.batches(range(1)))
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,9 @@ def text():
 def check_buckets(lengths, budget, most_padding):
     plan = plan_of(bm.Buckets(budget), **lengths)
     draw = epoch(plan, 0)
-    positions = sum(np.maximum.reduceat(x[draw.examples], draw.bounds[:-1]) @ draw.rows for x in lengths.values())
+    positions = sum(
+        np.maximum.reduceat(x[draw.examples], draw.bounds[:-1]) @ draw.outlines.rows for x in lengths.values()
+    )
     assert 1 - sum(x.sum() for x in lengths.values()) / positions <= most_padding
     assert np.maximum(*lengths.values()).sum() / (len(plan) * budget) >= 0.95
     return plan
@@ -51,7 +54,7 @@ def test_text_pads_little_and_still_meets_new_neighbours(text):
     homes = np.empty((2, 200_000), int)
     for number, home in enumerate(homes):
         draw = epoch(plan, number)
-        home[draw.examples] = np.repeat(np.arange(len(draw)), draw.rows)
+        home[draw.examples] = np.repeat(np.arange(len(draw)), draw.outlines.rows)
     together, again = (np.unique(x, return_counts=True)[1] for x in (homes[0], homes[0] * len(plan) + homes[1]))
     assert again @ (again - 1) / (together @ (together - 1)) < 0.1
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import batchmill as bm
-from batchmill._records import shard
+from batchmill._formats.tfrecord import shard
 
 from support import plain, protos
 

@@ -18,12 +18,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 import batchmill as bm
-from batchmill._records.encoding import encode_payloads
-from batchmill._records.index import Index
-from batchmill._records.indexing import Indexer
-from batchmill._records.store import Store
-from batchmill._records.stream import Loss
-from batchmill._sources.records import Records
+from batchmill._formats.tfrecord.encoding import encode_payloads
+from batchmill._formats.tfrecord.index import Index
+from batchmill._formats.tfrecord.indexing import Indexer
+from batchmill._formats.tfrecord.source import Records
+from batchmill._formats.tfrecord.store import Store
+from batchmill._formats.tfrecord.stream import Loss
 
 from . import plain, protos, wire
 
@@ -69,7 +69,8 @@ def examples(rng, count, compared=0.04):
         chosen = [(p, m) for p, m in zip(payloads, messages, strict=True) if m and rng.random() < 2 * compared]
         # A feature must keep its kind within a dataset, which is tested elsewhere.
         chosen = [(p, m) for p, m in chosen if wire.kinds_in(m) <= wire.USUAL_KINDS and not _clashes(m)]
-        dataset = Records.of_payloads([protos.example(ids=[1]).SerializeToString(), *(p for p, _ in chosen)], {})
+        payloads = [protos.example(ids=[1]).SerializeToString(), *(p for p, _ in chosen)]
+        dataset = bm.Dataset._over(Records.of_payloads(payloads, {}))
         for example, (payload, message) in zip(list(dataset)[1:], chosen, strict=True):
             _check(example, message, payload)
         tally["compared"] += len(chosen)
@@ -87,7 +88,7 @@ def fills(rng, count):
         chunk = encode_payloads([payload := mutated(rng, seed)])
         store = Store.in_memory("fuzz", chunk, Index(chunk.offsets, chunk.crcs, {}))
         try:
-            example = Records(store, original._fields, {})[0]
+            example = bm.Dataset._over(Records(store, original._fields))[0]
         except bm.Error:
             tally["refused"] += 1
             continue

@@ -15,12 +15,12 @@ import numpy as np
 from .. import _kernels as kernels
 from .._columns.column import Target, offsets_of
 from .._errors import Error
-from .._files import storage
+from .._formats.tfrecord.stream import Chunk, RecordFile, frames_in, read_chunks
+from .._formats.tfrecord.writer import ShardWriter
 from .._kernels.codes import Bytes, Ints
 from .._planning.keys import key_of, permutation
-from .._records.stream import Chunk, RecordFile, frames_in, read_chunks
-from .._records.writer import ShardWriter
-from .job import Output
+from .._storage import storage
+from .output import Output
 from .sink import Part
 
 SLICE_BYTES = 64 << 20

@@ -18,13 +18,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .._errors import Error
-from .._files import storage, writing
-from .._files.storage import File
-from .._files.threads import for_each_file
-from .._records.manifest import Manifest, Moving, manifest_path, write_manifest
-from .._records.shard import file_id_of, index_beside
+from .._formats.tfrecord.manifest import Manifest, Moving, manifest_path, write_manifest
+from .._formats.tfrecord.shard import file_id_of, index_beside
+from .._storage import storage, writing
+from .._storage.storage import File
+from .._storage.threads import for_each_file
 from . import places
-from .job import Job, Output
+from .job import Job
+from .output import Output
 
 
 @dataclass(frozen=True)

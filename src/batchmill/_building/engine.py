@@ -16,15 +16,16 @@ import numpy as np
 from .. import _kernels as kernels
 from .._digest import digest
 from .._errors import Error
-from .._files import storage, writing
+from .._formats.tfrecord.encoding import as_stored
+from .._formats.tfrecord.manifest import Manifest
 from .._planning.keys import key_of
 from .._progress import progress
-from .._records.encoding import as_stored
-from .._records.manifest import Manifest
 from .._schema import Feature, merge_schemas, schema_from_json
+from .._storage import storage, writing
 from . import commit, places
 from .arranging import Arrangement, sections_of, shard_writers
-from .job import Job, Output
+from .job import Job
+from .output import Output
 from .sink import Part
 from .sorting import sort_by_slice
 from .work import RunTask, Work

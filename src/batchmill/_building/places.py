@@ -9,11 +9,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .._errors import Error
-from .._files import storage, writing
-from .._files.backends import is_remote
+from .._formats.tfrecord.manifest import Manifest, parse_manifest, read_manifest
 from .._machine import taking_turns
-from .._records.manifest import Manifest, parse_manifest, read_manifest
-from .._records.paths import side_path
+from .._storage import storage, writing
+from .._storage.backends import is_remote
+from .._storage.paths import side_path
 from .job import Job
 
 UNFINISHED_NOTE = "committing.json"  # In a build's folder, it says that the outputs there are its own doing.

@@ -12,7 +12,7 @@ from typing import Any
 
 import loky
 
-from .._files.access import configuration, configure
+from .._storage.access import configuration, configure
 from .._threads import ThreadPool
 
 

@@ -11,11 +11,11 @@ from .._columns.column import Block, UnfitValueError, block_length
 from .._columns.conforming import conform
 from .._columns.examples import Collector
 from .._errors import Error, one_of
-from .._records.encoding import Payloads, as_stored, encode_block, payload_of
-from .._records.stream import Chunk
-from .._records.writer import ShardWriter
+from .._formats.tfrecord.encoding import Payloads, as_stored, encode_block, payload_of
+from .._formats.tfrecord.stream import Chunk
+from .._formats.tfrecord.writer import ShardWriter
 from .._schema import Feature, Schema, merge_schemas, schema_to_json
-from .job import Output
+from .output import Output
 
 PART_BYTES = 64 << 20
 

@@ -17,8 +17,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._columns.column import as_bytes, offsets_of
-from .._files import writing
 from .._kernels.codes import Ints
+from .._storage import writing
 from . import arranging
 from .arranging import Arrangement, Section, load, read_into, reordered
 

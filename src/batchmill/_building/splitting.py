@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error, whole_number
-from .._records.encoding import payload_of
+from .._formats.tfrecord.encoding import payload_of
 
 
 class Splitter:

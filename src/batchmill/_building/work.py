@@ -8,10 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._files import storage, writing
-from .._files.access import Access, current_access
+from .._storage import storage, writing
+from .._storage.access import Access, current_access
 from .identity import stamps
-from .job import Output, Task
+from .job import Task
+from .output import Output
 from .sink import Sink
 
 

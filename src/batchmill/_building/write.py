@@ -9,14 +9,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .._columns.column import Block
+from .._dataset import Dataset
 from .._errors import Error, whole_number
-from .._files.access import Access, StorageOptions
-from .._files.storage import PathLike
 from .._schema import Feature, checked_schema
-from .._sources.dataset import Dataset
+from .._sources.mixed import schemas
+from .._storage.access import Access, StorageOptions
+from .._storage.storage import PathLike
 from .engine import build
 from .identity import Identity
-from .job import Job, Output, Task
+from .job import Job, Task
+from .output import Output
 from .ranges import range_tasks
 from .sink import Sink
 from .workers import Workers
@@ -72,12 +74,12 @@ def write(
         job = replace(job, tasks=[_WriteExamples(examples)], direct=shards == 1 and not shuffle)
         build(job, Workers(workers, threads=True))
         return output.paths
-    if len(examples._schemas()) > 1:
+    if len(schemas(examples._source)) > 1:
         raise Error("The sources of this mixture have different features, so they cannot share files.")
-    tasks = range_tasks(examples, _add_block, None if shuffle else shards)
+    tasks = range_tasks(examples._source, _add_block, None if shuffle else shards)
     declared = {name: replace(feature, default=None) for name, feature in examples.schema.items()}
     output = replace(output, features={**declared, **output.features})
-    identity = Identity(f"{examples._fingerprint(thorough=True)} {dict(examples.schema)}", [])
+    identity = Identity(f"{examples._source.fingerprint(thorough=True)} {dict(examples.schema)}", [])
     job = replace(job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity, direct=not shuffle)
     build(job, Workers(workers, executor, threads=True))
     return output.paths

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from .._files import cache as store
-from .._files.threads import for_each_file
+from .._formats.tfrecord.finding import find_dataset
+from .._formats.tfrecord.shard import Shard
 from .._machine import cache_folder
-from .._records.finding import find_dataset
-from .._records.shard import Shard
+from .._storage import cache as store
+from .._storage.paths import Listing
+from .._storage.threads import for_each_file
 from .._text import counted
 from . import options
 from .rendering import say, show_json, show_table
@@ -22,7 +23,7 @@ def index(
     as_json: options.Json = False,
 ) -> None:
     """Build indexes once, and keep them beside the data."""
-    found, _ = find_dataset(files)
+    found, _ = find_dataset(Listing(files))
     results = for_each_file("indexing", found, lambda i: Shard.of(found[i]).keep_index_beside(force))
     records, built = sum(count for count, _ in results), sum(new for _, new in results)
     if as_json:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._building.job import Output
+from .._building.output import Output
 from .._building.splitting import Splitter
 from .._building.workers import Workers
 from .._converting import convert as conversion

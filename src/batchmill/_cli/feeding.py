@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from .. import problems
+from .._dataset import Dataset
 from .._errors import Error, one_of
-from .._files import storage
-from .._files.fileset import open_together
 from .._loading.loader import Loader
+from .._opening.reading import read
 from .._progress import progress
-from .._records.paths import shards_of
-from .._sources.dataset import Dataset
-from .._sources.records import read
+from .._storage import storage
+from .._storage.fileset import open_together
+from .._storage.paths import shards_of
 from . import options
 from .importing import import_modules
 from .rendering import brief, say, show_example, show_json
@@ -63,7 +63,7 @@ def feed(
     dataset = _open(names, data_dir, split, columns)
     loader = Loader(dataset, policy, seed=seed, rank=0, world_size=1, threads=threads)
     first_shapes: list[dict[str, Any]] = []
-    open_together(dataset._files())
+    open_together(files.file_set for files in dataset._source.files())
     start = time.perf_counter()
     with progress("feeding", len(loader)) as advance:
         for batch in loader:

@@ -10,15 +10,17 @@ from typing import Annotated, Any
 
 import typer
 
+from .._dataset import Dataset
 from .._errors import Error
-from .._records.finding import find_dataset
-from .._records.indexing import NotExamplesError
-from .._records.opening import open_files
-from .._records.shard import Shard
-from .._records.stream import read_chunks
-from .._records.summary import FeatureSummary, summarise
-from .._records.verifying import verify as find_faults
-from .._sources.records import Records
+from .._formats.tfrecord.finding import find_dataset
+from .._formats.tfrecord.indexing import NotExamplesError
+from .._formats.tfrecord.opening import open_files
+from .._formats.tfrecord.shard import Shard
+from .._formats.tfrecord.source import Records
+from .._formats.tfrecord.stream import read_chunks
+from .._formats.tfrecord.summary import FeatureSummary, summarise
+from .._formats.tfrecord.verifying import verify as find_faults
+from .._storage.paths import Listing
 from .._text import counted
 from . import options
 from .rendering import say, shortened, show_example, show_json, show_table
@@ -30,11 +32,15 @@ def inspect(files: options.Files, as_json: options.Json = False) -> None:
     That is compression, counts, each feature's kind, presence and lengths, and a features= snippet.
     """
     try:
-        opened = open_files(files, stage=False)
+        opened = open_files(Listing(files), stage=False)
         shards, records, features = opened.shards, sum(map(len, opened.indexes)), summarise(opened)
         metadata = {key: value for manifest in opened.manifests.values() for key, value in manifest.metadata.items()}
     except NotExamplesError as error:
-        shards, features, metadata = [Shard.of(file) for file in find_dataset(files)[0]], [], {"note": str(error)}
+        shards, features, metadata = (
+            [Shard.of(file) for file in find_dataset(Listing(files))[0]],
+            [],
+            {"note": str(error)},
+        )
         records = sum(len(chunk.crcs) for shard in shards for chunk in read_chunks(shard.file))
     compression = Counter(shard.compression or "plain" for shard in shards)
     size = sum(shard.file.size for shard in shards)
@@ -63,12 +69,12 @@ def _show_features(features: list[FeatureSummary]) -> None:
 
 def _records(paths: list[str]) -> Iterator[Any]:
     """Decoded one by one, so that the start of a huge or damaged file can be seen."""
-    files, manifests = find_dataset(paths)
+    files, manifests = find_dataset(Listing(paths))
     for file in files:
         manifest = manifests.get(file.prefix)
         for payload in (payload for chunk in read_chunks(file) for payload in chunk.payloads()):
             try:
-                yield Records.of_payloads([payload], (manifest and manifest.schema) or {})[0]
+                yield Dataset._over(Records.of_payloads([payload], (manifest and manifest.schema) or {}))[0]
             except Error:
                 yield payload
 
@@ -92,7 +98,7 @@ def head(
 
 def verify(files: options.Files, as_json: options.Json = False) -> None:
     """Read every byte, and list each damaged place and missing shard. Exit with 1 if there is any."""
-    verdict = find_faults(files)
+    verdict = find_faults(Listing(files))
     if as_json:
         show_json(asdict(verdict))
     else:

@@ -8,6 +8,8 @@ import numpy as np
 import typer
 
 from .._errors import whole_number
+from .._formats.tfrecord.opening import open_files
+from .._formats.tfrecord.source import Records
 from .._planning.alternatives import alternatives, budget_of, row_length
 from .._planning.census import By, Census
 from .._planning.keys import key_of
@@ -15,8 +17,8 @@ from .._planning.plan import Plan, Settings
 from .._planning.policies import Buckets, Fixed, Pack
 from .._planning.policy import Policy
 from .._planning.survey import Survey, survey
-from .._records.opening import open_files
-from .._sources.records import Records
+from .._sources.mixed import census_of
+from .._storage.paths import Listing
 from . import options
 from .plotting import plot
 from .rendering import say, show_json, show_table
@@ -53,7 +55,7 @@ def plan(
     Shows steps, padding, drops and shapes for a policy and its alternatives, without decoding a record.
     """
     chosen = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long, min_length)
-    census = Records.of(open_files(files, stage=False), {}, columns or None)._census()
+    census = census_of(Records.of(open_files(Listing(files), stage=False), {}, columns or None))
     measured = census.sequences(by or None)
     budget = budget_of(chosen, None) or options.DEFAULT_TOKENS
     policies = [chosen, *alternatives(chosen, census, measured, budget)]

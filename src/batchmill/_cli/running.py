@@ -11,10 +11,10 @@ from typing import Annotated, Any
 import typer
 
 from .._errors import Error
-from .._files.backends import is_remote
-from .._records.paths import expand
-from .._records.raw import read_records
-from .._sources.records import read
+from .._formats.tfrecord.raw import read_records
+from .._opening.reading import read
+from .._storage.backends import is_remote
+from .._storage.paths import Listing
 from ..pipelines import Pipeline, file_iterator, run_pipeline
 from ..pipelines._files import contents_of
 from . import options
@@ -57,7 +57,7 @@ def _inputs(names: list[str], kind: Any, extension: str | None, records: bool, o
         if os.path.isdir(name):
             paths += _files_in(Path(name), extension, Path(out).resolve())
         else:
-            paths += [file.path if is_remote(file.path) else Path(file.path) for file in expand(name)]
+            paths += [file.path if is_remote(file.path) else Path(file.path) for file in Listing(name).files()]
     paths = list(dict.fromkeys(paths))
     if kind is Path and any(isinstance(path, str) for path in paths):
         raise Error("A URL is not a Path. Have the pipeline take str for the URL, or bytes for the contents.")

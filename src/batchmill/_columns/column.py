@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from .. import _kernels as kernels
 from .._errors import Error
 from .._kernels.codes import Bytes, Ints
-from .._schema import Feature, array_dtype, merge, step_shape
+from .._schema import Feature, array_dtype, element_shape, merge
 
 Array: TypeAlias = NDArray[Any]
 
@@ -41,8 +41,8 @@ def offsets_of(lengths: Any) -> Ints:
     return offsets
 
 
-def spread(starts: Ints, lengths: Ints) -> Ints:
-    """The ranges that begin at `starts`, end to end."""
+def concatenated_ranges(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges that begin at `starts`, end to end: starts 5, 0 with lengths 2, 3 give 5 6 0 1 2."""
     offsets = offsets_of(lengths)
     positions: Ints = (starts - offsets[:-1]).repeat(lengths)
     return positions + np.arange(offsets[-1])
@@ -54,15 +54,15 @@ def constant(value: Any, count: int) -> Array:
     return np.ndarray(count, one.dtype, one.tobytes(), strides=(0,))
 
 
-def narrowed(values: Array) -> Array:
+def compact(values: Array) -> Array:
     """Non-negative integers in the least memory: the smallest dtype, or none at all if they are equal."""
     most = int(values.max(initial=0))
     same = constant(most, len(values))
     return same if len(values) and most == values.min() else values.astype(same.dtype, copy=False)
 
 
-def joined(parts: list[Array]) -> Array:
-    """Concatenate `narrowed` arrays, keeping them so."""
+def concatenated_compact(parts: list[Array]) -> Array:
+    """Concatenate `compact` arrays, keeping them so."""
     parts = [part for part in parts if len(part)]
     if parts and all(part.strides == (0,) and part[0] == parts[0][0] for part in parts):
         return constant(parts[0][0], sum(map(len, parts)))
@@ -91,7 +91,7 @@ def cast(values: Array, dtype: np.dtype[Any]) -> Array:
 
 @dataclass(frozen=True)
 class Column:
-    """One feature of many examples. Example i is `values[offsets[i]:offsets[i + 1]]`; a scalar is one step."""
+    """One feature of many examples. Example i is `values[offsets[i]:offsets[i + 1]]`; a scalar is one element."""
 
     feature: Feature
     values: Array
@@ -120,7 +120,7 @@ def concatenated(blocks: list[Block]) -> Block:
     for name in blocks[0]:
         columns = [block[name] for block in blocks]
         feature = reduce(lambda a, b: merge(a, b) or a, (column.feature for column in columns))
-        parts = [np.empty((0, *step_shape(feature)), array_dtype(feature))]
+        parts = [np.empty((0, *element_shape(feature)), array_dtype(feature))]
         parts += [c.values[c.offsets[0] : c.offsets[-1]] for c in columns if c.offsets[-1] > c.offsets[0]]
         lengths = np.concatenate([np.diff(column.offsets) for column in columns])
         whole[name] = Column(feature, np.concatenate(parts), offsets_of(lengths))
@@ -129,7 +129,7 @@ def concatenated(blocks: list[Block]) -> Block:
 
 @dataclass(frozen=True)
 class Target:
-    """Where one feature goes: the first `takes[i]` steps of example i belong at `out[starts[i]:]`."""
+    """Where one feature goes: the first `takes[i]` elements of example i belong at `out[starts[i]:]`."""
 
     out: Array
     starts: Ints
@@ -152,7 +152,7 @@ class Target:
                 example = int(np.searchsorted(offsets, error.position, "right")) - 1
                 raise UnfitValueError(example, error.cause) from None
         if values.dtype.hasobject:
-            self.out[spread(self.starts, self.takes)] = values[spread(origins, self.takes)]
+            self.out[concatenated_ranges(self.starts, self.takes)] = values[concatenated_ranges(origins, self.takes)]
         else:
-            step_size = math.prod(values.shape[1:]) * values.itemsize
-            kernels.copy_spans(as_bytes(self.out), self.starts, as_bytes(values), origins, self.takes, step_size)
+            element_bytes = math.prod(values.shape[1:]) * values.itemsize
+            kernels.copy_spans(as_bytes(self.out), self.starts, as_bytes(values), origins, self.takes, element_bytes)

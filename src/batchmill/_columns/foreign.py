@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from .._kernels.codes import Ints
-from .._schema import Feature, fixed_length, is_text, is_variable, step_shape
+from .._schema import Feature, element_shape, fixed_length, is_text, is_variable
 from .column import Array, Column, UnfitValueError
 from .inferring import column_of
 
 
 @dataclass(frozen=True)
-class Held:
+class HeldColumn:
     """Like a `Column`, but with no offsets if every example has the same length."""
 
     feature: Feature
@@ -28,11 +28,11 @@ class Held:
     count: int
 
     @staticmethod
-    def of(column: Column) -> Held:
+    def of(column: Column) -> HeldColumn:
         if is_variable(column.feature):
-            return Held(column.feature, np.ascontiguousarray(column.values), column.offsets, len(column))
+            return HeldColumn(column.feature, np.ascontiguousarray(column.values), column.offsets, len(column))
         values = column.values[column.offsets[0] : column.offsets[-1]]
-        return Held(column.feature, np.ascontiguousarray(values), None, len(column))
+        return HeldColumn(column.feature, np.ascontiguousarray(values), None, len(column))
 
     def column(self) -> Column:
         if self.offsets is not None:
@@ -40,7 +40,7 @@ class Held:
         return Column(self.feature, self.values, np.arange(self.count + 1) * (fixed_length(self.feature) or 0))
 
 
-def held(values: Any) -> Held:
+def held_column(values: Any) -> HeldColumn:
     """One feature's values for all examples. An `UnfitValueError` gives the row at fault."""
     if hasattr(values, "iloc") and values.ndim == 1:
         return _from_pandas(values)
@@ -55,7 +55,7 @@ def held(values: Any) -> Held:
     raise UnfitValueError(0, f"expected an array or a list, found {values!r:.60}")
 
 
-def _from_numpy(array: Array) -> Held:
+def _from_numpy(array: Array) -> HeldColumn:
     if not array.ndim:
         raise UnfitValueError(0, f"expected a value for each row, found the single value {array[()]!r:.60}")
     if array.dtype.kind in "OSUT":
@@ -66,32 +66,32 @@ def _from_numpy(array: Array) -> Held:
         return _reshaped(_with_gaps(_from_numpy(np.asarray(array).ravel()[~missing]), missing), array.shape)
     feature = Feature(array.dtype, array.shape[1:])
     values = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-    return Held(feature, values.reshape(-1, *step_shape(feature)), None, len(array))
+    return HeldColumn(feature, values.reshape(-1, *element_shape(feature)), None, len(array))
 
 
-def _reshaped(scalars: Held, shape: tuple[int, ...]) -> Held:
+def _reshaped(scalars: HeldColumn, shape: tuple[int, ...]) -> HeldColumn:
     if scalars.feature.shape:
         raise UnfitValueError(0, "an array of arrays must have one axis")
     feature = replace(scalars.feature, shape=shape[1:])
-    return Held(feature, scalars.values.reshape(-1, *step_shape(feature)), None, shape[0])
+    return HeldColumn(feature, scalars.values.reshape(-1, *element_shape(feature)), None, shape[0])
 
 
-def _from_objects(cells: list[Any]) -> Held:
+def _from_objects(cells: list[Any]) -> HeldColumn:
     pandas = sys.modules.get("pandas")
     blanks = {type(None), *((type(pandas.NA), type(pandas.NaT)) if pandas else ())}
     kinds = set(map(type, cells))
     if not kinds & blanks and not (float in kinds and kinds & {str, bytes}):
-        return Held.of(column_of(cells))
+        return HeldColumn.of(column_of(cells))
     missing = np.array([type(cell) in blanks or (type(cell) is float and cell != cell) for cell in cells])
     present = np.flatnonzero(~missing)
     try:
         column = column_of([cells[i] for i in present])
     except UnfitValueError as error:
         raise UnfitValueError(int(present[error.position]), error.cause) from None
-    return _with_gaps(Held.of(column), missing)
+    return _with_gaps(HeldColumn.of(column), missing)
 
 
-def _with_gaps(present: Held, missing: Array) -> Held:
+def _with_gaps(present: HeldColumn, missing: Array) -> HeldColumn:
     """Spread the values that are `present` over the rows that are not `missing`."""
     values = present.values
     if not missing.any():
@@ -105,10 +105,12 @@ def _with_gaps(present: Held, missing: Array) -> Held:
         values = values.astype(np.float64)
     filled = np.full(len(missing), {"O": None, "M": "NaT", "m": "NaT"}.get(values.dtype.kind, np.nan), values.dtype)
     filled[~missing] = values
-    return Held(present.feature if is_text(present.feature) else Feature(values.dtype, ()), filled, None, len(missing))
+    return HeldColumn(
+        present.feature if is_text(present.feature) else Feature(values.dtype, ()), filled, None, len(missing)
+    )
 
 
-def _from_pandas(series: Any) -> Held:
+def _from_pandas(series: Any) -> HeldColumn:
     """Categories give their values, periods their starts, and times with a zone are in UTC."""
     import pandas
 
@@ -126,7 +128,7 @@ def _from_pandas(series: Any) -> Held:
     if isinstance(dtype, pandas.CategoricalDtype):
         return _with_gaps(_from_pandas(present.astype(dtype.categories.dtype)), missing)
     if isinstance(dtype, pandas.StringDtype):
-        return _with_gaps(Held(Feature("str", ()), present.to_numpy(object), None, len(present)), missing)
+        return _with_gaps(HeldColumn(Feature("str", ()), present.to_numpy(object), None, len(present)), missing)
     return _with_gaps(_from_numpy(present.to_numpy(getattr(dtype, "numpy_dtype", None))), missing)
 
 
@@ -137,8 +139,8 @@ def flattened(table: Any) -> Any:
     return table
 
 
-def from_arrow(array: Any) -> Held:
-    """A column in several chunks is joined, which copies it."""
+def from_arrow(array: Any) -> HeldColumn:
+    """A column in several chunks is concatenated_compact, which copies it."""
     import pyarrow as pa
 
     types = pa.types
@@ -165,7 +167,7 @@ def from_arrow(array: Any) -> Held:
         raise UnfitValueError(0, f"a feature cannot hold {kind}. Leave the column out, or convert it")
     values = array.to_numpy(zero_copy_only=False)
     if values.dtype.hasobject:
-        return Held(Feature("str" if "string" in str(kind) else "bytes", ()), values, None, len(values))
+        return HeldColumn(Feature("str" if "string" in str(kind) else "bytes", ()), values, None, len(values))
     return _from_numpy(values)
 
 
@@ -181,7 +183,7 @@ def _in_one_chunk(chunked: Any) -> Any:
     return chunked.combine_chunks()
 
 
-def _from_arrow_lists(array: Any, length: int | None) -> Held:
+def _from_arrow_lists(array: Any, length: int | None) -> HeldColumn:
     offsets = np.arange(len(array) + 1) * length if length is not None else array.offsets.to_numpy().astype(np.int64)
     offsets = offsets - offsets[0] if offsets[0] else offsets
     try:
@@ -195,5 +197,5 @@ def _from_arrow_lists(array: Any, length: int | None) -> Held:
     except UnfitValueError as error:
         raise UnfitValueError(int(offsets.searchsorted(error.position, "right")) - 1, error.cause) from None
     feature = Feature(steps.feature.dtype, (length, *shape))
-    values = steps.values.reshape(-1, *step_shape(feature))
-    return Held(feature, values, offsets if length is None else None, len(array))
+    values = steps.values.reshape(-1, *element_shape(feature))
+    return HeldColumn(feature, values, offsets if length is None else None, len(array))

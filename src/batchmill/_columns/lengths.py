@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -46,3 +47,22 @@ class SparseLengths:
             return np.zeros(len(examples), self.values.dtype)
         at = self.positions.searchsorted(examples).clip(max=len(self.positions) - 1)
         return np.where(self.positions[at] == examples, self.values[at], 0)
+
+
+@dataclass(frozen=True)
+class DerivedLengths:
+    """`count` lengths that are worked out when they are asked for, as those of a view are from its base's."""
+
+    count: int
+    of: Callable[[Ints], Array]
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, examples: slice | Ints) -> Array:
+        return self.of(positions_in(examples, self.count))
+
+
+def common_length(lengths: Lengths) -> int | None:
+    """The length of all examples, if it is known without looking at them that they have the same."""
+    return int(lengths[0]) if isinstance(lengths, np.ndarray) and lengths.strides == (0,) and len(lengths) else None

@@ -8,16 +8,19 @@ from dataclasses import dataclass, replace
 
 from .._building.engine import build
 from .._building.identity import Identity, identify
-from .._building.job import Job, Output, Summary, Task
+from .._building.job import Job, Summary, Task
+from .._building.output import Output
 from .._building.ranges import range_tasks
 from .._building.workers import Workers
 from .._errors import Error, one_of
-from .._files.storage import File
-from .._records.manifest import read_manifest
-from .._records.opening import open_files
-from .._records.paths import located, prefix_of
+from .._formats.tfrecord.finding import find_dataset
+from .._formats.tfrecord.manifest import Manifest
+from .._formats.tfrecord.opening import open_files
+from .._formats.tfrecord.source import Records
+from .._formats.tfrecord.stream import RecordFile
 from .._schema import Feature
-from .._sources.records import Records
+from .._storage.paths import Listing
+from .._storage.storage import File
 from .copying import copy_tasks
 from .formats import READERS, find_inputs
 from .recipe import Recipe
@@ -33,30 +36,35 @@ class Converted:
     schema: dict[str, Feature] | None
 
 
-def _recorded_tokenizer(files: list[File]) -> object:
+def _recorded_tokenizer(files: list[RecordFile], manifests: dict[str, Manifest]) -> object:
     """The tokenizer that the inputs were made with, if they are datasets that agree on one."""
-    manifests = map(read_manifest, {prefix_of(file.path) for file in files})
-    first, *others = (manifest and manifest.metadata.get("tokenizer") for manifest in manifests)
+    found = (manifests.get(file.prefix) for file in files)
+    first, *others = (manifest and manifest.metadata.get("tokenizer") for manifest in found)
     return first if all(other == first for other in others) else None
 
 
-def _record_tasks(paths: list[str], recipe: Recipe, skipped: list[str]) -> list[Task]:
+def _record_tasks(listing: Listing, recipe: Recipe, skipped: list[str]) -> tuple[list[Task], object]:
+    """The tasks, and the tokenizer that the records were made with."""
     reading, salvage = recipe.reading, recipe.max_errors is not None
     if not recipe.changes_examples:
-        return copy_tasks(paths, recipe.splitter.names[0], salvage)
-    opened = open_files(paths, salvage=salvage, stage=False)
+        files, manifests = find_dataset(listing, salvage)
+        return copy_tasks(files, manifests, recipe.splitter.names[0], salvage), _recorded_tokenizer(files, manifests)
+    opened = open_files(listing, salvage=salvage, stage=False)
     skipped += (loss.describe(path) for path, loss in opened.losses())
-    stored, declared = Records.of(opened, {}, reading.columns or None).schema, {}
+    records, declared = Records.of(opened, {}, reading.columns or None), {}
+    stored = records.schema
     for name, dtype in reading.types.items():
         one_of("column", name, stored)
         is_one_text = dtype == "str" and name not in opened.schema  # Other people's files hold it as a list of one.
         declared[name] = Feature(dtype, () if is_one_text else stored[name].shape)
-    return range_tasks(Records.of(opened, declared, reading.columns or None), recipe.write)
+    records = Records.of(opened, declared, reading.columns or None) if declared else records
+    tokenizer = _recorded_tokenizer([shard.file for shard in opened.shards], opened.manifests)
+    return range_tasks(records, recipe.write), tokenizer
 
 
-def _outputs(output: Output, recipe: Recipe, files: list[File]) -> dict[str, Output]:
+def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object) -> dict[str, Output]:
     """With several splits, each is written to `PREFIX-SPLIT`."""
-    tokenizer = recipe.tokenizer.identity() if recipe.tokenizer else _recorded_tokenizer(files)
+    tokenizer = recipe.tokenizer.identity() if recipe.tokenizer else recorded
     output, names = replace(output, metadata={"tokenizer": tokenizer} if tokenizer else {}), recipe.splitter.names
     outputs = {name: replace(output, prefix=f"{output.prefix}-{name}") if len(names) > 1 else output for name in names}
     replaced = {os.path.realpath(file.path) for each in outputs.values() for file in each.existing()}
@@ -69,16 +77,17 @@ def _outputs(output: Output, recipe: Recipe, files: list[File]) -> dict[str, Out
 def convert(
     inputs: list[str], kind: str | None, recipe: Recipe, output: Output, seed: int, overwrite: bool, workers: Workers
 ) -> Converted:
-    files, kind = find_inputs(paths := located(inputs), kind)
-    outputs = _outputs(output, recipe, files)
+    files, kind = find_inputs(listing := Listing(inputs), kind)
     skipped: list[str] = []
     tasks: Iterable[Task]
     if kind == "aligned" and recipe.tokenizer and not recipe.tokenized:
         recipe = replace(recipe, tokenized=recipe.reading.columns or recipe.reading.names or ["inputs", "targets"])
     if kind == "tfrecord":
-        tasks = _record_tasks(paths, recipe, skipped)
+        tasks, recorded = _record_tasks(listing, recipe, skipped)
     else:
         tasks = (ConvertPiece(recipe, piece) for piece in READERS[kind](files, recipe.reading))
+        recorded = None
+    outputs = _outputs(output, recipe, files, recorded)
     before = len(skipped)
 
     def on_report(report: list[str] | None) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from .._building.job import Task
 from .._building.sink import Sink
-from .._records.finding import find_dataset
-from .._records.stream import Chunk, RecordFile, read_chunks
-from .._records.verifying import losses_in
+from .._formats.tfrecord.manifest import Manifest
+from .._formats.tfrecord.stream import Chunk, RecordFile, read_chunks
+from .._formats.tfrecord.verifying import losses_in
 from .._schema import Schema
 
 
@@ -35,9 +35,8 @@ class _CopyRecords(Task):
         return [loss.describe(self.file.path) for loss in losses]
 
 
-def copy_tasks(paths: list[str], output: str, salvage: bool) -> list[Task]:
+def copy_tasks(files: list[RecordFile], manifests: dict[str, Manifest], output: str, salvage: bool) -> list[Task]:
     """Records of any kind are copied byte for byte. They keep their schema if every file has one."""
-    files, manifests = find_dataset(paths, salvage)
     schemas = [manifest.schema if (manifest := manifests.get(file.prefix)) else None for file in files]
     typed = all(schemas)
     return [

@@ -12,9 +12,9 @@ from itertools import islice, takewhile
 from typing import Any
 
 from .._errors import Error, require, warn
-from .._files.storage import File
-from .._files.text import is_garbled, lines_of
-from .._records.stream import MAX_RECORD_BYTES
+from .._formats.tfrecord.stream import MAX_RECORD_BYTES
+from .._storage.storage import File
+from .._storage.text import is_garbled, lines_of
 from .numbers import Evidence, is_number, value_of
 from .pieces import NOT_TEXT, Cells, in_pieces
 from .rows import Piece, Reading, Rows

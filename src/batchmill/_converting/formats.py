@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from .._errors import Error, one_of
-from .._files import storage
-from .._files.storage import File
-from .._files.text import DECOMPRESSORS
-from .._records.paths import COMPANIONS, as_pattern, expand, in_order
+from .._storage.paths import COMPANIONS, Listing
+from .._storage.storage import File
+from .._storage.text import DECOMPRESSORS
 from .delimited import delimited_pieces
 from .jsonl import jsonl_pieces
 from .lines import aligned_pieces, text_pieces
@@ -38,13 +37,11 @@ _EXTENSIONS = {
 }
 
 
-def _files(path: str, kind: str | None) -> list[File]:
+def _files(listing: Listing, kind: str | None) -> list[File]:
     """A folder's .txt and .json files are passed over beside TFRecords, but anywhere else they are data."""
-    if kind == "tfrecord" or storage.stat(path) or as_pattern(path):
-        return expand(path)
-    files = [file for file in storage.files_in(path) if file.name[0] not in "._" and not file.name.endswith(".md")]
-    formats = {_format(file) for file in files if not file.name.endswith(COMPANIONS)}
-    return expand(path) if not files or (kind is None and formats == {"tfrecord"}) else in_order(files)
+    formats = {_format(file) for file in listing.in_folders() if not file.name.endswith(COMPANIONS)}
+    are_records = kind == "tfrecord" or (kind is None and formats == {"tfrecord"})
+    return listing.files() if are_records else listing.files(passed_over=(".md",))
 
 
 def _format(file: File) -> str:
@@ -54,9 +51,9 @@ def _format(file: File) -> str:
     return _EXTENSIONS.get(extension[1:], "tfrecord")
 
 
-def find_inputs(paths: list[str], kind: str | None) -> tuple[list[File], str]:
+def find_inputs(listing: Listing, kind: str | None) -> tuple[list[File], str]:
     """The files, each once, and their format: `kind`, or else the one that their names agree on."""
-    files = list({file.path: file for path in paths for file in _files(path, kind)}.values())
+    files = _files(listing, kind)
     if kind is None and len(kinds := {_format(file): file.path for file in files}) > 1:
         examples = ", ".join(kinds.values())
         raise Error(f"The inputs are of different formats: {examples}. Convert them apart, or pass --format.")

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._files.storage import File
-from .._files.text import is_garbled, lines_of
+from .._storage.storage import File
+from .._storage.text import is_garbled, lines_of
 from .pieces import NOT_TEXT, in_pieces
 from .rows import Piece, Reading, Rows
 

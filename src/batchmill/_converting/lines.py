@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from .._errors import Error
-from .._files.storage import File
-from .._files.text import lines_of
+from .._storage.storage import File
+from .._storage.text import lines_of
 from .pieces import Cells, in_pieces
 from .rows import Piece, Reading
 

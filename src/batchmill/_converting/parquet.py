@@ -9,8 +9,8 @@ from typing import Any
 
 from .._columns.foreign import flattened
 from .._errors import Error, require
-from .._files import storage
-from .._files.storage import File
+from .._storage import storage
+from .._storage.storage import File
 from .rows import PIECE_BYTES, Piece, Reading, Rows
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .._files.text import is_garbled
+from .._storage.text import is_garbled
 from .rows import PIECE_BYTES, Piece, Rows
 
 T = TypeVar("T")

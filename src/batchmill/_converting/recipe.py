@@ -11,6 +11,7 @@ from .._building.splitting import Splitter
 from .._columns.column import Block
 from .._errors import Error, one_of
 from .._sources.arrays import Arrays
+from .._sources.blocks import read_block
 from .rows import Reading
 from .tokenizing import Tokenizer
 
@@ -49,7 +50,7 @@ class Recipe:
             return
         whole = Arrays.of(renamed)
         for name in self.splitter.names:
-            sink.add_block(name, whole._block(np.flatnonzero(splits == name)))
+            sink.add_block(name, read_block(whole, np.flatnonzero(splits == name)))
 
     def _texts(self, block: Block) -> list[str]:
         texts = [name for name, column in block.items() if (column.feature.dtype, column.feature.shape) == ("str", ())]

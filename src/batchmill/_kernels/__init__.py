@@ -24,7 +24,9 @@ if TYPE_CHECKING:
     from .layout import mark_segments as mark_segments
     from .layout import pad_gaps as pad_gaps
     from .layout import place as place
+    from .ordering import advance as advance
     from .ordering import draw as draw
+    from .ordering import find_templates as find_templates
     from .ordering import group as group
     from .ordering import permute as permute
     from .ordering import refine as refine

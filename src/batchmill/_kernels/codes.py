@@ -39,7 +39,7 @@ class SinkRow(NamedTuple):
     out_bytes: int = 0
     starts: int = 0  # each record's place in `out`, in steps
     takes: int = 0  # how many of its steps go there
-    step_items: int = 0
+    element_values: int = 0
     itemsize: int = 0
     least: int = 0  # and `most`: the integers that fit
     most: int = 0

@@ -1,18 +1,18 @@
 """Where examples lie in batches, and the copying and padding that put them there.
 
-Batches are filled several at a time, end to end in one flat array for each feature. Positions count steps: the
+Batches are filled several at a time, end to end in one flat array for each feature. Starts count elements: the
 entries along a feature's first axis.
 """
 
 from __future__ import annotations
 
 from .codes import Bytes, Ints, Words
-from .intrinsics import copy, kernel, load32, load64, prefetch, store32, store64, zero
+from .intrinsics import copy, helper, kernel, load32, load64, prefetch, store32, store64, zero
 
 
 @kernel
 def place(takes: Ints, row_of: Ints, bounds: Ints, rows: Ints, multiple: int, widths: Ints, starts: Ints) -> int:
-    """Set each example's start, and return the steps in all batches.
+    """Set each example's start, and return the elements in all batches.
 
     Batch b has `rows[b]` rows, and the examples from `bounds[b]` to `bounds[b + 1]`. Neighbours with the same
     `row_of` share a row. A negative width becomes that of the longest example, rounded up to `multiple`.
@@ -37,11 +37,11 @@ def place(takes: Ints, row_of: Ints, bounds: Ints, rows: Ints, multiple: int, wi
 
 
 @kernel
-def pad_gaps(out: Bytes, starts: Ints, takes: Ints, step_size: int, pattern: Bytes) -> int:
+def pad_gaps(out: Bytes, starts: Ints, takes: Ints, element_bytes: int, pattern: Bytes) -> int:
     """Fill what lies between the examples with copies of `pattern`, or zeros if it is empty."""
     at = 0
     for i in range(len(starts) + 1):
-        size = (starts[i] * step_size if i < len(starts) else len(out)) - at
+        size = (starts[i] * element_bytes if i < len(starts) else len(out)) - at
         if size and len(pattern):
             copy(out, at, pattern, 0, len(pattern))
             done = len(pattern)
@@ -51,21 +51,21 @@ def pad_gaps(out: Bytes, starts: Ints, takes: Ints, step_size: int, pattern: Byt
         elif size:
             zero(out, at, size)
         if i < len(starts):
-            at = (starts[i] + takes[i]) * step_size
+            at = (starts[i] + takes[i]) * element_bytes
     return 0
 
 
 @kernel
-def copy_spans(out: Bytes, starts: Ints, source: Bytes, origins: Ints, takes: Ints, step_size: int) -> int:
-    """Copy `takes[i]` steps from `origins[i]` in `source` to `starts[i]` in `out`."""
+def copy_spans(out: Bytes, starts: Ints, source: Bytes, origins: Ints, takes: Ints, element_bytes: int) -> int:
+    """Copy `takes[i]` elements from `origins[i]` in `source` to `starts[i]` in `out`."""
     for i in range(len(starts)):
         if i + 12 < len(starts):
-            ahead = origins[i + 12] * step_size
+            ahead = origins[i + 12] * element_bytes
             prefetch(source, ahead)
-            if step_size * takes[i + 12] > 8:
+            if element_bytes * takes[i + 12] > 8:
                 prefetch(source, ahead + 64)
                 prefetch(source, ahead + 127)
-        at, origin, size = starts[i] * step_size, origins[i] * step_size, takes[i] * step_size
+        at, origin, size = starts[i] * element_bytes, origins[i] * element_bytes, takes[i] * element_bytes
         if size == 8:
             store64(out, at, load64(source, origin))
         elif size == 4:
@@ -76,12 +76,25 @@ def copy_spans(out: Bytes, starts: Ints, source: Bytes, origins: Ints, takes: In
 
 
 @kernel
-def mark_segments(starts: Ints, takes: Ints, segments: Ints, ids: Words, positions: Words) -> int:
-    """Write each example's segment number, counted from 1, and the positions inside it."""
-    for i in range(len(starts)):
-        start, take, segment = starts[i], takes[i], segments[i] + 1
-        own_ids, own_positions = ids[start : start + take], positions[start : start + take]
-        for k in range(len(own_ids)):
-            own_ids[k] = segment
-            own_positions[k] = k
+def mark_segments(starts: Ints, takes: Ints, row_of: Ints, bounds: Ints, ids: Words, positions: Words) -> int:
+    """Write each example's number in its row, counted from 1, and the positions inside it. Padding gets zeros."""
+    at = 0
+    for batch in range(len(bounds) - 1):
+        row, segment = -1, 0
+        for i in range(bounds[batch], bounds[batch + 1]):
+            segment = segment + 1 if row_of[i] == row else 1
+            row, start = row_of[i], starts[i]
+            _clear(ids[at:start], positions[at:start])
+            at = start + takes[i]
+            own_ids, own_positions = ids[start:at], positions[start:at]
+            for k in range(len(own_ids)):
+                own_ids[k] = segment
+                own_positions[k] = k
+    _clear(ids[at:], positions[at:])
     return 0
+
+
+@helper
+def _clear(ids: Words, positions: Words) -> None:
+    for k in range(len(ids)):
+        ids[k] = positions[k] = 0

@@ -5,7 +5,7 @@ Saved loader states and built datasets depend on every bit of this. Golden tests
 
 from __future__ import annotations
 
-from .codes import Ints, Shorts, Table, Words
+from .codes import Ints, Shorts, Words
 from .intrinsics import helper, kernel, shift_right
 
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
@@ -53,25 +53,48 @@ def permute(positions: Ints, size: int, key: int) -> int:
 
 
 @kernel
-def draw(pieces: Table, edges: Ints, first: Ints, lows: Ints, highs: Ints, key: int, out: Ints) -> int:
+def draw(
+    cell_of: Ints, cursors: Ints, before: Ints, edges: Ints, first: Ints, lows: Ints, highs: Ints, key: int, out: Ints
+) -> int:
     """Find which members of their cells the deliveries from `lows[b]` to `highs[b]` are, for each batch b.
 
-    `pieces` has three rows, in delivery order: the cell, its cursor before the piece, and the deliveries before
-    the piece, with a last column for the end. `first[b]` is the piece that holds `lows[b]`. `out` gets positions
+    The first three arrays are those of `Picks`. `first[b]` is the pick that holds `lows[b]`. `out` gets positions
     in the list of members, where cell c starts at `edges[c]`. A `key` of 0 leaves them in order.
     """
     count = 0
     for batch in range(len(lows)):
-        piece, at = first[batch], lows[batch]
+        pick, at = first[batch], lows[batch]
         while at < highs[batch]:
-            cell, stop = pieces[0, piece], min(highs[batch], pieces[2, piece + 1])
+            cell, stop = cell_of[pick], min(highs[batch], before[pick + 1])
             base, size = edges[cell], edges[cell + 1] - edges[cell]
-            bits, cell_key, shift = _bits(size), mix(key ^ mix(cell + 1)), pieces[1, piece] - pieces[2, piece]
+            bits, cell_key, shift = _bits(size), mix(key ^ mix(cell + 1)), cursors[pick] - before[pick]
             for cursor in range(at + shift, stop + shift):
                 out[count] = base + (_permuted(cursor, size, bits, cell_key) if key else cursor)
                 count += 1
-            piece, at = piece + 1, stop
+            pick, at = pick + 1, stop
     return count
+
+
+@kernel
+def advance(cell_of: Ints, before: Ints, cell_cursors: Ints, cursors: Ints) -> int:
+    """Move the cells' cursors through the picks, and note in `cursors` where each pick found its own."""
+    for pick in range(len(cell_of)):
+        cursors[pick] = cell_cursors[cell_of[pick]]
+        cell_cursors[cell_of[pick]] += before[pick + 1] - before[pick]
+    return 0
+
+
+@kernel
+def find_templates(units: Ints, first_units: Ints, first_templates: Ints) -> int:
+    """Replace each unit with its template. Block b starts at `first_units[b]`, and goes round its own templates."""
+    for i in range(len(units)):
+        low, high = 0, len(first_units) - 1
+        while high - low > 1:
+            middle = (low + high) >> 1
+            low, high = (middle, high) if first_units[middle] <= units[i] else (low, middle)
+        size = first_templates[low + 1] - first_templates[low]
+        units[i] = first_templates[low] + (units[i] - first_units[low]) % size
+    return 0
 
 
 @kernel

@@ -26,8 +26,8 @@ _AHEAD = 4  # records to prefetch
 def _sink(sinks: Table, feature: int, record: int, records: int) -> Sink:
     mode, itemsize, to, room = sinks[feature, _AT.mode], sinks[feature, _AT.itemsize], 0, 0
     if mode != codes.COUNT:
-        to = ints_at(sinks[feature, _AT.starts], records)[record] * sinks[feature, _AT.step_items] * itemsize
-        room = ints_at(sinks[feature, _AT.takes], records)[record] * sinks[feature, _AT.step_items]
+        to = ints_at(sinks[feature, _AT.starts], records)[record] * sinks[feature, _AT.element_values] * itemsize
+        room = ints_at(sinks[feature, _AT.takes], records)[record] * sinks[feature, _AT.element_values]
     out = bytes_at(sinks[feature, _AT.out], sinks[feature, _AT.out_bytes])
     return mode, out, to, room, itemsize, sinks[feature, _AT.least], sinks[feature, _AT.most]
 
@@ -39,7 +39,7 @@ def _indexed_items(sinks: Table, feature: int, record: int, numbers: Ints) -> in
     length = bytes_at(sinks[feature, _AT.lengths] + number * sinks[feature, _AT.lengths_stride], size)
     for byte in range(size):
         steps |= load8(length, byte) << 8 * byte
-    return int(steps * sinks[feature, _AT.step_items])
+    return int(steps * sinks[feature, _AT.element_values])
 
 
 @helper
@@ -56,7 +56,7 @@ def _check_filled(sinks: Table, found: Table, feature: int, record: int, numbers
         count = size
     elif count and kind & codes.KIND_BITS != sinks[feature, _AT.kind]:
         return codes.STALE
-    room = ints_at(sinks[feature, _AT.takes], len(numbers))[record] * sinks[feature, _AT.step_items]
+    room = ints_at(sinks[feature, _AT.takes], len(numbers))[record] * sinks[feature, _AT.element_values]
     if count == room or (count > room and count == _indexed_items(sinks, feature, record, numbers)):
         return OK
     return codes.STALE

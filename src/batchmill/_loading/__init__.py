@@ -1,1 +1,1 @@
-"""The `Loader`: schedules say what each batch holds, and threads fill the batches ahead of the consumer."""
+"""The `Loader`: a feed says what each batch holds, and threads fill the batches ahead of the consumer."""

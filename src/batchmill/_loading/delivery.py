@@ -10,15 +10,15 @@ import numpy as np
 from numpy.random import default_rng  # Not on a thread: a fork in mid-import would hang the child.
 
 from .._errors import Error
-from .._planning.order import Draw
+from .._planning.draw import Draw
 from .._threads import Stop, call_user
 from .filling import Batch
-from .schedule import Run
+from .runs import Run
 
 Transform: TypeAlias = Callable[[Batch, np.random.Generator], Any]
 
 
-def listed(transform: Transform | Sequence[Transform] | None) -> list[Transform]:
+def transform_list(transform: Transform | Sequence[Transform] | None) -> list[Transform]:
     """The `transform=` option as a list."""
     transforms = [] if transform is None else list(transform) if isinstance(transform, Sequence) else [transform]
     if not all(map(callable, transforms)):
@@ -37,23 +37,25 @@ class Delivery:
     error: Exception | None = None
 
 
-def deliver(run: Run, transforms: list[Transform], key: int, stop: Stop) -> Delivery:
+def deliver(run: Run, transforms: list[Transform], lane_keys: list[int], stop: Stop) -> Delivery:
+    """A transform's random numbers are keyed on the batch's step and on its lane's key."""
     draw = run.draw()
-    delivery = Delivery(run.step + len(draw) if run.last else -1)
+    delivery = Delivery(run.first + len(draw) if run.ends_epoch else -1)
     try:
         _fill(run, draw, delivery)
     except Exception:  # Find the batch at fault: the ones before it are good.
         try:
             for number in range(len(draw)):
-                _fill(run, draw.batch(number), delivery)
+                _fill(run, draw[number : number + 1], delivery)
         except Exception as error:
             delivery.error = error
     if transforms:
         filled, delivery.batches, delivery.size = delivery.batches, [], 0
         try:
-            for step, batch in enumerate(filled, run.step):
+            for number, batch in enumerate(filled, run.first):
+                step, lane = divmod(number, len(lane_keys))
                 if not stop.is_set():
-                    delivery.batches.append(_transformed(batch, transforms, default_rng([key, step])))
+                    delivery.batches.append(_transformed(batch, transforms, default_rng([lane_keys[lane], step])))
                     delivery.size += _size(delivery.batches[-1]) or run.size // len(draw)
         except Exception as error:
             delivery.error = error
@@ -61,7 +63,7 @@ def deliver(run: Run, transforms: list[Transform], key: int, stop: Stop) -> Deli
 
 
 def _fill(run: Run, draw: Draw, delivery: Delivery) -> None:
-    filled = run.batcher.fill(run.dataset, draw, run.positions)
+    filled = run.batcher.fill(draw)
     delivery.batches += filled.batches
     delivery.counts += filled.counts
     delivery.size += filled.size

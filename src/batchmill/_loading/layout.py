@@ -12,8 +12,7 @@ from .. import _buffers as buffers
 from .. import _kernels as kernels
 from .._columns.column import Array, Target, as_bytes, offsets_of
 from .._kernels.codes import Ints
-from .._planning.order import Draw
-from .._planning.plan import Plan
+from .._planning.draw import Draw
 from .._schema import Feature
 
 _NO_PATTERN = np.zeros(0, np.uint8)
@@ -57,15 +56,8 @@ class Layout:
         return self.split(flat)
 
 
-def batch_shapes(plan: Plan, name: str | None, feature: Feature, rows: Ints, widths: Ints) -> list[tuple[int, ...]]:
-    """Up to the feature's first axis. Beside packed features, the others have a column for each segment."""
-    axes = [rows, widths]
-    if plan.form.packed and name not in plan.form.limits:
-        axes = [rows, np.full_like(rows, plan.segments), widths // plan.segments]
-    return list(zip(*(axis.tolist() for axis in (axes if feature.shape else axes[:-1])), strict=True))
-
-
-def laid_out(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> Layout:
+def layout_of(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> Layout:
     starts, widths = draw.place(name, feature, takes)
-    shapes = batch_shapes(draw.plan, name, feature, draw.rows, widths)
-    return Layout(starts, takes, offsets_of(draw.rows * widths), shapes)
+    return Layout(
+        starts, takes, offsets_of(draw.outlines.rows * widths), draw.outlines.shapes_of(name, feature, widths)
+    )

@@ -1,51 +1,150 @@
-"""A loader's saved state: plain JSON values, with a version and a checksum."""
+"""A loader's saved state, and the one place that says how it is stored: as JSON values, with a version and a checksum.
+
+Every state has the same keys and holds no nested values, since `torch.distributed.checkpoint` needs a fresh state to
+look like a saved one. So the mark is JSON inside a string.
+"""
 
 from __future__ import annotations
 
+import base64
+import json
+import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from .._digest import digest
 from .._errors import Error, whole_number
+from .._feeds.marks import CountMark, CursorMark, Layer, Mark
+from .._kernels.codes import Ints
+from .._planning.census import By
+from .._planning.grouping import Grouping
+from .._planning.labelling import MAX_CELLS
 
-VERSION = 1
+VERSION = 2
+PLANNER = 1  # A change to the order that given settings make needs a new number, and the old order for old states.
 
 
 @dataclass(frozen=True)
 class State:
-    """`step` batches of `epoch` have been delivered. `mark` is the schedule's record of what they held."""
+    """`step` steps of `epoch` have been delivered. `mark` is the feed's record of what they held."""
 
     data: str
     seed: int
     shuffle: bool
     epoch: int
     step: int
-    mark: dict[str, Any] | None
+    mark: Mark | None
 
-    def to_json(self) -> dict[str, Any]:
-        body = {"version": VERSION, **asdict(self)}
-        return {**body, "checksum": digest(body)}
-
-    @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> State:
-        if not isinstance(stored, Mapping) or not isinstance(stored.get("version"), int):
-            raise Error(f"Expected what Loader.state_dict() returns, found {stored!r:.80}.")
-        if stored["version"] > VERSION:
-            raise Error(f"The loader state has version {stored['version']}. Upgrade batchmill to load it.")
-        body = {name: value for name, value in stored.items() if name != "checksum"}
-        if stored.get("checksum") != digest(body):
-            raise Error("The loader state is damaged: its checksum does not match.")
-        del body["version"]
-        state = State(**body)
-        whole_number("The state's epoch", state.epoch, 0)
-        if whole_number("The state's step", state.step, 0) and not state.mark:
-            raise ValueError("it has a step but no mark")
-        return state
-
-    def check_matches(self, own: State) -> None:
-        if self.data != own.data:
+    def check_matches(self, data: str, seed: int, shuffle: bool) -> None:
+        if self.data != data:
             raise Error("The state was saved from other data: the examples, or their order, differ from these.")
-        for option in ("seed", "shuffle"):
-            if (saved := getattr(self, option)) != (current := getattr(own, option)):
+        for option, saved, current in (("seed", self.seed, seed), ("shuffle", self.shuffle, shuffle)):
+            if saved != current:
                 raise Error(f"The state was saved with {option}={saved!r}, but this loader has {option}={current!r}.")
+
+
+def encode_state(state: State) -> dict[str, Any]:
+    mark = None if state.mark is None else {"planner": PLANNER, **_encode_mark(state.mark)}
+    body = {
+        "version": VERSION,
+        "data": state.data,
+        "seed": state.seed,
+        "shuffle": state.shuffle,
+        "epoch": state.epoch,
+        "step": state.step,
+        "mark": json.dumps(mark, separators=(",", ":")),
+    }
+    return {**body, "checksum": digest(body)}
+
+
+def decode_state(stored: Mapping[str, Any]) -> State:
+    """A state that is sound by its checksum but makes no sense raises whatever its contents cause."""
+    if not isinstance(stored, Mapping) or not isinstance(stored.get("version"), int):
+        raise Error(f"Expected what Loader.state_dict() returns, found {stored!r:.80}.")
+    if stored["version"] > VERSION:
+        raise Error(f"The loader state has version {stored['version']}. Upgrade batchmill to load it.")
+    if stored.get("checksum") != digest({name: value for name, value in stored.items() if name != "checksum"}):
+        raise Error("The loader state is damaged: its checksum does not match.")
+    mark = _from_version_1(stored["mark"]) if stored["version"] == 1 else json.loads(stored["mark"])
+    if mark and mark["planner"] > PLANNER:
+        raise Error(f"The loader state is from planner {mark['planner']}. Upgrade batchmill to load it.")
+    epoch, step = (whole_number(f"The state's {name}", stored[name], 0) for name in ("epoch", "step"))
+    if step and not mark:
+        raise ValueError("it has a step but no mark")
+    return State(stored["data"], stored["seed"], stored["shuffle"], epoch, step, _decode_mark(mark) if mark else None)
+
+
+def _encode_mark(mark: Mark) -> dict[str, Any]:
+    if isinstance(mark, CountMark):
+        return {"kind": "count", "settings": mark.settings, "opening": mark.opening}
+    layers = [
+        {"grouping": _encode_grouping(layer.grouping), "cells": layer.cells, "cursors": _encode_cursors(layer.cursors)}
+        for layer in mark.layers
+    ]
+    planned_from = {"step": mark.first_step, "cursors": _encode_cursors(mark.first_cursors)}
+    return {"kind": "cursors", "layers": layers, "settings": mark.settings, "planned_from": planned_from}
+
+
+def _decode_mark(stored: dict[str, Any]) -> Mark:
+    if stored["kind"] == "count":
+        return CountMark(stored["settings"], stored["opening"])
+    layers = tuple(
+        Layer(_decode_grouping(layer["grouping"]), layer["cells"], _decode_cursors(layer["cursors"]))
+        for layer in stored["layers"]
+    )
+    planned_from = stored["planned_from"]
+    return CursorMark(layers, stored["settings"], int(planned_from["step"]), _decode_cursors(planned_from["cursors"]))
+
+
+def _encode_grouping(grouping: Grouping) -> dict[str, Any]:
+    return {
+        "by": grouping.by,
+        "style": grouping.style,
+        "cuts": grouping.cuts,
+        "shortest": grouping.shortest,
+        "limits": grouping.limits,
+    }
+
+
+def _decode_grouping(stored: dict[str, Any]) -> Grouping:
+    def by_of(pairs: Any) -> By:
+        return tuple((name, int(factor)) for name, factor in pairs)
+
+    return Grouping(
+        by=by_of(stored["by"]),
+        style=stored["style"],
+        cuts=tuple(map(int, stored["cuts"])),
+        shortest=int(stored["shortest"]),
+        limits=tuple((by_of(pairs), int(limit)) for pairs, limit in stored["limits"]),
+    )
+
+
+def _encode_cursors(cursors: Ints) -> str:
+    """All the lowest bytes first, then the next, so that the mostly empty high ones compress away."""
+    planes = cursors.astype("<i8").view(np.uint8).reshape(-1, 8).T.tobytes()
+    return base64.b64encode(zlib.compress(planes)).decode()
+
+
+def _decode_cursors(text: str, width: int = 8) -> Ints:
+    planes = np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(text), width * MAX_CELLS + 1), np.uint8)
+    return planes.reshape(width, len(planes) // width).T.copy().view(f"<u{width}").ravel().astype(np.int64)
+
+
+def _from_version_1(mark: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Version 1 had the mark as nested values, a grouping as a list, and cursors of four bytes."""
+
+    def widened(holder: dict[str, Any]) -> dict[str, Any]:
+        return holder | {"cursors": _encode_cursors(_decode_cursors(holder["cursors"], width=4))}
+
+    if not mark:
+        return None
+    if "layers" not in mark:
+        return {"planner": 1, "kind": "count", "opening": None, **mark}
+    fields = ("by", "style", "cuts", "shortest", "limits")
+    layers = [
+        widened(layer) | {"grouping": dict(zip(fields, layer["grouping"], strict=True))} for layer in mark["layers"]
+    ]
+    return mark | {"planner": 1, "kind": "cursors", "layers": layers, "planned_from": widened(mark["planned_from"])}

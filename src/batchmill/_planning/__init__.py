@@ -1,1 +1,1 @@
-"""From lengths to steps, with no I/O: cells, then step templates, then the order of one epoch."""
+"""From lengths to steps, with no I/O: cells, then the steps' templates, then the order of one epoch."""

@@ -1,6 +1,10 @@
 """Dividing lengths into bands. All arithmetic is in integers, so every machine gets the same bands.
 
-Each function returns cuts: the ascending lengths at which a new band starts.
+Each function returns cuts: the ascending lengths at which a new band starts. The cuts 5 and 10 make the bands 0-4, 5-9
+and 10 upwards. A band grows one length at a time, until its examples would be padded too much: with 900 examples of
+length 100 and 5 each of 101 to 120, the first might get a band to itself while the sparse rest share one.
+
+Released orders depend on every constant here.
 """
 
 from __future__ import annotations
@@ -10,6 +14,10 @@ from collections.abc import Callable
 from .census import Histogram
 
 LEVELS = 128  # Each level has coarser bands than the one before, and the last has a single band.
+_ENOUGH_EXAMPLES = 34_000  # Up to about here, a larger dataset has fuller bands. Beyond it, it has more of them.
+_PADDING_SCALE = 1000  # With the above, this gives about 3% padding on text.
+_NARROWEST = 8  # A band's least width at level 0, in parts of its length,
+_PARTS = 400  # out of this many.
 
 
 def _greedy(histogram: Histogram, too_wide: Callable[[int, int, int], bool]) -> list[int]:
@@ -29,22 +37,24 @@ def bucket_cuts(histogram: Histogram, level: int) -> list[int]:
 
     Narrow bands pad little, but make the same examples meet in every epoch. Padding costs in proportion to
     width x examples, and repeated meetings to the square of a batch's rows, so to 1 / length^2. Their sum is least
-    when width^2 x examples x length is the same for all bands. The constant gives about 3% padding on text; small
-    datasets are allowed up to about twice that, and large ones get less.
+    when width^2 x examples x length is the same for all bands. Small datasets are allowed up to about twice
+    the usual padding, and large ones get less.
     """
     lengths, counts = histogram
     examples, tokens = max(1, int(counts.sum())), int(lengths @ counts)
-    most = min(34_000, examples * 3 // 4 + 1) * tokens**3 << level // 2
-    scale = 1000 * examples**3
-    return _greedy(
-        histogram,
-        lambda width, count, length: 400 * width > (8 + level) * length and width**2 * count * length * scale > most,
-    )
+    # The cost that a band may have is in units of the mean length cubed, and doubles every second level.
+    allowed = min(_ENOUGH_EXAMPLES, examples * 3 // 4 + 1) * 2 ** (level // 2)
+    most, scale = allowed * tokens**3, _PADDING_SCALE * examples**3
+
+    def too_wide(width: int, count: int, length: int) -> bool:
+        return _PARTS * width > (_NARROWEST + level) * length and width**2 * count * length * scale > most
+
+    return _greedy(histogram, too_wide)
 
 
 def packing_cuts(histogram: Histogram, level: int, features: int) -> list[int]:
     """Bands for packing, which loses each example's gap to the top of its band. Level 0 is exact."""
-    most = (4 + level % 4) << level // 4 if level else 0
+    most = (4 + level % 4) << level // 4 if level else 0  # 5 6 7 8 10 12 14 16 20 ...: about a fifth more each level
     if features == 1:
         return _greedy(histogram, lambda width, count, length: 4 * width * count > most)
     return _greedy(histogram, lambda width, count, length: 64 * width**2 * count > most * length)

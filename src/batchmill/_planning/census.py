@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._columns.column import Array
+from .._columns.lengths import Lengths
 from .._errors import Error, one_of
 from .._kernels.codes import Ints
 from .._schema import Schema, is_variable
@@ -19,7 +20,7 @@ By: TypeAlias = tuple[tuple[str, int], ...]
 Histogram: TypeAlias = tuple[Ints, Ints]  # distinct lengths, ascending, and how many examples have each
 
 MAX_EXAMPLES = (1 << 32) - 1
-_CHUNK = 1 << 16  # Working in pieces keeps temporary arrays small, and in the processor's cache.
+_CHUNK = 1 << 16  # Working in chunks keeps temporary arrays small, and in the processor's cache.
 
 
 def check_count(what: str, examples: int) -> None:
@@ -36,14 +37,14 @@ def chunks(count: int) -> Iterator[slice]:
 class Census:
     """`bounds(name)` gives each example's least and greatest length in any epoch. They differ only in mixtures.
 
-    Examples of different `kinds` have different schemas, and so never share a step.
+    Examples of different `variants` have different schemas, and so never share a step.
     """
 
     schema: Schema
     count: int
-    bounds: Callable[[str], tuple[Array, Array]]
+    bounds: Callable[[str], tuple[Lengths, Lengths]]
     describe: Callable[[int], str]
-    kinds: Array | None = None
+    variants: Array | None = None
     _histograms: dict[By, Histogram] = field(default_factory=dict)
 
     def sequences(self, names: str | Sequence[str] | None) -> By:
@@ -60,7 +61,7 @@ class Census:
                 raise Error(f"Feature {name!r} is a scalar, so it has no length to batch by.")
         return tuple((name, 1) for name in chosen)
 
-    def lengths(self, name: str) -> Array:
+    def lengths(self, name: str) -> Lengths:
         return self.bounds(name)[1]
 
     def longest(self, by: By, part: slice | Ints, *, least: bool = False) -> Ints:
@@ -78,14 +79,18 @@ class Census:
             self._histograms[by] = merged(_counted(self.longest(by, part)) for part in chunks(self.count))
         return self._histograms[by]
 
+    def greatest(self, name: str) -> int:
+        return int(self.histogram(((name, 1),))[0].max(initial=0))
+
     def refuse_longer(self, by: By, limit: int, advice: str) -> None:
         lengths, counts = self.histogram(by)
         if over := int(counts[lengths > limit].sum()):
             masks = ((part.start, self.longest(by, part) > limit) for part in chunks(self.count))
             first = next(start + int(mask.argmax()) for start, mask in masks if mask.any())
-            name = max(by, key=lambda item: int(self.lengths(item[0])[first]) * item[1])[0]
+            own = {name: int(self.lengths(name)[first : first + 1][0]) for name, _ in by}
+            name = max(by, key=lambda item: own[item[0]] * item[1])[0]
             raise Error(
-                f"{self.describe(first)}: feature {name!r} has length {self.lengths(name)[first]:,}, over the limit "
+                f"{self.describe(first)}: feature {name!r} has length {own[name]:,}, over the limit "
                 f"of {limit:,}. In all {over:,} of {self.count:,} examples are too long, up to {lengths[-1]:,}. "
                 f"{advice}."
             )

@@ -62,8 +62,8 @@ def _most_padded(census: Census, by: By) -> list[str]:
 
 
 def _try_cuts(census: Census, grouping: Grouping, names: list[str], cuts: list[int]) -> tuple[Shorts, int] | None:
-    """Start from kinds, and split by the band of the longest feature, then by that of each named one."""
-    labels = np.zeros(census.count, np.uint16) if census.kinds is None else census.kinds.astype(np.uint16)
+    """Start from variants, and split by the band of the longest feature, then by that of each named one."""
+    labels = np.zeros(census.count, np.uint16) if census.variants is None else census.variants.astype(np.uint16)
     ranks, width = np.arange(int(labels.max()) + 1), len(cuts) + 1  # where each label stands in the order of cells
     if len(ranks) * width > MAX_CELLS**2:
         return None

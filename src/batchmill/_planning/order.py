@@ -1,164 +1,156 @@
-"""One epoch of a plan: its steps in order, each drawing on the cells' cursors."""
+"""One epoch of a plan: its steps in order, and where each cell's cursor stands before any of them.
+
+A cursor counts the members of a cell that the epoch has used. Suppose that the steps are shuffled into this order:
+
+    step   picks                 cursors before   members taken
+    0      4 from cell 0         0 0              the first 4 of cell 0
+    1      1 from 0, 3 from 1    4 0              the fifth of cell 0, the first 3 of cell 1
+    2      4 from cell 0         5 3              the next 4 of cell 0
+
+"First" is in an order that the epoch's key decides, and that is worked out one member at a time. So nothing here is as
+long as the dataset, and the cursors alone say what has been delivered.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from .. import _kernels as kernels
-from .._columns.column import Array, offsets_of, spread
 from .._kernels.codes import Ints
-from .._schema import Feature
-from .cells import Cells
-from .keys import key_of, permutation
+from .._machine import cores
+from .._threads import ThreadPool, cached_property, check_stop
+from .keys import key_of
 from .plan import Plan
-from .steps import select
+from .stretch import Picks, Stretch
 
-
-@dataclass(frozen=True)
-class Draw:
-    """One rank's batches for some steps in a row, all of one kind.
-
-    Batch b has `rows[b]` rows, the form of cell `lead[b]`, and the examples from `bounds[b]` to `bounds[b + 1]`.
-    `row_of` is each example's row in its batch.
-    """
-
-    plan: Plan
-    examples: Ints
-    row_of: Ints
-    bounds: Ints
-    rows: Ints
-    lead: Ints
-
-    @staticmethod
-    def filler(plan: Plan) -> Draw:
-        """One batch of nothing but padding."""
-        nothing, lead = np.zeros(0, np.int64), np.zeros(1, np.int64)
-        return Draw(plan, nothing, nothing, np.zeros(2, np.int64), plan.rows(lead, lead), lead)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def takes(self, name: str, lengths: Ints) -> Ints:
-        """How much of each example goes into its batch."""
-        limits = self.plan.form.limits
-        return np.minimum(lengths, limits[name]) if name in limits else lengths
-
-    def place(self, name: str | None, feature: Feature, takes: Ints) -> tuple[Ints, Ints]:
-        """Each example's start when the batches lie end to end, and each batch's steps in a row."""
-        starts, widths = np.empty_like(takes), self.plan.widths(name, feature, self.lead)
-        kernels.place(takes, self.row_of, self.bounds, self.rows, self.plan.form.multiple, widths, starts)
-        return starts, widths
-
-    def batch(self, number: int) -> Draw:
-        own, one = slice(*self.bounds[number : number + 2]), slice(number, number + 1)
-        bounds = np.array([0, own.stop - own.start])
-        return Draw(self.plan, self.examples[own], self.row_of[own], bounds, self.rows[one], self.lead[one])
-
-    def only(self, kept: Array) -> Draw:
-        """Without the other examples, and without their rows unless rows are packed."""
-        bounds = offsets_of(kept)[self.bounds]
-        if self.plan.form.packed:
-            return replace(self, examples=self.examples[kept], row_of=self.row_of[kept], bounds=bounds)
-        used = np.diff(bounds)
-        row_of, rows = spread(np.zeros_like(used), used), self.plan.rows(self.lead, used)
-        return Draw(self.plan, self.examples[kept], row_of, bounds, rows, self.lead)
+_STRETCH_PICKS = 1 << 16  # enough that NumPy's overhead is small, and few enough to start soon
+_TALLIED_AT_ONCE = 1 << 18  # units
+_MOST_LEGS = 128  # An epoch is tallied in legs, whose sums are kept, so that seeking again is quick.
 
 
 class Order:
-    """A `key` of 0 means no shuffling. Nothing here takes memory for each example, unless rows are packed."""
+    """A `key` of 0 means no shuffling. Any thread may use it."""
 
-    def __init__(self, plan: Plan, key: int, rank: int = 0) -> None:
-        self.plan, self._key = plan, key
-        steps, form, ranks = plan.steps, plan.form, plan.settings.ranks
-        chosen = np.arange(len(steps))
-        if key:
-            movable = len(steps) - int(plan.short[-1:].sum())
-            chosen[:movable] = permutation(movable, key_of(key, "steps"))
-        if plan.omits_short_steps:
-            chosen = chosen[~plan.short[chosen]]
-        units, step_units = select(steps.step_edges, chosen)
-        if key and form.packed:
-            units = self._shuffled_rows()[units]
-        pieces, unit_pieces = select(steps.unit_edges, units)
-        self._step_pieces = unit_pieces[step_units]
-        self._pieces = _with_cursors(steps.cell[pieces], steps.count[pieces], plan.cursors)
-        self.left_over = int((plan.cells.counts - plan.cursors).sum() - self._pieces[2, -1])
-
-        # Each rank takes a run of the step's rows, and the first ranks one more if they do not divide evenly.
-        self.lead, used = steps.lead[chosen], steps.used[chosen]
-        self._first_row = offsets_of(used)[:-1] + rank * (used // ranks) + np.minimum(rank, used % ranks)
-        self.used = used // ranks + (rank < used % ranks)
-        self._row_edges = unit_pieces if form.packed else None
-        self.rows = plan.rows(self.lead, self.used)
-
-    def _shuffled_rows(self) -> Ints:
-        steps = self.plan.steps
-        kinds = self.plan.cells.kinds[steps.lead]
-        edges = steps.step_edges[np.append(np.unique(kinds, return_index=True)[1], len(kinds))].tolist()
-        parts = [a + permutation(b - a, key_of(self._key, "rows", a)) for a, b in pairwise(edges)]
-        return np.concatenate([np.zeros(0, np.int64), *parts])
+    def __init__(self, plan: Plan, key: int) -> None:
+        self.plan, self.key = plan, key
+        self._leg_tallies: dict[int, Ints] = {}
 
     def __len__(self) -> int:
-        return len(self.lead)
+        return len(self.plan)
+
+    def _shuffled(self, places: Ints) -> Ints:
+        """The steps at these places, omitted ones included. A short last step stays last."""
+        if not self.key:
+            return places
+        movable = len(self.plan.steps) - int(self.plan.short[-1:].sum())
+        steps = places.copy()
+        kernels.permute(steps[: places.searchsorted(movable)], movable, key_of(self.key, "steps"))
+        return steps
+
+    @cached_property
+    def _gaps(self) -> Ints:
+        """For each omitted step that is not the last, how many delivered ones come before it."""
+        total, omitted = len(self.plan.steps), self.plan.omitted_steps
+        places = [np.zeros(0, np.int64)]
+        for start in range(0, total if (omitted < total - 1).any() else 0, _TALLIED_AT_ONCE):
+            steps = self._shuffled(np.arange(start, min(total, start + _TALLIED_AT_ONCE)))
+            places.append(start + np.flatnonzero(np.isin(steps, omitted, kind="table")))
+        found = np.concatenate(places)
+        return found - np.arange(len(found))
+
+    def _steps(self, start: int, stop: int) -> Ints:
+        places = np.arange(start, stop)
+        return self._shuffled(places + self._gaps.searchsorted(places, "right") if len(self._gaps) else places)
+
+    @cached_property
+    def _variant_edges(self) -> list[int]:
+        """Where the rows of each variant start. Rows are shuffled only among those of their own."""
+        steps = self.plan.steps
+        firsts = np.flatnonzero(np.diff(self.plan.cells.variants[steps.lead], prepend=-1, append=-1))
+        return list(steps.first_units[firsts].tolist())
+
+    def _templates(self, steps: Ints) -> Ints:
+        """The templates of these steps' units."""
+        units = self.plan.steps.units_of(steps)
+        if self.key and self.plan.form.packed:
+            for low, high in pairwise(self._variant_edges):
+                own = slice(None) if len(self._variant_edges) == 2 else (units >= low) & (units < high)
+                rows = units[own] - low
+                kernels.permute(rows, high - low, key_of(self.key, "rows", low))
+                units[own] = rows + low
+        return self.plan.steps.templates.of_units(units)
+
+    def _stretch(self, steps: Ints, cursors: Ints) -> Stretch:
+        return Stretch(self.plan, self.key, self.plan.steps.series_of(steps), self._templates(steps), cursors)
+
+    def stretch(self, start: int, stop: int) -> Stretch:
+        return self._stretch(self._steps(start, stop), self.cursors(start))
+
+    def stretches(self, start: int, lanes: int = 1) -> Iterator[tuple[int, Stretch]]:
+        """The steps from `start` on, in stretches with the number of their first. A rank takes that many `lanes`."""
+        steps, cursors = self.plan.steps, self.cursors(start)
+        picks = int(steps.units.max(initial=1)) * len(steps.templates.cell) // max(1, len(steps.templates.edges) - 1)
+        size = max(1, _STRETCH_PICKS // max(picks, lanes))
+        for first in range(start, len(self), size):
+            yield first, (stretch := self._stretch(self._steps(first, min(len(self), first + size)), cursors))
+            cursors = stretch.cursors_after
 
     def cursors(self, step: int) -> Ints:
-        """How much of each cell is used up, by all ranks, after that many steps."""
-        done = self._step_pieces[step]
-        cursors = self.plan.cursors.copy()
-        np.add.at(cursors, self._pieces[0, :done], np.diff(self._pieces[2, : done + 1]))
-        return cursors
+        """How much of each cell is used up, by all lanes, after that many steps.
 
-    def step_sizes(self) -> Ints:
-        """The examples in each step, over all ranks."""
-        ends: Ints = self._pieces[2, self._step_pieces]
-        return np.diff(ends)
+        With several cells, that means counting the picks of the steps from the nearer end of the epoch.
+        """
+        plan = self.plan
+        if not step:
+            return plan.cursors
+        if len(plan.cells) == 1 and not plan.form.packed:
+            return np.array([min(plan.cursors[0] + step * plan.steps.used[0], plan.cells.counts[0])])
+        if 2 * step <= len(self):
+            return plan.cursors + self._tally(0, step)
+        return plan.cells.counts - self._by_cell(self._uses(plan.omitted_steps)) - self._tally(step, len(self))
 
-    def add_steps(self, wanted: int) -> int:
-        """Halve the largest batches to get up to that many more, and return how many. It voids `cursors`."""
-        before = len(self)
-        while (count := min(wanted + before - len(self), int(np.count_nonzero(self.used > 1)))) > 0:
-            chosen = np.sort(np.argsort(-self.used, kind="stable")[:count])
-            halves = self.used[chosen] // 2
-            self.used[chosen] -= halves
-            self._first_row = np.insert(self._first_row, chosen + 1, (self._first_row + self.used)[chosen])
-            self.lead = np.insert(self.lead, chosen + 1, self.lead[chosen])
-            self.used = np.insert(self.used, chosen + 1, halves)
-        self.rows = self.plan.rows(self.lead, self.used)
-        return len(self) - before
+    def _tally(self, start: int, stop: int) -> Ints:
+        """The examples that these steps take from each cell."""
+        leg = max(self._steps_at_once, -(-len(self) // _MOST_LEGS))
+        legs = range(-(-start // leg), stop // leg)
+        if not legs:
+            return self._count(start, stop)
+        new = [number for number in legs if number not in self._leg_tallies]
+        with ThreadPool(cores(), "seeking") as pool:
+            self._leg_tallies.update(
+                zip(new, pool.map(lambda n: self._count(n * leg, (n + 1) * leg), new), strict=True)
+            )
+        ends = self._count(start, legs.start * leg) + self._count(legs.stop * leg, stop)
+        return sum((self._leg_tallies[number] for number in legs), ends)
 
-    def draw(self, start: int, stop: int) -> Draw:
-        lows, used = self._first_row[start:stop], self.used[start:stop]
-        highs, row_of = lows + used, spread(np.zeros(len(used), np.int64), used)
-        if self._row_edges is not None:
-            rows = spread(lows, used)
-            row_of = row_of.repeat(self._row_edges[rows + 1] - self._row_edges[rows])
-            lows, highs = self._row_edges[lows], self._row_edges[highs]
-        examples = _examples(self.plan.cells, self._pieces, lows, highs, self._key)
-        return Draw(self.plan, examples, row_of, offsets_of(highs - lows), self.rows[start:stop], self.lead[start:stop])
+    @property
+    def _steps_at_once(self) -> int:
+        return max(1, _TALLIED_AT_ONCE // int(self.plan.steps.units.max(initial=1)))
 
+    def _count(self, start: int, stop: int) -> Ints:
+        uses = self._uses(np.zeros(0, np.int64))
+        for first in range(start, stop, self._steps_at_once):
+            check_stop()
+            uses += self._uses(self._steps(first, min(stop, first + self._steps_at_once)))
+        return self._by_cell(uses)
 
-def _with_cursors(cell: Array, count: Ints, cursors: Ints) -> Ints:
-    """The table of pieces that the `draw` kernel takes."""
-    table = np.zeros((3, len(cell) + 1), np.int64)
-    table[0, :-1] = cell
-    np.cumsum(count, out=table[2, 1:])
-    by_cell = np.argsort(cell.astype(np.uint16), kind="stable")
-    sorted_cells, before = cell[by_cell], offsets_of(count[by_cell])
-    firsts = before[np.searchsorted(sorted_cells, np.arange(len(cursors), dtype=cell.dtype))]
-    table[1, by_cell] = before[:-1] + (cursors - firsts)[sorted_cells]
-    return table
+    def _uses(self, steps: Ints) -> Ints:
+        """How often these steps use each template."""
+        return np.bincount(self._templates(steps), minlength=len(self.plan.steps.templates.edges) - 1)
 
+    def _by_cell(self, uses: Ints) -> Ints:
+        templates, used = self.plan.steps.templates, np.flatnonzero(uses)
+        picks, edges = templates.picks(used)
+        counts = np.zeros(len(self.plan.cells), np.int64)
+        np.add.at(counts, templates.cell[picks], templates.count[picks] * uses[used].repeat(np.diff(edges)))
+        return counts
 
-def _examples(cells: Cells, pieces: Ints, lows: Ints, highs: Ints, key: int) -> Ints:
-    positions = np.empty(int((highs - lows).sum()), np.int64)
-    kernels.draw(pieces, cells.edges, pieces[2].searchsorted(lows, "right") - 1, lows, highs, key, positions)
-    return cells.examples(positions)
-
-
-def consumed(cells: Cells, cursors: Ints, key: int) -> Ints:
-    """The examples before the cursors, in the epoch with this key."""
-    pieces = _with_cursors(np.arange(len(cells)), cursors, np.zeros_like(cursors))
-    return _examples(cells, pieces, pieces[2, :1], pieces[2, -1:], key)
+    def left_over(self) -> Ints:
+        """The examples that are in no step, since theirs is omitted."""
+        if not len(self.plan.omitted_steps):
+            return np.zeros(0, np.int64)
+        cells = self.plan.cells
+        return Picks.between(self.cursors(len(self)), cells.counts).all_examples(cells, self.key)

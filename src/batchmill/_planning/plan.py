@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import MISSING, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .._digest import digest
 from .._errors import one_of
 from .._kernels.codes import Ints
-from .._schema import Feature, fixed_length
+from .._schema import Schema, element_shape, fixed_length
 from .._threads import cached_property
 from .cells import Cells, make_cells
 from .census import Census, chunks
+from .draw import BY_EXAMPLES, Outlines
 from .grouping import Grouping
 from .policy import Form, Policy
 from .steps import Steps, cut
 
+Shapes = list[dict[str, tuple[int, ...]]]
+
+_UNEVEN = 32  # If the longest example is this many times the mean, it says little about most batches.
+
 
 @dataclass(frozen=True)
 class Settings:
-    """What decides a plan, apart from the data."""
+    """What decides a plan, apart from the data. A step has a batch for each of its `lanes`."""
 
     policy: Policy
-    ranks: int = 1
+    lanes: int = 1
     remainder: str = "keep"
 
     def __post_init__(self) -> None:
         one_of("remainder", self.remainder, ("keep", "drop", "pad"))
-
-    def key(self) -> str:
-        """Stands for the settings in saved states. Defaults are left out, so that a policy can gain options."""
-        kind = type(self.policy)
-        chosen = {name: value for name, value in vars(self.policy).items() if value != getattr(kind, name, MISSING)}
-        return digest([kind.__name__, chosen, self.ranks, self.remainder])
 
 
 @dataclass(frozen=True)
@@ -60,46 +59,68 @@ class Plan:
 
     @cached_property
     def form(self) -> Form:
-        return self.settings.policy._form(self.census, self.cells)
+        form = self.settings.policy._form(self.census, self.cells)
+        always_full = form.always_full or self.settings.remainder != "keep"
+        return replace(form, always_full=always_full, by=tuple(self.cells.maxima))
 
     @cached_property
     def steps(self) -> Steps:
-        return cut(self.form, self.cells, self.cursors, self.settings.ranks)
+        return cut(self.form, self.cells, self.cursors, self.settings.lanes)
 
     @cached_property
-    def short(self) -> np.typing.NDArray[np.bool_]:
-        """Which steps have fewer rows than they could."""
-        return self.steps.used < self.form.rows[self.steps.lead] * self.settings.ranks
+    def short(self) -> NDArray[np.bool_]:
+        """Which series have fewer rows than they could. Each of those is a single step."""
+        return self.steps.used < self.form.rows[self.steps.lead] * self.settings.lanes
+
+    @cached_property
+    def omitted_steps(self) -> Ints:
+        """The short steps, if they are not to be delivered."""
+        return self.steps.firsts[:-1][self.short & (self.open_ended or self.settings.remainder == "drop")]
 
     @cached_property
     def segments(self) -> int:
-        """The most examples in one packed row."""
-        return int(np.diff(self.steps.unit_edges).max(initial=1))
-
-    @property
-    def always_full(self) -> bool:
-        return self.form.always_full or self.settings.remainder != "keep"
-
-    @property
-    def omits_short_steps(self) -> bool:
-        return self.open_ended or self.settings.remainder == "drop"
-
-    def rows(self, leads: Ints, used: Ints) -> Ints:
-        """The rows of batches that have examples in `used` of them. The rest are filler."""
-        multiple = self.form.row_multiple
-        return self.form.rows[leads] if self.always_full else np.maximum(1, -(-used // multiple)) * multiple
-
-    def widths(self, name: str | None, feature: Feature, leads: Ints) -> Ints:
-        """A feature's steps in a row, for steps that start in these cells. -1 means that its examples decide."""
-        if name in self.form.widths:
-            return self.form.widths[name][leads]
-        if (length := fixed_length(feature)) is None:
-            return np.full(len(leads), -1)
-        width = length * self.segments if self.form.packed else min(length, self.form.limits.get(name or "", length))
-        return np.full(len(leads), width)
+        """The most examples in one row."""
+        return int(np.diff(self.steps.templates.edges).max(initial=1)) if self.form.packed else 1
 
     def __len__(self) -> int:
-        return len(self.steps) - (int(self.short.sum()) if self.omits_short_steps else 0)
+        return len(self.steps) - len(self.omitted_steps)
+
+    def outlines(self, leads: Ints, used: Ints) -> Outlines:
+        """Of batches whose steps start in these cells, and that have examples in `used` rows."""
+        form, segments = self.form, np.full(len(leads), self.segments)
+        widths = {name: by_cell[leads] for name, by_cell in form.widths.items()}
+        return Outlines(form, form.rows_for(form.rows[leads], used), self.cells.variants[leads], segments, widths)
+
+    def widest(self, leads: Ints) -> dict[str, Ints]:
+        """About the most elements that a row of such batches has, by feature.
+
+        A feature with a few far longer examples is left out, since they would make every batch seem huge.
+        """
+        widest = {}
+        for name, feature in self.census.schema.items():
+            if (by_cell := self.form.widths.get(name, self.cells.maxima.get(name))) is not None:
+                widest[name] = by_cell[leads]
+            elif (length := fixed_length(feature)) is not None:
+                widest[name] = np.full(len(leads), length * self.segments)
+            else:
+                lengths, counts = self.census.histogram(((name, 1),))
+                if self.census.greatest(name) <= _UNEVEN * (1 + int(lengths @ counts) // max(1, self.census.count)):
+                    widest[name] = np.full(len(leads), self.census.greatest(name))
+        return widest
+
+    def shapes(self, schemas: list[Schema]) -> Shapes | None:
+        """The shapes that features can have in a batch, if they are known in advance."""
+        found: Shapes = [{} for _ in range(len(self.cells))]
+        for variant, schema in enumerate(schemas):
+            cells = np.flatnonzero(self.cells.variants == variant)
+            outlines = self.outlines(cells, self.form.rows[cells])
+            for name, feature in schema.items():
+                widths = outlines.widths_of(name, feature)
+                if (widths == BY_EXAMPLES).any() or (self.short.any() and not self.form.always_full):
+                    return None
+                for cell, shape in zip(cells, outlines.shapes_of(name, feature, widths), strict=True):
+                    found[cell][name] = shape + element_shape(feature)
+        return list({str(shapes): shapes for shapes in found}.values())
 
 
 def count_filtered(census: Census, grouping: Grouping, limits: dict[str, int]) -> dict[str, int]:

@@ -100,10 +100,10 @@ class Buckets(Policy):
             return Grouping(by, "buckets", (), self.min_length, limits)
         lengths, counts = census.histogram(by)
         kept = (lengths >= self.min_length) & ((lengths <= self._limit) | (not limits))
-        kinds = 1 if census.kinds is None else len(np.unique(census.kinds))
-        if self.shapes < kinds:
-            raise Error(f"shapes={self.shapes} is too few for {kinds} sources with different features.")
-        tops = optimal_tops(merged([(self._padded(lengths[kept]), counts[kept])]), self.shapes // kinds)
+        variants = 1 if census.variants is None else len(np.unique(census.variants))
+        if self.shapes < variants:
+            raise Error(f"shapes={self.shapes} is too few for {variants} sources with different features.")
+        tops = optimal_tops(merged([(self._padded(lengths[kept]), counts[kept])]), self.shapes // variants)
         return Grouping(by, "cuts", tuple(top + 1 for top in tops[:-1]), self.min_length, limits)
 
     def _form(self, census: Census, cells: Cells) -> Form:
@@ -125,8 +125,7 @@ class Buckets(Policy):
             if is_variable(feature) and name in cells.maxima:
                 widths[name] = self._padded(cells.covering(cells.maxima[name]))
             elif is_variable(feature):
-                longest = int(census.lengths(name).max(initial=0))
-                widths[name] = np.full(len(cells), _rounded_up(longest, self.length_multiple))
+                widths[name] = np.full(len(cells), _rounded_up(census.greatest(name), self.length_multiple))
         return widths
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from .._kernels.codes import Ints
 from .cells import Cells
 from .census import Census
@@ -27,6 +29,11 @@ class Form:
     always_full: bool = False  # a short step gets filler rows
     spills: bool = True  # a step continues into the next cell
     packed: bool = False
+    by: tuple[str, ...] = ()  # the features whose lengths decide the batches
+
+    def rows_for(self, full: Ints, used: Ints) -> Ints:
+        """The rows of batches that could have `full` rows, and have examples in `used`. The rest are filler."""
+        return full if self.always_full else np.maximum(1, -(-used // self.row_multiple)) * self.row_multiple
 
 
 class Policy(ABC):

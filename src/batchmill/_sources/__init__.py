@@ -1,1 +1,1 @@
-"""Datasets over records, arrays and generators, and views of them."""
+"""The `Source` protocol, and the sources that need no format: memory, views, mixtures and generators."""

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from .._columns.column import Array, Target, constant
+from .._dataset import Dataset
 from .._digest import digest
 from .._errors import Error
+from .._formats.tfrecord.decoding import Decoder
+from .._formats.tfrecord.fields import Catalogue
+from .._formats.tfrecord.finding import unfinished
+from .._formats.tfrecord.opening import open_files
+from .._formats.tfrecord.store import Store
 from .._kernels.codes import Bytes, Ints
-from .._records.decoding import Decoder
-from .._records.fields import Catalogue
-from .._records.finding import unfinished
-from .._records.opening import open_files
-from .._records.store import Store
-from .._schema import Feature, fixed_length, step_shape
-from .._sources.arrays import from_arrays
-from .._sources.dataset import Dataset
-from .._sources.records import InFiles
+from .._opening.tables import from_arrays
+from .._schema import Feature, element_shape, fixed_length
+from .._sources.source import ShardedFiles, Source
+from .._storage.paths import Listing
 from ._dna import N, indices_of_one_hot
 from ._fasta import Genome
 from ._tables import Interval, Track, strand_pairs
@@ -27,16 +28,29 @@ from ._tables import Interval, Track, strand_pairs
 _MOST_MISMATCHES = 0.1  # between stored DNA and the FASTA's, which another assembly far exceeds
 
 
-class Basenji(InFiles):
+class Basenji(Dataset):
     """`tracks` has the rows of targets.txt that the columns of "target" stand for."""
 
+    tracks: list[Track]
+
+    @property
+    def strand_pairs(self) -> list[int]:
+        """For each column of "target", that of the other strand. `reverse_complement` takes this."""
+        if not self.tracks:
+            raise Error("The folder has no targets.txt to say which tracks are stranded.")
+        return strand_pairs(self.tracks)
+
+
+class BasenjiRecords:
+    """The source behind `Basenji`. `choose` and `locate` finish it, before it is handed out."""
+
     def __init__(self, paths: list[str], statistics: dict[str, Any], window: int | None) -> None:
-        opened = open_files(paths, stage=window is None)
+        opened = open_files(Listing(paths), stage=window is None)
         for prefix, manifest in opened.manifests.items():
             if not manifest.complete:  # Its shards could be read, but the tables beside them may be the old ones.
                 raise unfinished(prefix)
-        self._store = Store(opened.shards, opened.indexes, window)
-        catalogue = Catalogue(opened.indexes, self._store.describe)
+        self.store = Store(opened.shards, opened.indexes, window)
+        catalogue = Catalogue(opened.indexes, self.store.describe)
         self._length, self._width = statistics["seq_length"], statistics["num_targets"]
         names = ["sequence", "target", *(["umap"] if "umap" in catalogue.names else [])]
         self._fields = {name: catalogue.field(name, Feature("bytes", ())) for name in names}
@@ -49,59 +63,59 @@ class Basenji(InFiles):
             "target": Feature("float16", (bins, self._width), raw=True),
             "umap": Feature("bool" if sizes.get("umap") == bins else "uint8", (sizes.get("umap", 0),), raw=True),
         }
-        self._stored = {name: catalogue.field(name, stored[name]).feature for name in names}
-        self._schema = {name: Feature(f.dtype, f.shape) for name, f in self._stored.items()}
-        self._schema["sequence"] = Feature("uint8", (self._length,))
-        self.tracks: list[Track] = []
+        self.stored = {name: catalogue.field(name, stored[name]).feature for name in names}
+        self.schema = {name: Feature(f.dtype, f.shape) for name, f in self.stored.items()}
+        self.schema["sequence"] = Feature("uint8", (self._length,))
         self._columns: Ints | None = None
         self._intervals: list[Interval] = []
-        self._coordinates: Dataset | None = None
+        self._coordinates: Source | None = None
         self._genome: Genome | None = None
 
-    @property
-    def strand_pairs(self) -> list[int]:
-        """For each column of "target", that of the other strand. `reverse_complement` takes this."""
-        if not self.tracks:
-            raise Error("The folder has no targets.txt to say which tracks are stranded.")
-        return strand_pairs(self.tracks)
-
-    def _choose(self, tracks: list[Track], columns: list[int] | None) -> None:
-        self.tracks = tracks if columns is None or not tracks else [tracks[column] for column in columns]
+    def choose(self, columns: list[int] | None) -> None:
         if columns is not None:
             self._columns = np.array(columns, np.int64)
-            self._schema["target"] = Feature("float16", (self._stored["target"].shape[0], len(columns)))
+            self.schema["target"] = Feature("float16", (self.stored["target"].shape[0], len(columns)))
 
-    def _locate(self, intervals: list[Interval], genome: Genome | None, length: int) -> None:
+    def locate(self, intervals: list[Interval], genome: Genome | None, length: int) -> None:
         self._intervals, self._genome = intervals, genome
         if genome:
             for interval in intervals:
                 genome.check(interval)
         starts, ends = (np.array([interval[i] for interval in intervals], np.int64) for i in (1, 2))
         columns = {"chrom": [i.chrom for i in intervals], "start": starts, "end": ends}
-        self._coordinates = from_arrays(columns | {"sequence_start": _centred(starts, ends, length)})
-        self._schema |= {"sequence": Feature("uint8", (length,)), **self._coordinates.schema}
+        self._coordinates = from_arrays(columns | {"sequence_start": _centred(starts, ends, length)})._source
+        self.schema |= {"sequence": Feature("uint8", (length,)), **self._coordinates.schema}
 
-    def _lengths(self, name: str) -> Array:
-        return constant(fixed_length(self._schema[name]) or 0, len(self))
+    def __len__(self) -> int:
+        return len(self.store)
 
-    def _fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+    def describe(self, example: int) -> str:
+        return self.store.describe(example)
+
+    def files(self) -> list[ShardedFiles]:
+        return [self.store.sharded_files()]
+
+    def lengths(self, name: str) -> Array:
+        return constant(fixed_length(self.schema[name]) or 0, len(self))
+
+    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         if self._coordinates is not None:
-            self._coordinates._fill(examples, {n: t for n, t in targets.items() if n not in self._stored})
+            self._coordinates.fill(examples, {n: t for n, t in targets.items() if n not in self.stored})
         fields = {name: field for name, field in self._fields.items() if name in targets}
         if not fields:
             return
 
         def read(part: slice) -> None:
-            for name, strings in Decoder(self._store, examples[part]).views(fields).items():
+            for name, strings in Decoder(self.store, examples[part]).views(fields).items():
                 for i, data in enumerate(strings, part.start):
-                    values = data.view(self._stored[name].dtype).reshape(-1, *step_shape(self._stored[name]))
+                    values = data.view(self.stored[name].dtype).reshape(-1, *element_shape(self.stored[name]))
                     if name == "sequence":
                         values = self._sequence(int(examples[i]), values)
                     elif name == "target" and self._columns is not None:
                         values = values.take(self._columns, axis=1)  # straight from the bytes that were read
                     targets[name].only(slice(i, i + 1)).copy_from(values, np.zeros(1, np.int64))
 
-        self._store.read_in_portions(examples, read)
+        self.store.read_in_portions(examples, read)
 
     def _sequence(self, example: int, stored: Array) -> Bytes:
         try:
@@ -109,27 +123,27 @@ class Basenji(InFiles):
             if bases.max(initial=0) > N:
                 raise Error(f"{bases.max()} is not the index of a base.")
         except Error as error:
-            raise Error(f"{self._describe(example)}: feature 'sequence': {error}") from None
+            raise Error(f"{self.describe(example)}: feature 'sequence': {error}") from None
         if self._genome is None:
             return bases
         chrom, start, end, *_ = self._intervals[example]
-        length = fixed_length(self._schema["sequence"]) or 0
+        length = fixed_length(self.schema["sequence"]) or 0
         own, wanted = _centred(start, end, len(bases)), _centred(start, end, length)
         low = min(own, wanted)
         around = self._genome.bases(chrom, low, max(own + len(bases), wanted + length))
         same_span = around[own - low :][: len(bases)]
         if np.count_nonzero((same_span != bases) & (same_span != N) & (bases != N)) > _MOST_MISMATCHES * len(bases):
             raise Error(
-                f"{self._describe(example)}: its DNA is not that at {chrom}:{own:,} in {self._genome.path}. "
+                f"{self.describe(example)}: its DNA is not that at {chrom}:{own:,} in {self._genome.path}. "
                 "Is that another assembly?"
             )
         return around[wanted - low :][:length]
 
-    def _fingerprint(self, thorough: bool = False) -> str:
+    def fingerprint(self, thorough: bool = False) -> str:
         if not thorough:
-            return self._identity
+            return self.store.fingerprint
         columns = None if self._columns is None else self._columns.tolist()
-        return digest([self._identity, columns, self._genome and self._genome.key])
+        return digest([self.store.fingerprint, columns, self._genome and self._genome.key])
 
 
 def _centred(start: Any, end: Any, length: int) -> Any:

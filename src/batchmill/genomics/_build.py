@@ -15,14 +15,15 @@ import numpy as np
 
 from .._building import engine
 from .._building.identity import identify
-from .._building.job import Job, Output, Summary, Task
+from .._building.job import Job, Summary, Task
+from .._building.output import Output
 from .._building.sink import Sink
 from .._building.workers import Workers
 from .._errors import Error, one_of, warn, whole_number
-from .._files import storage
-from .._files.access import Access, StorageOptions
-from .._files.storage import PathLike
 from .._schema import Feature
+from .._storage import storage
+from .._storage.access import Access, StorageOptions
+from .._storage.storage import PathLike
 from ._coverage import STATISTICS, TRANSFORMS, binned, chromosomes_of, open_track
 from ._fasta import Genome, unknown_chromosome
 from ._tables import Interval, Track, read_bed, read_tracks, strand_pairs

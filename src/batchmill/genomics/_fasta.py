@@ -10,9 +10,9 @@ import numpy as np
 
 from .._digest import digest
 from .._errors import Error, require
-from .._files import cache, storage
-from .._files.backends import is_remote
 from .._kernels.codes import Bytes
+from .._storage import cache, storage
+from .._storage.backends import is_remote
 from ._dna import N, indices_of_text
 from ._tables import Interval
 

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from .._errors import Error, one_of, warn, whole_number
-from .._files import storage
-from .._files.access import Access, StorageOptions
-from .._files.storage import PathLike
-from .._records.store import Store
-from ._basenji import Basenji
+from .._formats.tfrecord.store import Store
+from .._storage import storage
+from .._storage.access import Access, StorageOptions
+from .._storage.storage import PathLike
+from ._basenji import Basenji, BasenjiRecords
 from ._fasta import Genome
 from ._tables import Interval, Track, read_bed, read_lines, read_tracks
 
@@ -96,18 +96,21 @@ def _open(
     for name in splits:
         one_of(f"split in {folder}/tfrecords", name, sorted(found))
     shards = {name: sorted(found[name]) for name in splits}
-    dataset = Basenji([path for files in shards.values() for _, path in files], statistics, window)
+    window = None if window is None else whole_number("window", window)
+    records = BasenjiRecords([path for files in shards.values() for _, path in files], statistics, window)
 
     listed = read_tracks(f"{folder}/targets.txt") if storage.stat(f"{folder}/targets.txt") else []
     if listed and len(listed) != statistics["num_targets"]:
         raise Error(
             f"{folder}/targets.txt has {len(listed):,} tracks, but statistics.json says {statistics['num_targets']:,}."
         )
-    dataset._choose(listed, None if tracks is None else _columns(tracks, listed, statistics["num_targets"]))
+    records.choose(columns := None if tracks is None else _columns(tracks, listed, statistics["num_targets"]))
     if (fasta is None) != (length is None) or (fasta and not coordinates):
         raise Error("A wider window needs both fasta= and length=, and coordinates.")
     if coordinates and (fasta or storage.stat(f"{folder}/sequences.bed")):
-        intervals = _intervals(f"{folder}/sequences.bed", shards, dataset._store)
+        intervals = _intervals(f"{folder}/sequences.bed", shards, records.store)
         length = statistics["seq_length"] if length is None else whole_number("length", length)
-        dataset._locate(intervals, Genome(fasta) if fasta else None, length)
+        records.locate(intervals, Genome(fasta) if fasta else None, length)
+    dataset = Basenji._over(records)
+    dataset.tracks = listed if columns is None or not listed else [listed[column] for column in columns]
     return dataset

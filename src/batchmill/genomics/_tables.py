@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._errors import Error
-from .._files import storage
-from .._files.text import is_garbled, lines_of
+from .._storage import storage
+from .._storage.text import is_garbled, lines_of
 
 
 def read_lines(path: str) -> list[str]:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import Error
-from .._files import storage
-from .._files.storage import PathLike
-from .._records.paths import SIDE_FOLDER
+from .._storage import storage
+from .._storage.paths import SIDE_FOLDER
+from .._storage.storage import PathLike
 
 
 class Contents(bytes):

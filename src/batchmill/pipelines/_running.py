@@ -13,14 +13,15 @@ from typing import Any, Literal
 
 from .._building.engine import build
 from .._building.identity import identify
-from .._building.job import Job, Output, Summary
+from .._building.job import Job, Summary
+from .._building.output import Output
 from .._building.workers import Workers
 from .._errors import Error, one_of, whole_number
-from .._files import storage
-from .._files.access import Access, StorageOptions
-from .._files.storage import PathLike
 from .._progress import progress
 from .._schema import Feature, checked_schema
+from .._storage import storage
+from .._storage.access import Access, StorageOptions
+from .._storage.storage import PathLike
 from .._text import for_people
 from ._pipeline import Pipeline
 from ._processing import ProcessInputs, Processor, output_types, this_process

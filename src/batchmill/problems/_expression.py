@@ -11,20 +11,20 @@ from typing import Any, ClassVar
 from .._building import places
 from .._building.identity import identify
 from .._building.job import Job
+from .._dataset import Dataset
 from .._digest import digest
 from .._errors import Error
-from .._files import storage
-from .._files.access import StorageOptions
-from .._files.backends import is_remote
-from .._files.download import download
-from .._files.storage import PathLike
+from .._formats.tfrecord.shard import file_id_of
 from .._machine import cache_folder
-from .._records.paths import SIDE_FOLDER
-from .._records.shard import file_id_of
+from .._opening.reading import read
 from .._schema import Feature
-from .._sources.dataset import Dataset
-from .._sources.records import read
 from .._sources.views import Trimmed
+from .._storage import storage
+from .._storage.access import StorageOptions
+from .._storage.backends import is_remote
+from .._storage.download import download
+from .._storage.paths import SIDE_FOLDER
+from .._storage.storage import PathLike
 from .._text import without_secrets
 from .._vocabulary import EOS
 from ..genomics import DNAEncoder, LogPoisson, RSquared
@@ -116,7 +116,7 @@ class GeneExpression(Problem):
 
     def _view(self, stored: Dataset) -> Dataset:
         """Without EOS, the inputs stay a whole multiple of the bins."""
-        return Trimmed(stored, "inputs")
+        return Dataset._over(Trimmed(stored._source, "inputs"))
 
     def serving_input(self, examples: Any) -> dict[str, Any]:
         given = list(examples) if not isinstance(examples, (Mapping, bytes, str)) else examples

@@ -16,24 +16,25 @@ import numpy as np
 
 from .._building.engine import build
 from .._building.identity import identify
-from .._building.job import Job, Output, Task
+from .._building.job import Job, Task
+from .._building.output import Output
 from .._building.sink import Sink
 from .._building.workers import Workers
 from .._columns.column import UnfitValueError, cast
+from .._dataset import Dataset
 from .._errors import Error, one_of, whole_number
-from .._files import storage
-from .._files.access import Access, StorageOptions
-from .._files.storage import PathLike
-from .._loading.delivery import listed
+from .._formats.tfrecord.manifest import read_manifest
+from .._loading.delivery import transform_list
 from .._loading.filling import Batch
 from .._loading.loader import Loader
+from .._opening.reading import read
 from .._planning.policies import Fixed
 from .._planning.policy import Policy
-from .._records.manifest import read_manifest
-from .._records.paths import shards_of
 from .._schema import Feature
-from .._sources.dataset import Dataset
-from .._sources.records import read
+from .._storage import storage
+from .._storage.access import Access, StorageOptions
+from .._storage.paths import shards_of
+from .._storage.storage import PathLike
 from .._vocabulary import RESERVED
 from ._encoders import SymbolEncoder
 from ._metrics import symbol_metrics
@@ -182,7 +183,10 @@ class Problem:
         """A `Loader` of a split that applies `preprocess` before any `transform`. Only "train" is shuffled."""
         mode = "train" if split == "train" else "eval"
         if type(self).preprocess is not Problem.preprocess:
-            options["transform"] = [lambda batch, rng: self.preprocess(batch, mode), *listed(options.get("transform"))]
+            options["transform"] = [
+                lambda batch, rng: self.preprocess(batch, mode),
+                *transform_list(options.get("transform")),
+            ]
         defaults = {"shuffle": mode == "train", "pad": self._pad}
         reaching = {"storage_options": options.pop("storage_options")} if "storage_options" in options else {}
         return Loader(self.dataset(data_dir, split, **reaching), policy, **defaults | options)

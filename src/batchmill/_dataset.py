@@ -1,0 +1,89 @@
+"""`Dataset`: what users hold. It is the same class over every source."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+
+from ._columns.column import Array
+from ._errors import Error, whole_number
+from ._planning.census import check_count
+from ._schema import Feature
+from ._sources.blocks import block_ranges, read_block
+from ._sources.source import Source
+from ._sources.views import View
+
+
+class Dataset:
+    """Examples with a known length, each a dict of arrays. `read`, `from_arrays` and `mix` make them.
+
+    A dataset never changes, and any thread may read it.
+    """
+
+    _source: Source
+
+    def __init__(self) -> None:
+        raise TypeError("A dataset comes from a function such as read() or from_arrays().")
+
+    @classmethod
+    def _over(cls, source: Source) -> Self:
+        dataset = cls.__new__(cls)
+        dataset._source = source
+        return dataset
+
+    @property
+    def schema(self) -> Mapping[str, Feature]:
+        """Each feature's dtype and shape."""
+        return MappingProxyType(self._source.schema)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: Any) -> Any:
+        """The example at a position, or a view of a slice."""
+        if isinstance(index, slice):
+            return self.select(range(len(self))[index])
+        if not hasattr(index, "__index__") or np.ndim(index):
+            raise TypeError(f"A dataset takes a position or a slice, not {index!r:.60}. See select() and columns=.")
+        position = operator.index(index)
+        if not -len(self) <= position < len(self):
+            raise IndexError(f"There is no example {position:,}: the dataset has {len(self):,}.")
+        block = read_block(self._source, np.array([position % len(self)]))
+        return {name: column.examples()[0] for name, column in block.items()}
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for examples in block_ranges(self._source, 0, len(self)):
+            block = read_block(self._source, examples)
+            rows = zip(examples, *(column.examples() for column in block.values()), strict=True)
+            yield from (dict(zip(block, row[1:], strict=True)) for row in rows)
+
+    def select(self, indices: Sequence[int] | Array | range) -> Dataset:
+        """A view of the examples at these positions, in this order, or of those where a mask is True."""
+        if isinstance(indices, range):
+            for end in (*indices[:1], *indices[-1:]):
+                if not -len(self) <= end < len(self):
+                    raise Error(f"There is no example {end:,} to select: the dataset has {len(self):,}.")
+            check_count("The selection", len(indices))
+            indices = np.arange(indices.start, indices.stop, indices.step)
+        chosen = np.asarray(indices)
+        if chosen.dtype == bool and chosen.shape == (len(self),):
+            chosen = np.flatnonzero(chosen)
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+            raise Error(f"select() takes a list of positions, or a mask with {len(self):,} entries.")
+        if (outside := chosen[(chosen < -len(self)) | (chosen >= len(self))]).size:
+            raise Error(f"There is no example {outside[0]:,} to select: the dataset has {len(self):,}.")
+        return Dataset._over(View(self._source, chosen.astype(np.int64) % max(1, len(self))))
+
+    def repeat(self, times: int) -> Dataset:
+        """A view of the dataset that many times over, so that batches run across its ends."""
+        if len(self) * whole_number("times", times, 0) > sys.maxsize:
+            raise Error(f"times={times:,} makes more examples than len() can count.")
+        return Dataset._over(View(self._source, None, int(times)))
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} examples: {dict(self.schema)}>"

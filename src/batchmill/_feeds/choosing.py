@@ -1,0 +1,20 @@
+"""The feed for what a user hands to a loader."""
+
+from __future__ import annotations
+
+from .._dataset import Dataset
+from .._errors import Error
+from .._sources.generator import Stream
+from .dataset import DatasetFeed
+from .feed import Feed, FeedOptions
+from .generator import GeneratorFeed
+from .windows import WindowFeed
+
+
+def feed_of(data: object, options: FeedOptions) -> Feed:
+    if isinstance(data, Dataset):
+        is_windowed = any(files.window for files in data._source.files())
+        return WindowFeed(data._source, options) if is_windowed else DatasetFeed(data._source, options)
+    if isinstance(data, Stream):
+        return GeneratorFeed(data, options)
+    raise Error(f"Expected a dataset from read(), from_arrays() or from_generator(), found {data!r:.80}.")

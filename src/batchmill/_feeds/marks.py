@@ -1,0 +1,68 @@
+"""Marks: what feeds note of a place in an epoch, to go on from there. `_loading.state` stores them."""
+
+from __future__ import annotations
+
+from dataclasses import MISSING, dataclass
+from typing import TypeAlias, TypeVar
+
+from .._digest import digest
+from .._errors import Error
+from .._kernels.codes import Ints
+from .._planning.grouping import Grouping
+from .._planning.plan import Settings
+from .._planning.policies import Buckets, Fixed, Pack
+from .._planning.scheme import BatchingScheme
+
+# Stored states depend on these words, which stay as they are whatever the classes are called.
+_POLICY_WORDS = {Fixed: "Fixed", Buckets: "Buckets", Pack: "Pack", BatchingScheme: "BatchingScheme"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Examples that have been delivered: those before the `cursors`, in the cells that `grouping` makes.
+
+    `cells` is a digest of the cells' sizes.
+    """
+
+    grouping: Grouping
+    cells: str
+    cursors: Ints
+
+
+@dataclass(frozen=True)
+class CursorMark:
+    """The last layer is that of the plan in use, which was made with `settings` at a step and cursors of its own."""
+
+    layers: tuple[Layer, ...]
+    settings: str
+    first_step: int
+    first_cursors: Ints
+
+
+@dataclass(frozen=True)
+class CountMark:
+    """The place is just the count of steps, so it holds only under these `settings`.
+
+    `opening` is the fingerprint of a generator's first buffer.
+    """
+
+    settings: str
+    opening: str | None = None
+
+
+Mark: TypeAlias = CursorMark | CountMark
+M = TypeVar("M", bound=Mark)
+
+
+def expected(mark: Mark, kind: type[M]) -> M:
+    if not isinstance(mark, kind):
+        raise Error("The state was saved from another kind of source, such as one read with window=.")
+    return mark
+
+
+def settings_digest(settings: Settings) -> str:
+    """Options go by their public names. Defaults are left out, so that a policy can gain options."""
+    policy = settings.policy
+    word = next(word for kind, word in _POLICY_WORDS.items() if isinstance(policy, kind))
+    chosen = {name: value for name, value in vars(policy).items() if value != getattr(type(policy), name, MISSING)}
+    return digest([word, chosen, settings.lanes, settings.remainder])

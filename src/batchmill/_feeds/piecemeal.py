@@ -1,0 +1,50 @@
+"""What the feeds share that plan an epoch a part at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from typing import TypeVar
+
+from .._digest import digest
+from .._errors import Error
+from .._planning.plan import Settings
+from .._planning.policies import Buckets
+from .._threads import ThreadPool
+from .marks import CountMark, Mark, expected, settings_digest
+
+T = TypeVar("T")
+
+
+def ahead(items: Iterator[T], background: bool) -> Generator[T, None, None]:
+    """Make the next item while this one is in use. All are made on one thread, as database cursors demand."""
+    if not background:
+        yield from items
+        return
+    with ThreadPool(1, "source") as thread:
+        try:
+            coming = thread.submit(next, items, None)
+            while (item := coming.result()) is not None:
+                coming = thread.submit(next, items, None)
+                yield item
+        finally:
+            thread.submit(getattr(items, "close", list))
+
+
+def piecemeal_digest(settings: Settings, part_size: int) -> str:
+    """Stands for the settings in marks. It refuses those that need all the data at once."""
+    if isinstance(settings.policy, Buckets) and settings.policy.shapes:
+        raise Error(
+            "shapes= needs one plan for all the data, which a generator or window= does not allow. Use Pack, "
+            "or limit the shapes with length_multiple= and row_multiple=."
+        )
+    return digest([settings_digest(settings), part_size])
+
+
+def checked_mark(mark: Mark | None, settings: str) -> CountMark:
+    own = CountMark(settings) if mark is None else expected(mark, CountMark)
+    if own.settings != settings:
+        raise Error(
+            "The state was saved with another policy, world size, remainder, buffer or window. In the middle of "
+            "an epoch, a generator or a dataset read with window= resumes only with the same ones."
+        )
+    return own

@@ -1,0 +1,1 @@
+"""A module or package for each format of stored examples. `table` lists them."""

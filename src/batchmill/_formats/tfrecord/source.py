@@ -1,0 +1,71 @@
+"""The examples in TFRecord files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..._columns.column import Target, constant
+from ..._columns.lengths import Lengths
+from ..._kernels.codes import Ints
+from ..._schema import Schema, fixed_length
+from ..._sources.source import ShardedFiles
+from ..._storage.paths import Listing
+from ..format import Format, Request
+from .decoding import Decoder
+from .encoding import encode_payloads
+from .fields import Catalogue, Field
+from .indexing import Indexer
+from .opening import Opened, open_files
+from .store import Store
+
+
+class Records:
+    """A source with an example for each record of a store."""
+
+    def __init__(self, store: Store, fields: dict[str, Field]) -> None:
+        self._store, self._fields = store, fields
+        self.schema = {name: field.presented for name, field in fields.items()}
+
+    @staticmethod
+    def of(opened: Opened, declared: Schema, columns: Sequence[str] | None, window: int | None = None) -> Records:
+        store = Store(opened.shards, opened.indexes, window)
+        return Records(store, Catalogue(opened.indexes, store.describe).fields(opened.schema, declared, columns))
+
+    @staticmethod
+    def of_payloads(payloads: list[bytes], features: Schema) -> Records:
+        """Serialised Examples in memory. `features` describes some that they may have."""
+        chunk, indexer = encode_payloads(payloads), Indexer("examples")
+        indexer.add(chunk)
+        store = Store.in_memory("examples", chunk, index := indexer.finish())
+        catalogue = Catalogue([index], store.describe)
+        return Records(store, {name: catalogue.field(name, features.get(name)) for name in catalogue.names})
+
+    def __len__(self) -> int:
+        return len(self._store)
+
+    def lengths(self, name: str) -> Lengths:
+        length = fixed_length(self.schema[name])
+        return self._fields[name].lengths if length is None else constant(length, len(self))
+
+    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+        def read(part: slice) -> None:
+            Decoder(self._store, examples[part]).fill(self._fields, {n: t.only(part) for n, t in targets.items()})
+
+        self._store.read_in_portions(examples, read)
+
+    def fingerprint(self, thorough: bool = False) -> str:
+        return self._store.fingerprint
+
+    def describe(self, example: int) -> str:
+        return self._store.describe(example)
+
+    def files(self) -> list[ShardedFiles]:
+        return [self._store.sharded_files()]
+
+
+def _open(listing: Listing, request: Request) -> Records:
+    opened = open_files(listing, salvage=request.salvage, stage=request.window is None)
+    return Records.of(opened, request.features, request.columns, request.window)
+
+
+TFRECORD = Format("tfrecord", lambda listing: True, _open)

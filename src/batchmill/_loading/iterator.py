@@ -1,0 +1,123 @@
+"""The iterator over one epoch. It alone knows the position, and it runs the threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from .._errors import Error
+from .._feeds.feed import Course, Lineup
+from .._feeds.marks import Mark
+from .._planning.keys import key_of
+from .._threads import Stop
+from .delivery import Delivery, Transform, deliver
+from .filling import Batch, Batcher, BatchOptions
+from .prefetch import DEFAULT_BYTES, Prefetcher
+from .runs import Run, RunLimits, runs_of
+
+_RUN_BYTES = 8 << 20  # Larger runs fall out of the processor's cache.
+_RUN_BATCHES = 1024
+_TRANSFORMED_RUN_BATCHES = 4  # A transform may be slow, and all threads should have a share of the work.
+
+
+@dataclass(frozen=True)
+class Delivering:
+    """How a rank makes its batches."""
+
+    batch_options: BatchOptions
+    transforms: list[Transform]
+    seed: int
+    threads: int
+    prefetch: int | None
+
+    @property
+    def run_limits(self) -> RunLimits:
+        size = min(_RUN_BYTES, (self.prefetch or DEFAULT_BYTES) // (2 * self.threads + 2))
+        return RunLimits(size, _TRANSFORMED_RUN_BATCHES if self.transforms else _RUN_BATCHES)
+
+
+@dataclass
+class Totals:
+    """Of all that a loader has handed out. `fill` sums how full the queue was at each of the `takes`."""
+
+    batches: int = 0
+    examples: int = 0
+    tokens: int = 0
+    positions: int = 0
+    wait: float = 0.0
+    fill: float = 0.0
+    takes: int = 0
+
+
+class EpochIterator:
+    """A rank's way through the `course` of one `epoch`: it takes these `lanes`, and has `delivered` so many batches."""
+
+    def __init__(self, course: Course, epoch: int, lanes: range, delivered: int = 0) -> None:
+        self.course, self.epoch, self.lanes, self.delivered = course, epoch, lanes, delivered
+        self.has_started = self.is_finished = False
+        self._prefetcher: Prefetcher[Run, Delivery] | None = None
+        self._batcher: Batcher | None = None
+
+    @property
+    def step(self) -> int:
+        """The whole steps that have been delivered."""
+        return self.delivered // len(self.lanes)
+
+    def mark(self) -> Mark | None:
+        return self.course.mark(self.step) if self.delivered else None
+
+    def batches(self, how: Delivering, totals: Totals) -> Iterator[tuple[Batch, int]]:
+        """Each batch that is left, with the number of its examples."""
+        self.has_started = True
+        prefetcher = self._prefetcher = self._prefetcher_for(how)
+        try:
+            prefetcher.start()
+            while delivery := self._take(prefetcher, totals):
+                for batch, (examples, tokens, positions) in zip(delivery.batches, delivery.counts, strict=False):
+                    totals.batches += 1
+                    totals.examples += examples
+                    totals.tokens += tokens
+                    totals.positions += positions
+                    self.delivered += 1
+                    if self.delivered == delivery.epoch_ends_at:  # Some trainers never ask for StopIteration.
+                        self.close()
+                        self.is_finished = True
+                        yield batch, examples
+                        return
+                    yield batch, examples
+                    if self._prefetcher is None:
+                        raise Error("This iterator is over: its loader was closed, restarted or moved.")
+                if delivery.error:
+                    raise delivery.error
+            self.is_finished = True
+        finally:
+            prefetcher.stop()
+
+    def _prefetcher_for(self, how: Delivering) -> Prefetcher[Run, Delivery]:
+        stop = Stop()
+        lineups = self.course.lineups(self.step, self.lanes, stop)
+        runs = runs_of(lineups, partial(self._batcher_for, how), self.delivered, len(self.lanes), how.run_limits)
+        lane_keys = [key_of(how.seed, self.epoch, lane) for lane in self.lanes]
+        work = partial(deliver, transforms=how.transforms, lane_keys=lane_keys, stop=stop)
+        return Prefetcher(runs, work, how.threads, how.prefetch, stop)
+
+    def _batcher_for(self, how: Delivering, lineup: Lineup) -> Batcher:
+        if self._batcher is None or self._batcher.source is not lineup.source:
+            self._batcher = Batcher(lineup.source, lineup.outlines.form, how.batch_options)
+        return self._batcher
+
+    def _take(self, prefetcher: Prefetcher[Run, Delivery], totals: Totals) -> Delivery | None:
+        delivery, wait, fill = prefetcher.take()
+        if self._prefetcher is None:
+            raise Error("This iterator is over: its loader was closed.")
+        totals.wait += wait
+        totals.fill += fill
+        totals.takes += 1
+        return delivery
+
+    def close(self) -> None:
+        """Stop the threads. The position stays."""
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher:
+            prefetcher.stop()

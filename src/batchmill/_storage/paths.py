@@ -1,0 +1,139 @@
+"""The names of shards and their side files, and the files that a user's path stands for."""
+
+from __future__ import annotations
+
+import glob
+import os
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeAlias
+
+from .._errors import Error
+from . import storage
+from .backends import DeniedError, has_query, is_remote, without_query
+from .storage import File, PathLike
+
+Paths: TypeAlias = PathLike | Iterable[PathLike]
+
+SIDE_FOLDER = "_batchmill"
+_SHARD = re.compile(r"(?P<name>.*)-(?P<number>\d{5,9})-of-(?P<count>\d{5,9})(?P<suffix>(?:\.[^/]*)?)", re.DOTALL)
+# What lies beside records in a published folder. A glob or a full name still reads these.
+COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".pbtxt")
+
+
+def shard_path(prefix: str, number: int, count: int) -> str:
+    """A prefix such as "train-.tfr" gives its shards that extension."""
+    match = re.fullmatch(r"(.*)-(\.[^/]*)", prefix, re.DOTALL)
+    name, suffix = match.groups() if match else (prefix, "")
+    return f"{name}-{number:05d}-of-{count:05d}{suffix}"
+
+
+def prefix_of(path: str) -> str:
+    """The dataset that a file belongs to: its path without the shard number."""
+    if has_query(path) or not (match := _SHARD.fullmatch(path)):
+        return path
+    return f"{match['name']}-{match['suffix']}" if match["suffix"] else match["name"]
+
+
+def side_path(path: str, ending: str) -> str:
+    folder, name = posixpath.split(path)
+    return posixpath.join(folder, SIDE_FOLDER, name + ending)
+
+
+def read_side_file(path: str, ending: str) -> bytes | None:
+    """None if there is none, or none that can be reached: a signed URL grants only the one file."""
+    if has_query(path):
+        return None
+    try:
+        return storage.read_if_present(side_path(path, ending))
+    except DeniedError:
+        return None
+
+
+def shards_of(prefix: str) -> list[File]:
+    if has_query(prefix):
+        return []
+    files = storage.files_in(posixpath.dirname(prefix))
+    name = storage.name_of(prefix)
+    return in_order(file for file in files if prefix_of(file.name) == name != file.name)
+
+
+def in_order(files: Iterable[File]) -> list[File]:
+    """Sorted with numbers as numbers, so that train-2 comes before train-10."""
+
+    def key(file: File) -> tuple[list[int | str], str]:
+        parts = re.split(r"([0-9]+)", file.path)
+        return [int(part) if i % 2 else part for i, part in enumerate(parts)], file.path
+
+    return sorted(files, key=key)
+
+
+def as_pattern(path: str) -> str | None:
+    """The path as a glob, if it has wildcards. Those in the name of a local folder that exists are plain text."""
+    folder = "" if is_remote(path) else path
+    while folder and not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    rest = without_query(path)[len(folder) :]
+    return glob.escape(folder) + rest if re.search(r"[*?[]", rest) else None
+
+
+def _is_aside(file: File) -> bool:
+    return file.name.startswith(".") or re.search(rf"/{SIDE_FOLDER}/([^/]*|[^/]*\.build/.*)$", file.path) is not None
+
+
+def _list(path: str) -> tuple[list[File], bool]:
+    """The files that one path names, and whether it is a folder."""
+    pattern = as_pattern(path)
+    if not (pattern and is_remote(path) and "*" in path) and (file := storage.stat(path)):
+        return [file], False
+    if pattern and (files := storage.glob(pattern)):
+        return in_order(file for file in files if not _is_aside(file)), False
+    files = in_order(file for file in storage.files_in(path) if not is_hidden(file.name))
+    return (files, True) if files else (shards_of(path), False)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "_"))
+
+
+class Listing:
+    """What a user's paths stand for: files, folders, globs, and prefixes as given to `write`. Each is listed once."""
+
+    def __init__(self, paths: Paths) -> None:
+        given = [paths] if isinstance(paths, (str, os.PathLike)) or not isinstance(paths, Iterable) else list(paths)
+        if not given:
+            raise Error("No paths were given.")
+        self.paths = list(map(storage.locate, given))
+        self._found = {path: _list(path) for path in self.paths}
+
+    def in_folders(self) -> list[File]:
+        """The files directly in those paths that are folders, companions included."""
+        return [file for files, is_folder in self._found.values() if is_folder for file in files]
+
+    def files(self, passed_over: tuple[str, ...] = COMPANIONS) -> list[File]:
+        """Each file once. In a folder, names that end in one of `passed_over` are not data."""
+        found: dict[str, File] = {}
+        for path, (files, is_folder) in self._found.items():
+            if is_folder:
+                files = [file for file in files if not file.name.endswith(passed_over)] or shards_of(path)
+            if not files:
+                raise Error(f"No files match {path}.")
+            found.update((file.path, file) for file in files)
+        return list(found.values())
+
+
+def missing_shards(files: Iterable[File]) -> list[str]:
+    """A sentence for each set of `-of-N` shards that is not all there."""
+    sets: dict[tuple[str, int, str], set[int]] = defaultdict(set)
+    for file in files:
+        if match := _SHARD.fullmatch(file.path):
+            sets[match["name"], int(match["count"]), match["suffix"]].add(int(match["number"]))
+    gaps = []
+    for (name, count, suffix), numbers in sets.items():
+        if len(numbers) < count:
+            first = next(number for number in range(count) if number not in numbers)
+            example = shard_path(name, first, count) + suffix
+            gaps.append(f"{count - len(numbers):,} of {count:,} shards are missing, the first being {example}.")
+    return gaps

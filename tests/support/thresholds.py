@@ -1,0 +1,30 @@
+"""Sends small data down the paths that only large data takes."""
+
+LOWERED = {
+    "_columns.examples._BLOCK_ROWS": 7,
+    "_formats.tfrecord.indexing._TABLED_FEATURES": 1,
+    "_formats.tfrecord.indexing._TABLE_CELLS": 30,
+    "_formats.tfrecord.store._FETCH_BYTES": 300,
+    "_formats.tfrecord.stream._CHUNK_RECORDS": 5,
+    "_loading.iterator._RUN_BYTES": 4000,
+    "_planning.census._CHUNK": 13,
+    "_planning.labelling._LOOKED_UP": 4,
+    "_planning.order._MOST_LEGS": 4,
+    "_planning.order._STRETCH_PICKS": 9,
+    "_planning.order._TALLIED_AT_ONCE": 2,
+    "_planning.plan._UNEVEN": 1,
+    "_sources.blocks._BLOCK_BYTES": 500,
+    "_sources.blocks._BLOCK_EXAMPLES": 11,
+    "_storage.fileset.HELD_BYTES": -1,
+}
+# These are part of what decides an order or a fingerprint.
+DECISIVE = {
+    "_planning.labelling._SAMPLE": 8,
+    "_planning.steps._PACKED_AT_ONCE": 6,
+    "_sources.arrays._SAMPLED_BYTES": 1 << 16,
+}
+
+
+def lower_thresholds(monkeypatch, keep_order=False):
+    for name, value in (LOWERED if keep_order else LOWERED | DECISIVE).items():
+        monkeypatch.setattr(f"batchmill.{name}", value)
