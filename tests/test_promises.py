@@ -52,6 +52,14 @@ def test_a_version_2_index_with_a_rare_feature_opens_whole(monkeypatch):
     assert rows == [{"label": [i], "rare": [i, i] if i in (3, 40) else []} for i in range(50)]
 
 
+def test_a_version_1_index_of_spans_opens_whole(monkeypatch):
+    monkeypatch.delattr("batchmill._formats.webdataset._members")
+    assert plain(bm.read(DATA / "v2" / "spans")) == [
+        {"key": "a", "txt": "hi", "cls": 3},
+        {"key": "b", "txt": "", "cls": 4},
+    ]
+
+
 @pytest.mark.parametrize("name", ["buckets", "pack", "windows", "generator"])
 def test_a_version_1_state_resumes_on_the_same_batches(stored, tmp_path, name):
     saved = json.loads((DATA / "v1" / "states.json").read_text())[name]

@@ -10,7 +10,7 @@ from ._errors import Error
 from ._formats.tfrecord.raw import read_records, write_records
 from ._loading.loader import Loader
 from ._opening.mixing import mix
-from ._opening.reading import read
+from ._opening.reading import read, read_tokens
 from ._opening.tables import from_arrays
 from ._planning.policies import Buckets, Fixed, Pack
 from ._planning.scheme import batching_scheme
@@ -35,6 +35,7 @@ __all__ = [
     "problems",
     "read",
     "read_records",
+    "read_tokens",
     "transforms",
     "write",
     "write_records",

@@ -11,10 +11,11 @@ from typing import Any, Self
 import numpy as np
 
 from ._columns.column import Array
-from ._errors import Error, whole_number
-from ._planning.census import check_count
-from ._schema import Feature
+from ._errors import Error, one_of, whole_number
+from ._planning.census import check_count, chunks
+from ._schema import Feature, array_dtype
 from ._sources.blocks import block_ranges, read_block
+from ._sources.mixed import schemas
 from ._sources.source import Source
 from ._sources.views import View
 
@@ -26,6 +27,7 @@ class Dataset:
     """
 
     _source: Source
+    _columns: dict[str, Array]  # those that have been read
 
     def __init__(self) -> None:
         raise TypeError("A dataset comes from a function such as read() or from_arrays().")
@@ -33,7 +35,7 @@ class Dataset:
     @classmethod
     def _over(cls, source: Source) -> Self:
         dataset = cls.__new__(cls)
-        dataset._source = source
+        dataset._source, dataset._columns = source, {}
         return dataset
 
     @property
@@ -61,6 +63,45 @@ class Dataset:
             block = read_block(self._source, examples)
             rows = zip(examples, *(column.examples() for column in block.values()), strict=True)
             yield from (dict(zip(block, row[1:], strict=True)) for row in rows)
+
+    def lengths(self, name: str) -> Array:
+        """Each example's length in a feature, as int64. They come from the index, so no example is read.
+
+        >>> from batchmill import from_arrays
+        >>> data = from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]})
+        >>> data.lengths("ids"), len(data.select(data.lengths("ids") > 1))
+        (array([3, 1, 2]), 2)
+        """
+        one_of("feature", name, self.schema)
+        if not self.schema[name].shape:
+            raise Error(f"Feature {name!r} is a scalar, so it has no lengths. column() gives its values.")
+        check_count("The dataset", len(self))
+        lengths, result = self._source.lengths(name), np.empty(len(self), np.int64)
+        for part in chunks(len(self)):
+            result[part] = lengths[part]
+        return result
+
+    def column(self, name: str) -> Array:
+        """A scalar feature of every example, as one array. It is read once and kept, so it is read-only.
+
+        >>> from batchmill import from_arrays
+        >>> data = from_arrays({"ids": [[1, 2, 3], [4]], "score": [0.2, 0.9]})
+        >>> data.select(data.column("score") > 0.5)[0]["ids"]
+        array([4])
+        """
+        one_of("feature", name, self.schema)
+        if (feature := self.schema[name]).shape:
+            raise Error(f"Feature {name!r} has the shape {feature.shape}, but a column has one value for each example.")
+        if any(schema.get(name) != feature for schema in schemas(self._source)):
+            raise Error(f"The sources of this mixture do not all have {name!r} as {feature}.")
+        if name not in self._columns:
+            check_count("The dataset", len(self))
+            values = np.empty(len(self), array_dtype(feature))
+            for examples in block_ranges(self._source, 0, len(self), [name]):
+                values[examples] = read_block(self._source, examples, [name])[name].values
+            values.flags.writeable = False
+            self._columns[name] = values
+        return self._columns[name]
 
     def select(self, indices: Sequence[int] | Array | range) -> Dataset:
         """A view of the examples at these positions, in this order, or of those where a mask is True."""

@@ -2,6 +2,9 @@
 
 LOWERED = {
     "_columns.examples._BLOCK_ROWS": 7,
+    "_formats.parquet._MOST_BATCH_ROWS": 3,
+    "_formats.spans.column._READ_BYTES": 200,
+    "_formats.spans.scanning._MAPPED_BYTES": 0,
     "_formats.tfrecord.indexing._TABLED_FEATURES": 1,
     "_formats.tfrecord.indexing._TABLE_CELLS": 30,
     "_formats.tfrecord.store._FETCH_BYTES": 300,
@@ -16,6 +19,7 @@ LOWERED = {
     "_sources.blocks._BLOCK_BYTES": 500,
     "_sources.blocks._BLOCK_EXAMPLES": 11,
     "_storage.fileset.HELD_BYTES": -1,
+    "_storage.tables.HELD_TABLE_BYTES": -1,
 }
 # These are part of what decides an order or a fingerprint.
 DECISIVE = {

@@ -6,30 +6,43 @@ from typing import Annotated
 
 import typer
 
+from .._formats.spans.inspecting import files_of
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.shard import Shard
 from .._machine import cache_folder
 from .._storage import cache as store
-from .._storage.paths import Listing
 from .._storage.threads import for_each_file
 from .._text import counted
-from . import options
+from . import options, stored
 from .rendering import say, show_json, show_table
+from .stored import Stored
 
 
 def index(
     files: options.Files,
     force: Annotated[bool, typer.Option("--force", help="Rebuild indexes that look current.")] = False,
+    format: stored.FormatName = None,
+    split: stored.Split = None,
+    dtype: stored.Dtype = None,
+    end: stored.End = None,
+    begin: stored.Begin = None,
     as_json: options.Json = False,
 ) -> None:
     """Build indexes once, and keep them beside the data."""
-    found, _ = find_dataset(Listing(files))
-    results = for_each_file("indexing", found, lambda i: Shard.of(found[i]).keep_index_beside(force))
-    records, built = sum(count for count, _ in results), sum(new for _, new in results)
-    if as_json:
-        show_json({"files": len(found), "records": records, "built": built})
+    data = Stored.at(
+        files, format, split, (dtype, end, begin), is_looking=True, indexes="replace" if force else "beside"
+    )
+    if data.format.has_checksums:
+        found, _ = find_dataset(data.listing)
+        results = for_each_file("indexing", found, lambda i: Shard.of(found[i]).keep_index_beside(force))
+        count, records, built = len(found), sum(count for count, _ in results), sum(new for _, new in results)
     else:
-        say(f"{counted(records, 'record')} in {counted(len(found), 'file')}; built {counted(built, 'index')}.")
+        source = data.open()._source
+        count, records, built = len(files_of(source)), len(source), len(data.request.built)
+    if as_json:
+        show_json({"files": count, "records": records, "built": built})
+    else:
+        say(f"{counted(records, 'record')} in {counted(count, 'file')}; built {counted(built, 'index')}.")
 
 
 def cache(

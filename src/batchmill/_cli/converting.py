@@ -15,8 +15,10 @@ from .._converting.recipe import Recipe
 from .._converting.rows import Reading
 from .._converting.tokenizing import Tokenizer
 from .._errors import Error, one_of, whole_number
+from .._formats.format import Request
+from .._opening.reading import token_options
 from .._schema import Feature, schema_to_json
-from . import options
+from . import options, stored
 from .rendering import complain, say, show_json, show_table
 
 _SHOWN_ROWS = 10
@@ -59,7 +61,9 @@ def convert(
     out: Annotated[str, typer.Option(metavar="PREFIX", help="The shards are PREFIX-00000-of-0000N.")],
     kind: Annotated[
         str | None,
-        typer.Option("--format", help="jsonl, csv, tsv, parquet, text, aligned or tfrecord.  [default: by extension]"),
+        typer.Option(
+            "--format", help="jsonl, csv, tsv, text, aligned, or one that read() knows.  [default: recognised]"
+        ),
     ] = None,
     columns: options.Columns = None,
     renames: Annotated[list[str] | None, _many("--rename", "OLD=NEW. Other options use the old name.")] = None,
@@ -86,9 +90,13 @@ def convert(
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
+    input_split: Annotated[str | None, typer.Option(help="The split to read of a Hugging Face or TFDS folder.")] = None,
+    dtype: stored.Dtype = None,
+    end: stored.End = None,
+    begin: stored.Begin = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a dataset of text, tables or TFRecords.
+    """Make a dataset of text, tables or stored examples of any format.
 
     TFRecords can be resharded, shuffled, recompressed or salvaged.
     """
@@ -113,8 +121,9 @@ def convert(
         max_errors=whole_number("--max-errors", max_errors, 0) if on_error == "skip" else None,
     )
     output = Output(out, shards, "shuffled" if shuffle else "runs", compression)
+    request = Request(split=input_split, tokens=token_options(dtype, end, begin))
     with options.cluster(scheduler) as executor:
-        done = conversion.convert(inputs, kind, recipe, output, seed, overwrite, Workers(workers, executor))
+        done = conversion.convert(inputs, kind, request, recipe, output, seed, overwrite, Workers(workers, executor))
     if as_json:
         show_json({"records": done.records, "skipped": done.skipped, "features": schema_to_json(done.schema or {})})
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -16,21 +17,24 @@ from .._progress import progress
 from .._storage import storage
 from .._storage.fileset import open_together
 from .._storage.paths import shards_of
-from . import options
+from . import options, stored
 from .importing import import_modules
 from .rendering import brief, say, show_example, show_json
+from .stored import Stored
 
 _SHOWN_BATCHES, _SHOWN_FEATURES, _DECODED_IDS = 3, 6, 80
 
 
-def _open(names: list[str], data_dir: str, split: str, columns: list[str] | None) -> Dataset:
+def _open(
+    names: list[str], data_dir: str, split: str, columns: list[str] | None, files: Callable[[], Stored]
+) -> Dataset:
     if len(names) == 1 and names[0] in problems.names():
         problem = problems.get(names[0])
         if not shards_of(problem._prefix(data_dir, split)) or problem._count(data_dir, split) is None:
             problem.generate(data_dir)
         return read(problem._prefix(data_dir, split), columns=columns) if columns else problem.dataset(data_dir, split)
     try:
-        return read(names, columns=columns or None)
+        return files().open()
     except Error as error:
         if str(error) == f"No files match {storage.locate(names[0])}." and names[0].isidentifier():
             one_of("file or problem", names[0], problems.names())
@@ -38,9 +42,11 @@ def _open(names: list[str], data_dir: str, split: str, columns: list[str] | None
 
 
 def feed(
-    names: Annotated[list[str], typer.Argument(metavar="NAME_OR_FILES...", help="A problem, or TFRecord files.")],
+    names: Annotated[list[str], typer.Argument(metavar="NAME_OR_FILES...", help="A problem, or files.")],
     data_dir: Annotated[str, typer.Option(help="Where a problem's data is, or is to be generated.")] = "data",
-    split: Annotated[str, typer.Option(help="Of a problem.")] = "train",
+    split: Annotated[
+        str | None, typer.Option(help="Of a problem, by default train, or of a folder that has splits.")
+    ] = None,
     columns: options.Columns = None,
     max_tokens: options.MaxTokens = None,
     batch_size: options.BatchSize = None,
@@ -52,6 +58,10 @@ def feed(
     seed: options.Seed = 0,
     threads: Annotated[int | None, typer.Option(help="That fill batches.  [default: one a core, up to 8]")] = None,
     modules: options.Import = None,
+    format: stored.FormatName = None,
+    dtype: stored.Dtype = None,
+    end: stored.End = None,
+    begin: stored.Begin = None,
     as_json: options.Json = False,
 ) -> None:
     """Run one shuffled epoch.
@@ -60,7 +70,13 @@ def feed(
     """
     import_modules(modules)
     policy = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long)
-    dataset = _open(names, data_dir, split, columns)
+    dataset = _open(
+        names,
+        data_dir,
+        split or "train",
+        columns,
+        lambda: Stored.at(names, format, split, (dtype, end, begin), columns=columns or None),
+    )
     loader = Loader(dataset, policy, seed=seed, rank=0, world_size=1, threads=threads)
     first_shapes: list[dict[str, Any]] = []
     open_together(files.file_set for files in dataset._source.files())

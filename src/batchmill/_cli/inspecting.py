@@ -1,4 +1,4 @@
-"""The commands that look inside any TFRecord file: `inspect`, `head` and `verify`."""
+"""The commands that look inside stored files: `inspect`, `head` and `verify`."""
 
 from __future__ import annotations
 
@@ -12,47 +12,84 @@ import typer
 
 from .._dataset import Dataset
 from .._errors import Error
+from .._formats.spans.inspecting import files_of, summarise_source, verify_source
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.indexing import NotExamplesError
 from .._formats.tfrecord.opening import open_files
 from .._formats.tfrecord.shard import Shard
-from .._formats.tfrecord.source import Records
+from .._formats.tfrecord.source import TFRECORD, Records
 from .._formats.tfrecord.stream import read_chunks
 from .._formats.tfrecord.summary import FeatureSummary, summarise
 from .._formats.tfrecord.verifying import verify as find_faults
 from .._storage.paths import Listing
 from .._text import counted
-from . import options
+from . import options, stored
 from .rendering import say, shortened, show_example, show_json, show_table
+from .stored import Stored
 
 
-def inspect(files: options.Files, as_json: options.Json = False) -> None:
-    """Show what TFRecord files hold.
+def inspect(
+    files: options.Files,
+    format: stored.FormatName = None,
+    split: stored.Split = None,
+    dtype: stored.Dtype = None,
+    end: stored.End = None,
+    begin: stored.Begin = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what files hold.
 
-    That is compression, counts, each feature's kind, presence and lengths, and a features= snippet.
+    That is their format, counts, each feature's kind, presence and lengths, and a features= snippet.
     """
-    try:
-        opened = open_files(Listing(files), stage=False)
-        shards, records, features = opened.shards, sum(map(len, opened.indexes)), summarise(opened)
-        metadata = {key: value for manifest in opened.manifests.values() for key, value in manifest.metadata.items()}
-    except NotExamplesError as error:
-        shards, features, metadata = (
-            [Shard.of(file) for file in find_dataset(Listing(files))[0]],
-            [],
-            {"note": str(error)},
-        )
-        records = sum(len(chunk.crcs) for shard in shards for chunk in read_chunks(shard.file))
-    compression = Counter(shard.compression or "plain" for shard in shards)
-    size = sum(shard.file.size for shard in shards)
+    found = Stored.at(files, format, split, (dtype, end, begin), is_looking=True)
+    contents = _tfrecord_contents(found) if found.format is TFRECORD else _contents(found)
+    features, metadata = contents["features"], contents["metadata"]
     if as_json:
-        summary = {"files": len(shards), "bytes": size, "compression": compression, "records": records}
-        show_json(summary | {"features": list(map(asdict, features)), "metadata": metadata})
+        show_json({"format": found.format.name} | contents | {"features": list(map(asdict, features))})
         return
-    say(f"{records:,} records, {size:,} bytes. Files: {', '.join(f'{n:,} {name}' for name, n in compression.items())}.")
+    kinds = (
+        ", ".join(f"{count:,} {name}" for name, count in contents["compression"].items()) or f"{contents['files']:,}"
+    )
+    say(f"{contents['records']:,} records, {contents['bytes']:,} bytes. Files: {kinds}. Format: {found.format.name}.")
     for key, value in metadata.items():
         say(f"{key}: {value}")
     if features:
         _show_features(features)
+
+
+def _tfrecord_contents(found: Stored) -> dict[str, Any]:
+    try:
+        opened = open_files(found.listing, found.request)
+        shards, records, features = opened.shards, sum(map(len, opened.indexes)), summarise(opened)
+        metadata = {key: value for manifest in opened.manifests.values() for key, value in manifest.metadata.items()}
+    except NotExamplesError as error:
+        shards, features, metadata = (
+            [Shard.of(file) for file in find_dataset(found.listing)[0]],
+            [],
+            {"note": str(error)},
+        )
+        records = sum(len(chunk.crcs) for shard in shards for chunk in read_chunks(shard.file))
+    return {
+        "files": len(shards),
+        "bytes": sum(shard.file.size for shard in shards),
+        "compression": Counter(shard.compression or "plain" for shard in shards),
+        "records": records,
+        "features": features,
+        "metadata": metadata,
+    }
+
+
+def _contents(found: Stored) -> dict[str, Any]:
+    source = found.open()._source
+    files = files_of(source)
+    return {
+        "files": len(files),
+        "bytes": sum(file.size for file in files),
+        "compression": {},
+        "records": len(source),
+        "features": summarise_source(source),
+        "metadata": next(({"tokenizer": each.tokenizer} for each in source.files() if each.tokenizer), {}),
+    }
 
 
 def _show_features(features: list[FeatureSummary]) -> None:
@@ -67,9 +104,9 @@ def _show_features(features: list[FeatureSummary]) -> None:
     say("}")
 
 
-def _records(paths: list[str]) -> Iterator[Any]:
+def _records(listing: Listing) -> Iterator[Any]:
     """Decoded one by one, so that the start of a huge or damaged file can be seen."""
-    files, manifests = find_dataset(Listing(paths))
+    files, manifests = find_dataset(listing)
     for file in files:
         manifest = manifests.get(file.prefix)
         for payload in (payload for chunk in read_chunks(file) for payload in chunk.payloads()):
@@ -83,10 +120,16 @@ def head(
     files: options.Files,
     count: Annotated[int, typer.Option("--count", "-n", min=0, help="How many records.")] = 3,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
+    format: stored.FormatName = None,
+    split: stored.Split = None,
+    dtype: stored.Dtype = None,
+    end: stored.End = None,
+    begin: stored.Begin = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list of the records.")] = False,
 ) -> None:
     """Show the first records."""
-    records = islice(_records(files), count)
+    found = Stored.at(files, format, split, (dtype, end, begin), is_looking=True)
+    records = islice(_records(found.listing), count) if found.format is TFRECORD else found.open()[:count]
     if as_json:
         show_json([record if full else shortened(record) for record in records])
         return
@@ -96,15 +139,26 @@ def head(
         show_example(record if is_example else {"bytes": record}, full)
 
 
-def verify(files: options.Files, as_json: options.Json = False) -> None:
+def verify(
+    files: options.Files,
+    format: stored.FormatName = None,
+    split: stored.Split = None,
+    dtype: stored.Dtype = None,
+    end: stored.End = None,
+    begin: stored.Begin = None,
+    as_json: options.Json = False,
+) -> None:
     """Read every byte, and list each damaged place and missing shard. Exit with 1 if there is any."""
-    verdict = find_faults(Listing(files))
+    data = Stored.at(files, format, split, (dtype, end, begin), is_looking=True, indexes="distrust")
+    verdict = (
+        find_faults(data.listing) if data.format is TFRECORD else verify_source(files[0], lambda: data.open()._source)
+    )
     if as_json:
         show_json(asdict(verdict))
     else:
         for fault in verdict.faults:
             say(fault.message)
-        advice = '"batchmill convert --on-error skip" saves the rest'
-        found = f"{counted(len(verdict.faults), 'fault')}. {advice}" if verdict.faults else "no damage"
+        advice = '. "batchmill convert --on-error skip" saves the rest' * data.format.has_checksums
+        found = f"{counted(len(verdict.faults), 'fault')}{advice}" if verdict.faults else "no damage"
         say(f"{counted(verdict.records, 'sound record')} in {counted(verdict.files, 'file')}; {found}.")
     raise typer.Exit(1 if verdict.faults else 0)

@@ -13,7 +13,7 @@ from .._errors import Error, require
 from .._planning.policies import Buckets, Fixed, Pack
 from .._planning.policy import Policy
 
-Files = Annotated[list[str], typer.Argument(help="TFRecord files, folders, globs or URLs.")]
+Files = Annotated[list[str], typer.Argument(help="Files, folders, globs, prefixes or URLs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")]
 Workers = Annotated[int | None, typer.Option(help="Processes to build with.  [default: all cores]")]

@@ -8,8 +8,6 @@ import numpy as np
 import typer
 
 from .._errors import whole_number
-from .._formats.tfrecord.opening import open_files
-from .._formats.tfrecord.source import Records
 from .._planning.alternatives import alternatives, budget_of, row_length
 from .._planning.census import By, Census
 from .._planning.keys import key_of
@@ -18,10 +16,10 @@ from .._planning.policies import Buckets, Fixed, Pack
 from .._planning.policy import Policy
 from .._planning.survey import Survey, survey
 from .._sources.mixed import census_of
-from .._storage.paths import Listing
-from . import options
+from . import options, stored
 from .plotting import plot
 from .rendering import say, show_json, show_table
+from .stored import Stored
 
 _SHOWN_SHAPES = 32
 
@@ -48,6 +46,11 @@ def plan(
     world_size: Annotated[int, typer.Option(help="Ranks to plan for.")] = 1,
     remainder: Annotated[str, typer.Option(help="keep, drop or pad.")] = "keep",
     picture: Annotated[str | None, typer.Option("--plot", help="Draw lengths and padding to this image.")] = None,
+    format: stored.FormatName = None,
+    split: stored.Split = None,
+    dtype: stored.Dtype = None,
+    end: stored.End = None,
+    begin: stored.Begin = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare ways of batching a dataset.
@@ -55,7 +58,9 @@ def plan(
     Shows steps, padding, drops and shapes for a policy and its alternatives, without decoding a record.
     """
     chosen = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long, min_length)
-    census = census_of(Records.of(open_files(Listing(files), stage=False), {}, columns or None))
+    census = census_of(
+        Stored.at(files, format, split, (dtype, end, begin), columns=columns or None, is_looking=True).open()._source
+    )
     measured = census.sequences(by or None)
     budget = budget_of(chosen, None) or options.DEFAULT_TOKENS
     policies = [chosen, *alternatives(chosen, census, measured, budget)]

@@ -129,30 +129,59 @@ def concatenated(blocks: list[Block]) -> Block:
 
 @dataclass(frozen=True)
 class Target:
-    """Where one feature goes: the first `takes[i]` elements of example i belong at `out[starts[i]:]`."""
+    """Where one feature goes: `takes[i]` elements of example i belong at `out[starts[i]:]`.
+
+    They are its first, or else those after `skips[i]`.
+    """
 
     out: Array
     starts: Ints
     takes: Ints
+    skips: Ints | None = None
 
     def only(self, examples: Array | slice) -> Target:
-        return Target(self.out, self.starts[examples], self.takes[examples])
+        skips = None if self.skips is None else self.skips[examples]
+        return Target(self.out, self.starts[examples], self.takes[examples], skips)
 
     def copy_from(self, values: Array, origins: Ints) -> None:
         """Fill from contiguous `values`, where example i starts at `origins[i]`."""
         if not self.takes.any():
             return
-        if values.dtype != self.out.dtype:
-            offsets = offsets_of(self.takes)
-            taken = Target(np.empty((offsets[-1], *values.shape[1:]), values.dtype), offsets[:-1], self.takes)
-            taken.copy_from(values, origins)
-            try:
-                values, origins = cast(taken.out, self.out.dtype), taken.starts
-            except UnfitValueError as error:
-                example = int(np.searchsorted(offsets, error.position, "right")) - 1
-                raise UnfitValueError(example, error.cause) from None
-        if values.dtype.hasobject:
+        origins = origins if self.skips is None else origins + self.skips
+        if values.dtype.hasobject and self.out.dtype.hasobject:
             self.out[concatenated_ranges(self.starts, self.takes)] = values[concatenated_ranges(origins, self.takes)]
-        else:
+        elif values.dtype.hasobject:
+            raise UnfitValueError(0, f"{values.flat[0]!r:.60} is not of type {self.out.dtype}")
+        elif values.dtype == self.out.dtype:
             element_bytes = math.prod(values.shape[1:]) * values.itemsize
             kernels.copy_spans(as_bytes(self.out), self.starts, as_bytes(values), origins, self.takes, element_bytes)
+        else:
+            self.copy_from_bytes(
+                as_bytes(values), origins * (math.prod(values.shape[1:]) * values.itemsize), values.dtype
+            )
+
+    def copy_from_bytes(self, data: Bytes, origins: Ints, dtype: np.dtype[Any]) -> None:
+        """Fill from values of `dtype`, where what example i takes starts at byte `origins[i]`, aligned or not."""
+        out, values = self.out, math.prod(self.out.shape[1:])
+        if dtype == out.dtype:
+            size = values * dtype.itemsize
+            kernels.copy_spans(as_bytes(out), self.starts * size, data, origins, self.takes * size, 1)
+            return
+        if dtype.kind in "iu" and out.dtype.kind in "iu" and np.uint64 not in (dtype, out.dtype):
+            spans = self.starts * values, data, origins, self.takes * values
+            sign = 1 << 8 * dtype.itemsize - 1 if dtype.kind == "i" and dtype.itemsize < 8 else 0
+            if (
+                kernels.convert_spans(
+                    as_bytes(out), *spans, dtype.itemsize, sign, out.itemsize, np.iinfo(out.dtype).min
+                )
+                < 0
+            ):
+                return
+        offsets = offsets_of(self.takes)  # NumPy converts the rest, and finds the value that did not fit.
+        taken = Target(np.empty((offsets[-1], *out.shape[1:]), dtype), offsets[:-1], self.takes)
+        taken.copy_from_bytes(data, origins, dtype)
+        try:
+            Target(out, self.starts, self.takes).copy_from(cast(taken.out, out.dtype), taken.starts)
+        except UnfitValueError as error:
+            example = int(np.searchsorted(offsets, error.position, "right")) - 1
+            raise UnfitValueError(example, error.cause) from None

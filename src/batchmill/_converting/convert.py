@@ -13,12 +13,16 @@ from .._building.output import Output
 from .._building.ranges import range_tasks
 from .._building.workers import Workers
 from .._errors import Error, one_of
+from .._formats.format import Request
+from .._formats.spans.inspecting import files_of
+from .._formats.table import format_of
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.manifest import Manifest
 from .._formats.tfrecord.opening import open_files
 from .._formats.tfrecord.source import Records
 from .._formats.tfrecord.stream import RecordFile
 from .._schema import Feature
+from .._sources.source import Source
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .copying import copy_tasks
@@ -49,7 +53,7 @@ def _record_tasks(listing: Listing, recipe: Recipe, skipped: list[str]) -> tuple
     if not recipe.changes_examples:
         files, manifests = find_dataset(listing, salvage)
         return copy_tasks(files, manifests, recipe.splitter.names[0], salvage), _recorded_tokenizer(files, manifests)
-    opened = open_files(listing, salvage=salvage, stage=False)
+    opened = open_files(listing, Request(salvage=salvage, is_looking=True))
     skipped += (loss.describe(path) for path, loss in opened.losses())
     records, declared = Records.of(opened, {}, reading.columns or None), {}
     stored = records.schema
@@ -60,6 +64,16 @@ def _record_tasks(listing: Listing, recipe: Recipe, skipped: list[str]) -> tuple
     records = Records.of(opened, declared, reading.columns or None) if declared else records
     tokenizer = _recorded_tokenizer([shard.file for shard in opened.shards], opened.manifests)
     return range_tasks(records, recipe.write), tokenizer
+
+
+def _stored(listing: Listing, kind: str, request: Request, recipe: Recipe) -> Source:
+    """A format that `read` opens, other than TFRecord."""
+    request = replace(request, columns=recipe.reading.columns or None)
+    source = (found := format_of(listing, request, kind)).open(listing, request)
+    for name in recipe.reading.types:
+        one_of("column", name, source.schema)
+    declared = {name: Feature(dtype, source.schema[name].shape) for name, dtype in recipe.reading.types.items()}
+    return found.open(listing, replace(request, features=declared)) if declared else source
 
 
 def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object) -> dict[str, Output]:
@@ -75,14 +89,27 @@ def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object
 
 
 def convert(
-    inputs: list[str], kind: str | None, recipe: Recipe, output: Output, seed: int, overwrite: bool, workers: Workers
+    inputs: list[str],
+    kind: str | None,
+    request: Request,
+    recipe: Recipe,
+    output: Output,
+    seed: int,
+    overwrite: bool,
+    workers: Workers,
 ) -> Converted:
-    files, kind = find_inputs(listing := Listing(inputs), kind)
+    files, kind = find_inputs(listing := Listing(inputs), kind, request)
     skipped: list[str] = []
     tasks: Iterable[Task]
+    recorded: object
     if kind == "aligned" and recipe.tokenizer and not recipe.tokenized:
         recipe = replace(recipe, tokenized=recipe.reading.columns or recipe.reading.names or ["inputs", "targets"])
-    if kind == "tfrecord":
+    is_text = kind in READERS and bool(files)
+    if not files:
+        source = _stored(listing, kind, request, recipe)
+        files, tasks = files_of(source), range_tasks(source, recipe.write)
+        recorded = next(({"name": each.tokenizer} for each in source.files() if each.tokenizer), None)
+    elif kind == "tfrecord":
         tasks, recorded = _record_tasks(listing, recipe, skipped)
     else:
         tasks = (ConvertPiece(recipe, piece) for piece in READERS[kind](files, recipe.reading))
@@ -100,7 +127,12 @@ def convert(
         skipped[before:] = [line for report in reports for line in report or ()]  # in the order of the inputs
         return Summary({"skipped": len(skipped)})
 
-    identity = Identity(identify((kind, recipe, [(file.path, file.size, file.stamp) for file in files])).digest, [])
+    identity = Identity(
+        identify(
+            (kind, request.split, request.tokens, recipe, [(file.path, file.size, file.stamp) for file in files])
+        ).digest,
+        [],
+    )
     heavy = sum(file.size for file in files) > _HEAVY_BYTES
     job = Job(
         outputs,
@@ -114,7 +146,7 @@ def convert(
         needs_records=True,
     )
     # A Hugging Face tokenizer uses all cores without the GIL, so more processes would only each load it again.
-    threads = kind == "tfrecord" or bool(recipe.tokenizer and recipe.tokenizer.definition)
+    threads = not is_text or bool(recipe.tokenizer and recipe.tokenizer.definition)
     built = build(job, replace(workers, threads=threads))
     assert built is not None
     schema = next(filter(None, built.schemas.values()), None)

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from .._errors import Error, one_of
+from .._formats.format import Request
+from .._formats.table import FORMATS, format_of
+from .._storage.decompressing import DECOMPRESSORS
 from .._storage.paths import COMPANIONS, Listing
 from .._storage.storage import File
-from .._storage.text import DECOMPRESSORS
 from .delimited import delimited_pieces
 from .jsonl import jsonl_pieces
 from .lines import aligned_pieces, text_pieces
@@ -51,11 +53,17 @@ def _format(file: File) -> str:
     return _EXTENSIONS.get(extension[1:], "tfrecord")
 
 
-def find_inputs(listing: Listing, kind: str | None) -> tuple[list[File], str]:
-    """The files, each once, and their format: `kind`, or else the one that their names agree on."""
+def find_inputs(listing: Listing, kind: str | None, request: Request) -> tuple[list[File], str]:
+    """The format: `kind`, or else the one that the files have. For text, tables and TFRecords, also the files."""
+    if kind is not None:
+        one_of("format", kind, dict.fromkeys([*READERS, *(each.name for each in FORMATS)]))
+    if kind is None or kind not in READERS or kind == "parquet":
+        found = format_of(listing, request, kind).name
+        is_table = found == "parquet" and request.split is None and listing.first_file is not None
+        if found != "tfrecord" and not is_table:
+            return [], found
     files = _files(listing, kind)
     if kind is None and len(kinds := {_format(file): file.path for file in files}) > 1:
         examples = ", ".join(kinds.values())
         raise Error(f"The inputs are of different formats: {examples}. Convert them apart, or pass --format.")
-    one_of("format", kind := kind or _format(files[0]), [*READERS, "tfrecord"])
-    return files, kind
+    return files, kind or ("parquet" if found == "parquet" else _format(files[0]))

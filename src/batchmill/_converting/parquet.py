@@ -3,25 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from .._columns.foreign import flattened
-from .._errors import Error, require
-from .._storage import storage
+from .._errors import require
+from .._formats.parquet import opened_parquet
 from .._storage.storage import File
 from .rows import PIECE_BYTES, Piece, Reading, Rows
-
-
-@contextmanager
-def _opened(file: File) -> Iterator[Any]:
-    parquet, arrow = require("pyarrow.parquet", "convert"), require("pyarrow", "convert")
-    try:
-        with storage.open_file(file) as source:
-            yield parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
-    except (arrow.ArrowException, OSError) as error:
-        raise Error(f"{file.path} cannot be read as Parquet: {error}") from error
 
 
 @dataclass(frozen=True)
@@ -32,7 +20,7 @@ class _RowGroup(Piece):
     columns: list[str]
 
     def read(self) -> Iterator[Rows]:
-        with _opened(self.file) as parquet:
+        with opened_parquet(self.file) as parquet:
             group, first = parquet.metadata.row_group(self.group), self.first
             size = max(1, min(1 << 14, group.num_rows * PIECE_BYTES // max(1, group.total_byte_size)))
             for batch in parquet.iter_batches(size, [self.group], self.columns):
@@ -44,7 +32,7 @@ class _RowGroup(Piece):
 
 def parquet_pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
     for file in files:
-        with _opened(file) as parquet:
+        with opened_parquet(file) as parquet:
             columns = reading.chosen(flattened(parquet.schema_arrow.empty_table()).column_names, file.path)
             sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
         first = 0

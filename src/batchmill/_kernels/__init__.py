@@ -12,6 +12,7 @@ from .runtime import address_of as address_of
 from .runtime import load as load
 
 if TYPE_CHECKING:
+    from .converting import convert_spans as convert_spans
     from .crc import checksum as checksum
     from .encoding import assemble as assemble
     from .encoding import delimit as delimit

@@ -116,7 +116,7 @@ def _storer(size: int) -> Callable[[Bytes, int, int], int]:
 
 
 # Little-endian and unaligned. Values are int64 throughout, since Numba makes `uint64 + 1` a float.
-load8, load32, load64 = _loader(1), _loader(4), _loader(8)
+load8, load16, load32, load64 = _loader(1), _loader(2), _loader(4), _loader(8)
 store8, store16, store32, store64 = _storer(1), _storer(2), _storer(4), _storer(8)
 
 

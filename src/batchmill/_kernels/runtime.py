@@ -28,7 +28,7 @@ from .._machine import cores, kernel_folder, taking_turns
 from .._threads import ProcessLock
 
 # Each group compiles in about the same time.
-_GROUPS = (("parsing",), ("crc", "files", "framing", "encoding", "layout", "ordering", "packing"))
+_GROUPS = (("parsing", "converting"), ("crc", "files", "framing", "encoding", "layout", "ordering", "packing"))
 # Collecting garbage, and loading SciPy for the linear algebra that no kernel uses, would only add to the wait.
 _PRELUDE = "import gc, sys; gc.disable(); sys.modules['scipy'] = None"
 _SETTINGS = ("NUMBA_BOUNDSCHECK", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES")

@@ -31,6 +31,9 @@ class Layout:
         tail = flat.shape[1:]
         if self.shapes.count(self.shapes[0]) == len(self.shapes):
             return list(flat.reshape(len(self.shapes), *self.shapes[0], *tail))
+        if not flat.dtype.hasobject and flat.size:  # One call for each batch is faster than a slice and a reshape.
+            offsets, dtype = (self.edges[:-1] * flat.strides[0]).tolist(), flat.dtype
+            return [np.ndarray(shape + tail, dtype, flat, at) for shape, at in zip(self.shapes, offsets, strict=True)]
         spans = zip(pairwise(self.edges.tolist()), self.shapes, strict=True)
         return [flat[start:stop].reshape(shape + tail) for (start, stop), shape in spans]
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
+from .._columns.column import offsets_of
 from .._feeds.feed import Lineup
-from .._kernels.codes import Ints
 from .._planning.draw import Draw
 from .filling import Batcher
 
@@ -50,30 +51,37 @@ def runs_of(
     with closing(lineups):  # type: ignore[type-var]
         for lineup in lineups:
             batcher, before, variants = batcher_for(lineup), lineup.first_step * lanes, lineup.outlines.variants
-            changes = np.append(np.flatnonzero(np.diff(variants)) + 1, len(variants))
             start = max(0, first - before)
-            while start < len(variants):
-                stop = min(start + most, int(changes[changes.searchsorted(start, "right")]))
-                sizes = _sizes(lineup, batcher, start, stop, limits.size)
-                yield Run(lineup, batcher, start, start + len(sizes), before + start, int(sizes.sum()))
-                start, most = start + len(sizes), min(_GROWTH * len(sizes), limits.batches)
+            for end in [*(np.flatnonzero(np.diff(variants)) + 1).tolist(), len(variants)]:
+                sizes = _Sizes(lineup, batcher, start, end) if start < end else None
+                while sizes and start < end:
+                    count, size = sizes.fitting(start, min(start + most, end), limits.size)
+                    yield Run(lineup, batcher, start, start + count, before + start, size)
+                    start, most = start + count, min(_GROWTH * count, limits.batches)
+            sizes = None
             del lineup  # It can keep staged files alive, and the wait for the next may be long.
 
 
-def _sizes(lineup: Lineup, batcher: Batcher, start: int, stop: int, room: int) -> Ints:
-    """The bytes in each of the batches from `start` on that fit in `room`, or in the first alone."""
+class _Sizes:
+    """The bytes in the batches from `start` to `stop` of a lineup, which have one schema."""
 
-    def fitting(sizes: Ints) -> Ints:
-        return sizes[: max(1, int(sizes.cumsum().searchsorted(room, "right")))]
+    def __init__(self, lineup: Lineup, batcher: Batcher, start: int, stop: int) -> None:
+        self._lineup, self._batcher, self._start = lineup, batcher, start
+        element_bytes = batcher.element_bytes(int(lineup.outlines.variants[start]))
+        row_bytes = np.full(stop - start, _ROW_BYTES)
+        for name in element_bytes.keys() & lineup.widest.keys():
+            row_bytes += lineup.widest[name][start:stop] * element_bytes[name]
+        self._before: list[int] = offsets_of(lineup.outlines.rows[start:stop] * row_bytes).tolist()
+        self._unbounded = {name: size for name, size in element_bytes.items() if name not in lineup.widest}
 
-    element_bytes = batcher.element_bytes(int(lineup.outlines.variants[start]))
-    row_bytes = np.full(stop - start, _ROW_BYTES)
-    for name in element_bytes.keys() & lineup.widest.keys():
-        row_bytes += lineup.widest[name][start:stop] * element_bytes[name]
-    sizes = fitting(lineup.outlines.rows[start:stop] * row_bytes)
-    if unbounded := element_bytes.keys() - lineup.widest.keys():
-        draw = lineup.draw(start, start + len(sizes))
-        sizes = fitting(
-            sizes + sum(np.diff(batcher.layout(draw, name).edges) * element_bytes[name] for name in unbounded)
-        )
-    return sizes
+    def fitting(self, start: int, stop: int, room: int) -> tuple[int, int]:
+        """How many of these batches fit in `room`, but at least one, and their bytes."""
+        first, last = start - self._start, stop - self._start
+        count = max(1, bisect_right(self._before, self._before[first] + room, first, last + 1) - 1 - first)
+        if not self._unbounded:
+            return count, self._before[first + count] - self._before[first]
+        draw, before = self._lineup.draw(start, start + count), np.array(self._before[first : first + count + 1])
+        for name, size in self._unbounded.items():
+            before += self._batcher.layout(draw, name).edges * size
+        count = max(1, int(before.searchsorted(before[0] + room, "right")) - 1)
+        return count, int(before[count] - before[0])

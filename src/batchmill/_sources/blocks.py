@@ -33,13 +33,14 @@ def read_block(source: Source, examples: Ints, columns: list[str] | None = None)
     return block
 
 
-def block_ranges(source: Source, start: int, stop: int) -> Iterator[Ints]:
+def block_ranges(source: Source, start: int, stop: int, columns: list[str] | None = None) -> Iterator[Ints]:
     """The positions from `start` to `stop`, in ranges that make blocks of moderate size."""
     own = variants(source)
     for first in range(start, stop, _BLOCK_EXAMPLES):
         examples = np.arange(first, min(stop, first + _BLOCK_EXAMPLES))
         sizes = np.zeros_like(examples)
-        for name, feature in source.schema.items():
+        for name in source.schema if columns is None else columns:
+            feature = source.schema[name]
             value_bytes = _STRING_BYTES if array_dtype(feature).hasobject else array_dtype(feature).itemsize
             sizes += lengths_of(source, name, feature, examples) * (value_bytes * element_values(feature))
         breaks = np.diff(sizes.cumsum() // _BLOCK_BYTES) != 0

@@ -45,6 +45,7 @@ class ShardedFiles:
     """File f of `file_set` holds the examples from `firsts[f]` to `firsts[f + 1]`.
 
     With a `window`, they are read that many at a time. The damage is what `on_corrupt="skip"` passed over.
+    `tokenizer` is the name of the one that made the examples, if that was recorded.
     """
 
     file_set: FileSet
@@ -52,6 +53,7 @@ class ShardedFiles:
     window: int | None = None
     damaged_records: int = 0
     damaged_bytes: int = 0
+    tokenizer: str | None = None
 
     def borrow(self, examples: Ints) -> Callable[[], None]:
         """Stage the files of these examples until the function that is returned is called."""

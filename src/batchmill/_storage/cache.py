@@ -16,7 +16,7 @@ from .._machine import cache_folder, taking_turns
 from .._threads import ProcessLock, check_stop
 from .backends import failure
 
-KINDS = ("indexes", "staged", "downloads", "kernels")  # the folders in the cache
+KINDS = ("indexes", "tables", "staged", "downloads", "kernels")  # the folders in the cache
 DEFAULT_LIMIT = "100GB"
 Append: TypeAlias = Callable[[Bytes], None]
 
@@ -62,8 +62,9 @@ def clear() -> None:
             path.unlink(missing_ok=True)
 
 
-def taking_turns_at(key: str) -> contextlib.AbstractContextManager[None]:
-    return taking_turns(cache_folder() / "locks" / key[:3])  # so that the lock files are bounded in number
+def taking_turns_at(key: str, work: str = "") -> contextlib.AbstractContextManager[None]:
+    """Keys share locks, to bound their number. So `work` that takes another turn inside its own needs a name."""
+    return taking_turns(cache_folder() / "locks" / f"{work}{key[:3]}")
 
 
 def too_small(what: str, size: int, at_least: bool = False) -> Error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import resource
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -17,12 +18,15 @@ from .._kernels.codes import Bytes, Ints, Table
 from .._threads import ProcessLock
 from . import cache
 from .backends import failure
+from .ranges import read_ranges
 from .staging import PlainFile
+from .storage import check_unchanged
 from .threads import for_each_file
 
 HELD_BYTES = 512 << 20  # in all the file sets of a process
 _READS_IN_FLIGHT = 128  # enough to keep an SSD busy
 _CLOSED = -1
+_ALWAYS_LOOKED_AT, _LOOK_SECONDS = 64, 1.0  # Looking at a file costs as much as reading a row.
 
 _held_sizes: dict[int, int] = {}
 _open_descriptors: set[int] = set()  # of all file sets, which together leave half the process's limit free
@@ -41,7 +45,9 @@ class FileSet:
     """Files go by their numbers. Compressed and remote ones are staged when first needed. Any thread may read."""
 
     def __init__(self, files: Sequence[PlainFile], held: Bytes | None = None) -> None:
-        self.files, self.held = files, held
+        self.files, self.held, self._given = files, held, held
+        self._is_by_range = np.array([file.is_read_by_range for file in files], bool)
+        self._looked_at = np.zeros(len(files))  # when each was last checked for changes
         self.sizes = np.array([file.size for file in files], np.int64)
         self.held_starts = np.cumsum(self.sizes) - self.sizes  # where each file lies in `held`
         self._is_ready = np.array([file.staging is None for file in files], bool)
@@ -54,8 +60,8 @@ class FileSet:
         self._table[:, 1] = np.cumsum([0, *map(len, paths)])[:-1]
         weakref.finalize(self, _close, self._table, range(len(files))).atexit = False
 
-    def __reduce__(self) -> tuple[type[FileSet], tuple[Sequence[PlainFile]]]:
-        return FileSet, (self.files,)  # Descriptors and held bytes belong to this process.
+    def __reduce__(self) -> tuple[type[FileSet], tuple[Sequence[PlainFile], Bytes | None]]:
+        return FileSet, (self.files, self._given)  # Descriptors, and bytes that it chose to hold, are this process's.
 
     def _stage(self, numbers: Ints, allowance: cache.Allowance, keep_open: bool) -> None:
         """As many as there is room for are kept open. The others are opened for each read."""
@@ -68,6 +74,7 @@ class FileSet:
                 self.files[number].stage(allowance)
             self._is_ready[number] = True
 
+        numbers = numbers[~self._is_by_range[numbers]]
         files = [self.files[number] for number in numbers]
         are_in_place = not any(file.staging for file in files)
         for_each_file("staging", [file.file for file in files], lambda i: stage(numbers[i]), light=are_in_place)
@@ -124,8 +131,18 @@ class FileSet:
             wanted = np.flatnonzero(np.bincount(which[~is_ready]))
             self._stage(wanted, cache.Allowance(self._copies(wanted)), keep_open=False)
         out = buffers.empty((bounds[-1],), np.dtype(np.uint8))
+        if self._is_by_range.any() and (are_remote := self._is_by_range[which]).any():
+            starts, sizes = bounds[:-1][are_remote], np.diff(bounds)[are_remote]
+            read_ranges(self.files, which[are_remote], offsets[are_remote], starts, sizes, out)
+            for span in np.flatnonzero(~are_remote):
+                self._read_locally(which[span : span + 1], offsets[span : span + 1], bounds[span : span + 2], out)
+        else:
+            self._read_locally(which, offsets, bounds, out)
+        return out
+
+    def _read_locally(self, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> None:
         done, blocks_before = 0, _blocks_read()
-        self._bytes_read += len(out)
+        self._bytes_read += int(bounds[-1] - bounds[0])
         while True:
             spans = which[done:], offsets[done:], bounds[done:]
             if (failed := kernels.read_spans(self._table, self._paths, *spans, out, self._ahead)) < 0:
@@ -135,7 +152,16 @@ class FileSet:
             done += 1
         # Announcing reads doubles the system calls, so it is done only while they really go to the disk.
         self._ahead = _READS_IN_FLIGHT if _blocks_read() - blocks_before > len(which) // 8 else 0
-        return out
+
+    def check_unchanged(self, which: Ints) -> None:
+        """Refuse local files that were written to since they were opened. Of very many, each is looked at seldom."""
+        numbers, now = np.flatnonzero(np.bincount(which)), time.monotonic()
+        if len(numbers) > _ALWAYS_LOOKED_AT:
+            numbers = numbers[now - self._looked_at[numbers] > _LOOK_SECONDS]
+        for number in numbers[~self._is_by_range[numbers]].tolist():
+            if self.files[number].staging is None and self._given is None:
+                check_unchanged(self.files[number].file)
+        self._looked_at[numbers] = now
 
     def _read_slowly(self, number: int, offset: int, out: Bytes, again: bool = False) -> None:
         """Repeat a read that failed in the kernel, to finish it or to learn the cause. A lost copy is staged anew."""
@@ -180,7 +206,8 @@ def open_together(sets: Iterable[FileSet]) -> None:
         files._bytes_read = files._bytes_restaged = 0
         if not files.files:
             continue
-        if not files._is_open and files.sizes.sum() + sum(_held_sizes.copy().values()) <= HELD_BYTES:
+        fits = files.sizes.sum() + sum(_held_sizes.copy().values()) <= HELD_BYTES
+        if not files._is_open and fits and not files._is_by_range.any():
             _allowance_for(files._copies(range(len(files.files))), f"{files.files[0].file.path}: the dataset")
             try:
                 files._hold()

@@ -7,17 +7,20 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeAlias
 
 from .._errors import Error
+from .._threads import cached_property
 from . import storage
 from .backends import DeniedError, has_query, is_remote, without_query
+from .braces import expand_braces
 from .storage import File, PathLike
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 SIDE_FOLDER = "_batchmill"
+_TELLING_BYTES = 512
 _SHARD = re.compile(r"(?P<name>.*)-(?P<number>\d{5,9})-of-(?P<count>\d{5,9})(?P<suffix>(?:\.[^/]*)?)", re.DOTALL)
 # What lies beside records in a published folder. A glob or a full name still reads these.
 COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".pbtxt")
@@ -83,45 +86,82 @@ def _is_aside(file: File) -> bool:
     return file.name.startswith(".") or re.search(rf"/{SIDE_FOLDER}/([^/]*|[^/]*\.build/.*)$", file.path) is not None
 
 
-def _list(path: str) -> tuple[list[File], bool]:
-    """The files that one path names, and whether it is a folder."""
+class Found(NamedTuple):
+    """The files that one path names. For a folder, they are those directly in it, companions included."""
+
+    files: list[File]
+    is_folder: bool = False
+
+
+def _find(path: str) -> Found:
     pattern = as_pattern(path)
     if not (pattern and is_remote(path) and "*" in path) and (file := storage.stat(path)):
-        return [file], False
+        return Found([file])
     if pattern and (files := storage.glob(pattern)):
-        return in_order(file for file in files if not _is_aside(file)), False
+        return Found(in_order(file for file in files if not _is_aside(file)))
     files = in_order(file for file in storage.files_in(path) if not is_hidden(file.name))
-    return (files, True) if files else (shards_of(path), False)
+    return Found(files, is_folder=True) if files else Found(shards_of(path))
 
 
 def is_hidden(name: str) -> bool:
     return name.startswith((".", "_"))
 
 
+def files_below(folder: str) -> list[File]:
+    """The files in a folder and in all its folders that are not hidden."""
+    files = storage.glob((folder if is_remote(folder) else glob.escape(folder)) + "/**")
+    return in_order(file for file in files if not any(map(is_hidden, file.path[len(folder) :].split("/"))))
+
+
 class Listing:
-    """What a user's paths stand for: files, folders, globs, and prefixes as given to `write`. Each is listed once."""
+    """What a user's paths stand for: files, folders, globs, brace patterns, and prefixes. Each is listed once."""
 
     def __init__(self, paths: Paths) -> None:
         given = [paths] if isinstance(paths, (str, os.PathLike)) or not isinstance(paths, Iterable) else list(paths)
         if not given:
             raise Error("No paths were given.")
-        self.paths = list(map(storage.locate, given))
-        self._found = {path: _list(path) for path in self.paths}
+        self.found: dict[str, Found] = {}
+        for path in map(storage.locate, given):
+            found = _find(path)
+            self.found |= (
+                {path: found}
+                if found.files
+                else {each: found if each == path else _find(each) for each in expand_braces(path)}
+            )
+        self.paths = list(self.found)
 
     def in_folders(self) -> list[File]:
-        """The files directly in those paths that are folders, companions included."""
-        return [file for files, is_folder in self._found.values() if is_folder for file in files]
+        return [file for found in self.found.values() if found.is_folder for file in found.files]
+
+    @cached_property
+    def first_file(self) -> File | None:
+        """The first that may hold data."""
+        for files, is_folder in self.found.values():
+            for file in files:
+                if file.size and not (is_folder and file.name.endswith(COMPANIONS)):
+                    return file
+        return None
+
+    @cached_property
+    def first_bytes(self) -> bytes:
+        """The start of that file, which tells most formats apart."""
+        file = self.first_file
+        return b"" if file is None else file.read(0, min(file.size, _TELLING_BYTES))
 
     def files(self, passed_over: tuple[str, ...] = COMPANIONS) -> list[File]:
         """Each file once. In a folder, names that end in one of `passed_over` are not data."""
-        found: dict[str, File] = {}
-        for path, (files, is_folder) in self._found.items():
+        return self.chosen(lambda file: not file.name.endswith(passed_over))
+
+    def chosen(self, is_data: Callable[[File], bool]) -> list[File]:
+        """Each file once. Of those in a folder, only the data."""
+        chosen: dict[str, File] = {}
+        for path, (files, is_folder) in self.found.items():
             if is_folder:
-                files = [file for file in files if not file.name.endswith(passed_over)] or shards_of(path)
+                files = list(filter(is_data, files)) or shards_of(path)
             if not files:
                 raise Error(f"No files match {path}.")
-            found.update((file.path, file) for file in files)
-        return list(found.values())
+            chosen.update((file.path, file) for file in files)
+        return list(chosen.values())
 
 
 def missing_shards(files: Iterable[File]) -> list[str]:

@@ -1,16 +1,22 @@
-"""Making a file readable at any offset: in place if it is plain and local, and otherwise as a copy in the cache."""
+"""Making a file readable at any offset: in place, or as a plain local copy in the cache."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import IO
 
+import numpy as np
+
+from .._digest import digest
 from . import cache
-from .backends import failure
-from .storage import File
+from .backends import failure, is_remote
+from .storage import File, check_unchanged, open_file
 
+_COPIED_BYTES = 4 << 20
 _TRIES = 3  # Another process may push a new copy out of the cache before it is opened, but hardly twice.
 
 
@@ -19,7 +25,7 @@ class Staging:
     """How to make a file's plain copy: `write` hands all its bytes to a function. `key` names it in the cache."""
 
     key: str
-    write: Callable[[cache.Append], None]
+    write: Callable[[cache.Append], object]
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,16 @@ class PlainFile:
     file: File
     size: int
     staging: Staging | None = None
+
+    @staticmethod
+    def of(file: File, stage: bool) -> PlainFile:
+        """A file that is plain already. A remote one is copied if it is to be staged, and else read by range."""
+        staging = Staging(key_of_file(file), partial(_copy, file)) if stage and is_remote(file.path) else None
+        return PlainFile(file, file.size, staging)
+
+    @property
+    def is_read_by_range(self) -> bool:
+        return self.staging is None and is_remote(self.file.path)
 
     @property
     def local_path(self) -> str:
@@ -68,3 +84,24 @@ class PlainFile:
         if self.staging:
             with contextlib.suppress(OSError):
                 os.unlink(self.local_path)
+
+
+def key_of_file(file: File, *more: object) -> str:
+    """Names what is made from this version of a file in the cache."""
+    return digest([file.path, file.size, file.stamp, *more])
+
+
+def append_all(stream: IO[bytes], append: cache.Append) -> None:
+    while data := stream.read(_COPIED_BYTES):
+        append(np.frombuffer(data, np.uint8))
+
+
+def _copy(file: File, append: cache.Append) -> None:
+    with open_file(file) as stream:
+        append_all(stream, append)
+    check_unchanged(file)
+
+
+def stages(files: Iterable[File], stage: bool | None) -> bool:
+    """The option `stage=`: by default, remote files are copied if they fit the cache."""
+    return sum(file.size for file in files if is_remote(file.path)) <= cache.limit() if stage is None else stage

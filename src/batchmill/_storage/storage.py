@@ -19,6 +19,7 @@ from .backends import attempt, failure, filesystem_of, has_query, is_http, is_re
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _REQUEST_BYTES = 16 << 20
+_VERSION_FIELDS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")
 _STAMP_FIELDS = (
     *("mtime", "ino", "created"),  # local files, and most other backends
     *("ETag", "etag", "generation", "LastModified", "last_modified"),  # object stores
@@ -34,6 +35,7 @@ class File:
     size: int
     stamp: str
     access: Access | None = field(default=None, compare=False, repr=False, kw_only=True)  # if it is remote
+    version: object = field(default=None, compare=False, repr=False, kw_only=True)  # for `check_unchanged`
 
     def reached(self) -> AbstractContextManager[None]:
         """Inside this, the file and those beside it are reached with the options that it was found with."""
@@ -74,7 +76,30 @@ def _file(path: str, info: dict[str, Any]) -> File | None:
     if info["size"] is None:
         raise Error(f"{path}: the server does not say how large the file is. Download it first.")
     stamp = repr([str(info[name]) for name in _STAMP_FIELDS if name in info])
-    return File(path, info["size"], stamp, access=current_access() if is_remote(path) else None)
+    if is_remote(path):
+        return File(path, info["size"], stamp, access=current_access(), version=_version(info))
+    return File(path, info["size"], stamp, version=info["mtime"])
+
+
+def _version(info: dict[str, Any]) -> str | None:
+    """Unlike the stamp, this is the same from a listing as from asking for the one file."""
+    return next((str(info[name]) for name in _VERSION_FIELDS if name in info), None)
+
+
+def check_unchanged(file: File) -> None:
+    """Where bytes have no checksums, this is all that tells them from those of another version of the file."""
+    if is_remote(file.path):
+        with file.reached():
+            now = stat(file.path)
+        is_same = now is not None and now.size == file.size and file.version in (None, now.version)
+    else:
+        try:
+            status = os.stat(file.path)
+        except OSError as error:
+            raise failure(file.path, error) from error
+        is_same = (status.st_size, status.st_mtime) == (file.size, file.version)
+    if not is_same:
+        raise Error(f"{file.path} has changed since it was opened. Read it again.")
 
 
 def stat(path: str) -> File | None:
@@ -186,9 +211,10 @@ class _Download(io.RawIOBase):
         return len(data)
 
 
-def open_file(file: File) -> io.BufferedReader:
+def open_file(file: File, buffer_bytes: int = _REQUEST_BYTES) -> io.BufferedReader:
+    """A remote file is fetched at least `buffer_bytes` at a time."""
     if is_remote(file.path):
-        return io.BufferedReader(_Download(file), min(_REQUEST_BYTES, file.size + 1))
+        return io.BufferedReader(_Download(file), min(buffer_bytes, file.size + 1))
     try:
         return open(file.path, "rb")
     except OSError as error:

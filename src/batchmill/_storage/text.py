@@ -2,35 +2,20 @@
 
 from __future__ import annotations
 
-import bz2
-import gzip
 import io
-import lzma
 import posixpath
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from functools import partial
-from typing import IO, Any
 
-from .._errors import Error, require
+from .._errors import Error
 from . import storage
 from .backends import failure
+from .decompressing import DECOMPRESSORS
 from .storage import File
 
 MAX_LINE = 1 << 29  # twice the longest human chromosome
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
-
-
-def _zstd(source: IO[bytes]) -> Any:
-    return require("pyarrow", "convert").input_stream(source, compression="zstd")
-
-
-DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": _zstd,
-}
 
 
 def lines_of(file: File, encoding: str = "utf-8", newline: str | None = None) -> Generator[str, None, None]:

@@ -11,6 +11,7 @@ from .._columns.column import Array, Target, constant
 from .._dataset import Dataset
 from .._digest import digest
 from .._errors import Error
+from .._formats.format import Request
 from .._formats.tfrecord.decoding import Decoder
 from .._formats.tfrecord.fields import Catalogue
 from .._formats.tfrecord.finding import unfinished
@@ -45,7 +46,7 @@ class BasenjiRecords:
     """The source behind `Basenji`. `choose` and `locate` finish it, before it is handed out."""
 
     def __init__(self, paths: list[str], statistics: dict[str, Any], window: int | None) -> None:
-        opened = open_files(Listing(paths), stage=window is None)
+        opened = open_files(Listing(paths), Request(window=window))
         for prefix, manifest in opened.manifests.items():
             if not manifest.complete:  # Its shards could be read, but the tables beside them may be the old ones.
                 raise unfinished(prefix)

@@ -19,12 +19,16 @@ class BrokenStreamError(Exception):
     """A compressed stream cannot be read further. The reader of its records says where."""
 
 
+def starts_with_record(head: bytes) -> bool:
+    return len(head) >= HEADER and kernels.find_header(np.frombuffer(head[:HEADER], np.uint8), 0) == 0
+
+
 def detect(head: bytes) -> str | None:
     """The compression of a file that starts with `head`.
 
     A plain file starts with a length, which can look like either magic number, so its CRC is tried first.
     """
-    if len(head) >= HEADER and kernels.find_header(np.frombuffer(head[:HEADER], np.uint8), 0) == 0:
+    if starts_with_record(head):
         return None
     if head.startswith(b"\x1f\x8b"):
         return "gzip"

@@ -26,7 +26,7 @@ def manifests_of(prefixes: set[str]) -> dict[str, Manifest]:
 def with_promise(file: File, prefix: str, manifest: Manifest | None, name: str | None = None) -> RecordFile:
     """`name` is the shard's in the manifest, if the file has another."""
     promised = manifest.records.get(name or file.name) if manifest else None
-    return RecordFile(file.path, file.size, file.stamp, promised, prefix, access=file.access)
+    return RecordFile(file.path, file.size, file.stamp, promised, prefix, access=file.access, version=file.version)
 
 
 def record_files(listing: Listing) -> list[File]:

@@ -10,6 +10,7 @@ from ..._storage import cache
 from ..._storage.paths import Listing
 from ..._storage.threads import for_each_file
 from ..._text import counted
+from ..format import Request
 from .finding import find_dataset, manifests_of
 from .index import Index
 from .manifest import Manifest
@@ -24,20 +25,25 @@ class Opened:
     schema: dict[str, Feature]
     manifests: dict[str, Manifest]
 
+    @property
+    def tokenizer(self) -> str | None:
+        recorded = (manifest.metadata.get("tokenizer") for manifest in self.manifests.values())
+        return next((str(each.get("name")) for each in recorded if isinstance(each, dict)), None)
+
     def losses(self) -> list[tuple[str, Loss]]:
         """The damaged places that were passed over, each with its file."""
         pairs = zip(self.shards, self.indexes, strict=True)
         return [(shard.file.path, loss) for shard, index in pairs for loss in index.losses]
 
 
-def open_files(listing: Listing, *, salvage: bool = False, stage: bool = True) -> Opened:
-    """With `stage`, a compressed or remote file that has to be read for its index is kept in the cache."""
-    files, manifests = find_dataset(listing, salvage)
+def open_files(listing: Listing, request: Request) -> Opened:
+    files, manifests = find_dataset(listing, request.salvage)
+    stage = request.stages(files)
     prefixes = {file.prefix for file in files}
-    allowance = cache.Allowance() if stage else None
+    allowance = cache.Allowance() if request.keeps_copies else None
 
     def look(number: int) -> tuple[Shard, Index | None]:
-        shard = Shard.of(files[number], salvage)
+        shard = Shard.of(files[number], request.salvage, stage)
         return shard, shard.stored_index()
 
     looked = for_each_file("opening", files, look, light=True)

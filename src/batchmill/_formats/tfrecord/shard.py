@@ -39,17 +39,21 @@ def index_beside(path: str) -> str:
 
 @dataclass(frozen=True)
 class Shard:
-    """With `salvage`, damaged places are left out of the index instead of being an error."""
+    """With `salvage`, damaged places are left out of the index instead of being an error.
+
+    Without `stage`, a plain remote file is read by range.
+    """
 
     file: RecordFile
     file_id: str
     compression: str | None
     salvage: bool
+    stage: bool = True
 
     @staticmethod
-    def of(file: RecordFile, salvage: bool = False) -> Shard:
+    def of(file: RecordFile, salvage: bool = False, stage: bool = True) -> Shard:
         head, tail = _ends(file)
-        return Shard(file, identify(file.size, head, tail), detect(head), salvage)
+        return Shard(file, identify(file.size, head, tail), detect(head), salvage, stage)
 
     @property
     def key(self) -> str:
@@ -57,7 +61,7 @@ class Shard:
 
     @property
     def needs_staging(self) -> bool:
-        return bool(self.compression) or is_remote(self.file.path)
+        return bool(self.compression) or (self.stage and is_remote(self.file.path))
 
     def plain(self, size: int) -> PlainFile:
         return PlainFile(self.file, size, Staging(self.key, self._copy) if self.needs_staging else None)

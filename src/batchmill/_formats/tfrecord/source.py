@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ..._columns.column import Target, constant
 from ..._columns.lengths import Lengths
@@ -11,6 +12,7 @@ from ..._schema import Schema, fixed_length
 from ..._sources.source import ShardedFiles
 from ..._storage.paths import Listing
 from ..format import Format, Request
+from .compression import starts_with_record
 from .decoding import Decoder
 from .encoding import encode_payloads
 from .fields import Catalogue, Field
@@ -22,14 +24,15 @@ from .store import Store
 class Records:
     """A source with an example for each record of a store."""
 
-    def __init__(self, store: Store, fields: dict[str, Field]) -> None:
-        self._store, self._fields = store, fields
+    def __init__(self, store: Store, fields: dict[str, Field], tokenizer: str | None = None) -> None:
+        self._store, self._fields, self._tokenizer = store, fields, tokenizer
         self.schema = {name: field.presented for name, field in fields.items()}
 
     @staticmethod
     def of(opened: Opened, declared: Schema, columns: Sequence[str] | None, window: int | None = None) -> Records:
         store = Store(opened.shards, opened.indexes, window)
-        return Records(store, Catalogue(opened.indexes, store.describe).fields(opened.schema, declared, columns))
+        fields = Catalogue(opened.indexes, store.describe).fields(opened.schema, declared, columns)
+        return Records(store, fields, opened.tokenizer)
 
     @staticmethod
     def of_payloads(payloads: list[bytes], features: Schema) -> Records:
@@ -60,12 +63,16 @@ class Records:
         return self._store.describe(example)
 
     def files(self) -> list[ShardedFiles]:
-        return [self._store.sharded_files()]
+        return [replace(self._store.sharded_files(), tokenizer=self._tokenizer)]
+
+
+def _recognises(listing: Listing, request: Request) -> bool:
+    """A plain file starts with a length and its checksum, which tells it from anything that it resembles."""
+    return starts_with_record(listing.first_bytes)
 
 
 def _open(listing: Listing, request: Request) -> Records:
-    opened = open_files(listing, salvage=request.salvage, stage=request.window is None)
-    return Records.of(opened, request.features, request.columns, request.window)
+    return Records.of(open_files(listing, request), request.features, request.columns, request.window)
 
 
-TFRECORD = Format("tfrecord", lambda listing: True, _open)
+TFRECORD = Format("tfrecord", _recognises, _open, has_checksums=True)

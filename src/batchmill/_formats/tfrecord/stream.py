@@ -31,7 +31,7 @@ CAUSES = {
 }
 _OTHER_FORMATS = {
     b"version https://git-lfs": 'is a Git LFS pointer, not the data. Run "git lfs pull"',
-    b"PAR1": 'is a Parquet file, not a TFRecord file. "batchmill convert" reads it',
+    b"PAR1": "is a Parquet file, not a TFRecord file. Read it apart from the others",
     b"\x89HDF": "is an HDF5 file, not a TFRecord file",
     b"PK\x03\x04": "is a zip archive, not a TFRecord file",
     b"\x28\xb5\x2f\xfd": "is compressed with zstd; TFRecord files are plain, gzip or zlib",
@@ -212,4 +212,4 @@ def _stranger(head: bytes) -> str:
             return description
     if b"\0" not in head:  # Any length has zero bytes.
         return f'is not a TFRecord file: it starts with {head[:24]!r}. "batchmill convert" reads text and tables'
-    return "is not a TFRecord file, or record 0 (byte 0) has a damaged header"
+    return "is not a TFRecord file, or record 0 (byte 0) has a damaged header. For bare tokens, see read_tokens()"

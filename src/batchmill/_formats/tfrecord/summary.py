@@ -13,7 +13,7 @@ from ..._schema import Feature
 from .fields import KIND_NAMES, Catalogue
 from .opening import Opened
 
-_PERCENTILES = {"min": 0, "median": 50, "p99": 99, "max": 100}
+PERCENTILES = {"min": 0, "median": 50, "p99": 99, "max": 100}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def summarise(opened: Opened) -> list[FeatureSummary]:
 def _percentiles(lengths: Array | SparseLengths) -> dict[str, int]:
     listed = np.sort(lengths.values if isinstance(lengths, SparseLengths) else lengths)
     zeros = len(lengths) - len(listed)
-    places = {label: (len(lengths) - 1) * at // 100 - zeros for label, at in _PERCENTILES.items()}
+    places = {label: (len(lengths) - 1) * at // 100 - zeros for label, at in PERCENTILES.items()}
     return {label: int(listed[place]) if place >= 0 else 0 for label, place in places.items()}
 
 

@@ -1,0 +1,82 @@
+"""Opening Arrow data: in place where its layout allows, and through a decoded copy where not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ..._columns.column import offsets_of
+from ..._errors import Error, require
+from ..._storage import cache, storage
+from ..._storage.fileset import FileSet
+from ..._storage.paths import Listing
+from ..._storage.staging import PlainFile
+from ..._storage.storage import File
+from ..._storage.threads import for_each_file
+from ..format import Format, Request
+from ..spans.index import FileIndex
+from ..spans.joining import joined_column
+from ..spans.scanning import indexes_of, opened_for_scan, read_exactly
+from ..spans.source import SpanSource
+from .decoding import common_columns, decoded_columns, reading_with_arrow
+from .folders import arrow_files, is_saved_folder
+from .in_place import index_in_place
+from .messages import FILE_MAGIC, MARKER
+
+_KIND = "Arrow"
+_HEADER_BYTES = 1 << 16  # to fetch at once from a remote file, of which only the headers are wanted
+_DECODED_ROWS = 1 << 14
+
+
+def _recognises(listing: Listing, request: Request) -> bool:
+    return is_saved_folder(listing, listing.paths[0]) or listing.first_bytes.startswith((FILE_MAGIC, MARKER))
+
+
+def _schema(file: File) -> Any:
+    ipc, head = require("pyarrow.ipc", "arrow"), file.read(0, min(file.size, 8))
+    if not head.startswith((FILE_MAGIC, MARKER)):
+        raise Error(f"{file.path} is not an Arrow file or stream, or is one from before 2019: it starts with {head!r}.")
+    if head.startswith(MARKER) and int.from_bytes(head[4:], "little") > file.size:
+        raise Error(f"{file.path} is cut short or damaged: its schema passes its end.")
+    with reading_with_arrow(file.path, _KIND), storage.open_file(file, _HEADER_BYTES) as stream:
+        return (ipc.open_file if head.startswith(FILE_MAGIC) else ipc.open_stream)(stream).schema
+
+
+def _batches(file: File, name: str) -> Iterator[Any]:
+    ipc = require("pyarrow.ipc", "arrow")
+    with storage.open_file(file) as stream:
+        if stream.peek(8).startswith(FILE_MAGIC):
+            reader = ipc.open_file(stream)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = ipc.open_stream(stream)
+        for batch in batches:
+            own = batch.select([each for each in batch.schema.names if f"{name}.".startswith(f"{each}.")])
+            own.validate(full=True)
+            yield from (own.slice(first, _DECODED_ROWS) for first in range(0, own.num_rows, _DECODED_ROWS))
+
+
+def _open(listing: Listing, request: Request) -> SpanSource:
+    files = arrow_files(listing, request)
+    stage, allowance = request.stages(files), cache.Allowance()
+    plains = [PlainFile.of(file, stage) for file in files]
+    schemas = for_each_file("opening", files, lambda number: _schema(files[number]), light=True)
+    names, features = common_columns(files, schemas, request, _KIND)
+
+    def scan(number: int) -> FileIndex:
+        file = files[number]
+        plain = plains[number] if request.keeps_copies else PlainFile(file, file.size)
+        with opened_for_scan(plain, request, allowance, _HEADER_BYTES) as stream:
+            read = partial(read_exactly, stream, file_size=file.size, path=file.path)
+            return index_in_place(read, file.size, file.path, schemas[number], features[number])
+
+    indexes, file_set = indexes_of(files, ["arrow"] * len(files), scan, request), FileSet(plains)
+    counts = [index.count for index in indexes]
+    others = {name: features[0][name] for name in names if not all(name in index.columns for index in indexes)}
+    decoded = decoded_columns(files, counts, others, _batches, _KIND, request)
+    columns = {name: decoded.get(name) or joined_column(name, file_set, indexes, "arrow") for name in names}
+    return SpanSource(files, offsets_of(counts), columns, request)
+
+
+ARROW = Format("arrow", _recognises, _open, has_splits=True)

@@ -1,0 +1,76 @@
+"""datatrove's and nanotron's token files.
+
+X.ds has the tokens, X.ds.index each document's end as a uint64, X.ds.loss a byte for each token that is 1 where it is
+learned, and X.ds.metadata the tokenizer's name and the bytes in a token.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._errors import Error
+from .._storage import storage
+from .._storage.paths import Listing
+from .._storage.storage import File
+from .._storage.threads import for_each_file
+from .format import Format, Request
+from .spans.indexed import TokenFile, TokenIndex
+from .spans.source import SpanSource
+
+_SIDES = (".ds.index", ".ds.loss", ".ds.metadata")
+_MOST_METADATA_BYTES = 4096
+
+
+def _recognises(listing: Listing, request: Request) -> bool:
+    return any(file.name.endswith(".ds") for found in listing.found.values() for file in found.files)
+
+
+def metadata_of(data: File) -> tuple[str | None, int | None]:
+    """The tokenizer's name and the bytes in a token, as far as they are recorded."""
+    if (file := storage.stat(f"{data.path}.metadata")) is None:
+        return None, None
+    line = file.read(0, min(file.size, _MOST_METADATA_BYTES)).decode(errors="replace").partition("\n")[0].strip()
+    name, _, width = line.rpartition("|")
+    return (name or None, int(width)) if width in ("2", "4") else (line or None, None)
+
+
+def _token_file(data: File) -> tuple[TokenFile, File | None, str | None]:
+    """The tokens, their mask, and the tokenizer's name."""
+    if (index := storage.stat(f"{data.path}.index")) is None:
+        raise Error(f"{data.path}.index is missing. Without it, read_tokens() can find the documents by their end=.")
+    if index.size % 8:
+        raise Error(f"{index.path} is cut short: its {index.size:,} bytes are not a whole number of entries.")
+    tokens = int.from_bytes(index.read(max(0, index.size - 8), index.size), "little")
+    (tokenizer, stated), loss = metadata_of(data), storage.stat(f"{data.path}.loss")
+    width = stated or (4 if data.size == 4 * tokens > 0 else 2)
+    if data.size != tokens * width:
+        raise Error(
+            f"{data.path} is cut short, or is not the data of {index.name}: it has {data.size:,} bytes, but the index "
+            f"has {tokens:,} tokens."
+        )
+    if loss and loss.size != tokens:
+        raise Error(f"{loss.path} is cut short or damaged: it has {loss.size:,} bytes, for {tokens:,} tokens.")
+    return TokenFile(data, np.dtype(f"u{width}"), index.size // 8, index, 0, has_ends=True), loss, tokenizer
+
+
+def _open(listing: Listing, request: Request) -> SpanSource:
+    data = [file for file in listing.chosen(lambda file: file.name.endswith(".ds")) if not file.name.endswith(_SIDES)]
+    if not data:
+        raise Error(f"{listing.paths[0]} names no .ds file.")
+    opened = for_each_file("opening", data, lambda number: _token_file(data[number]), light=True)
+    files, masks = [file for file, _, _ in opened], [mask for _, mask, _ in opened]
+    lacking = [file.data for file, mask in zip(files, masks, strict=True) if mask is None and file.tokens]
+    unfit = {"loss_mask": f"{lacking[0].path}.loss is missing, though other files have one"} if lacking else {}
+    index, columns = TokenIndex(files, request), {}
+    for name in request.chosen_columns(["input_ids", *["loss_mask"] * any(masks)], unfit):
+        if name == "input_ids":
+            columns[name] = index.column(data, [file.dtype for file in files])
+        else:
+            columns[name] = index.column(
+                [m or d for m, d in zip(masks, data, strict=True)], [np.dtype(bool)] * len(data)
+            )
+    tokenizer = next((name for _, _, name in opened if name), None)
+    return SpanSource(data, index.firsts, columns, request, [file.index for file in files], tokenizer)
+
+
+DATATROVE = Format("datatrove", _recognises, _open)

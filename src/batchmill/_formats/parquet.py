@@ -1,0 +1,118 @@
+"""Parquet files, and folders of them. Nothing in one can be read in place, so the chosen columns are decoded once."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote
+
+from .._columns.column import constant, offsets_of
+from .._columns.foreign import held_column
+from .._errors import Error, require
+from .._storage import storage
+from .._storage.fileset import FileSet
+from .._storage.paths import Listing, files_below
+from .._storage.staging import PlainFile
+from .._storage.storage import File
+from .._storage.threads import for_each_file
+from .arrow.decoding import common_columns, decoded_columns, reading_with_arrow
+from .arrow.folders import of_split
+from .format import Format, Request
+from .spans.column import SpanColumn
+from .spans.index import FileIndex, Spans
+from .spans.joining import joined_column
+from .spans.source import SpanSource
+
+_MAGIC, _KIND = b"PAR1", "Parquet"
+_NAME = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
+_BATCH_BYTES, _MOST_BATCH_ROWS = 8 << 20, 1 << 16
+_BUFFER_BYTES = 1 << 20
+_MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+
+def _in_folder(path: str) -> list[File]:
+    """Some writers give their files no extension."""
+    files = files_below(path)
+    named = [file for file in files if _NAME.search(file.name)]
+    return named or [file for file in files if "." not in file.name and file.read(0, min(4, file.size)) == _MAGIC]
+
+
+def _recognises(listing: Listing, request: Request) -> bool:
+    if (first := listing.first_file) is not None:
+        return listing.first_bytes.startswith(_MAGIC) or any(
+            _NAME.search(f.name) for f in (first, *listing.in_folders())
+        )
+    return bool(storage.folders_in(listing.paths[0]) and _in_folder(listing.paths[0]))
+
+
+@contextmanager
+def opened_parquet(file: File) -> Iterator[Any]:
+    parquet = require("pyarrow.parquet", "arrow")
+    with reading_with_arrow(file.path, _KIND), storage.open_file(file, _BUFFER_BYTES) as source:
+        yield parquet.ParquetFile(source, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True)
+
+
+def _footer(file: File) -> tuple[Any, int]:
+    with opened_parquet(file) as parquet:
+        return parquet.schema_arrow, parquet.metadata.num_rows
+
+
+def _batches(file: File, name: str) -> Iterator[Any]:
+    """A row group may decode to gigabytes, so it is read in parts, sized by its values and its bytes."""
+    with opened_parquet(file) as parquet:
+        leaves = [parquet.schema.column(number).path for number in range(parquet.metadata.num_columns)]
+        own = [number for number, path in enumerate(leaves) if f"{path}.".startswith(f"{name}.")]
+        for number in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(number)
+            size = sum(max(8 * group.column(i).num_values, group.column(i).total_uncompressed_size) for i in own)
+            rows = max(1, min(_MOST_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(1, size)))
+            yield from parquet.iter_batches(rows, [number], [name], use_threads=False)
+
+
+def _partitions(file: File, folder: str) -> dict[str, str]:
+    """The values that a file has from the names of its folders, as in lang=de."""
+    pairs = (part.partition("=") for part in file.path[len(folder) :].split("/")[:-1])
+    return {unquote(name): unquote(value) for name, is_pair, value in pairs if name and is_pair}
+
+
+def _partition_column(name: str, files: list[File], values: list[str | None], counts: list[int]) -> SpanColumn:
+    present = [None if value == _MISSING_PARTITION else value for value in values]
+    are_numbers = all(value is None or re.fullmatch(r"0|-?[1-9][0-9]{0,14}", value) for value in present)
+    each = Spans.inlined(held_column([int(v) if v is not None and are_numbers else v for v in present]))
+    indexes = []
+    for number, count in enumerate(counts):
+        start = int(each.starts[number])
+        size = int(each.starts[number + 1]) - start if number + 1 < len(counts) else None
+        inline = each.inline[start:][:size] if each.inline is not None else None
+        sizes = None if each.sizes is None else constant(each.sizes[number], count)
+        spans = replace(each, starts=constant(0, count), lengths=constant(1, count), sizes=sizes, inline=inline)
+        indexes.append(FileIndex(count, 0, {name: spans}))
+    return joined_column(name, FileSet([PlainFile(file, 0) for file in files]), indexes, f"partition {values}")
+
+
+def _open(listing: Listing, request: Request) -> SpanSource:
+    partitions: dict[File, dict[str, str]] = {}
+    for path, (found, is_folder) in listing.found.items():
+        if is_folder or not found:
+            partitions |= {file: _partitions(file, path) for file in of_split(path, _in_folder(path), request)}
+        else:
+            fixed = re.split(r"[*?[]", path)[0].rpartition("/")[0]
+            partitions |= {file: _partitions(file, fixed) for file in of_split(path, found, request, may_mix=True)}
+    files = list(partitions)
+    footers = for_each_file("opening", files, lambda number: _footer(files[number]), light=True)
+    counts, keys = [count for _, count in footers], [key for own in partitions.values() for key in own]
+    for file, count in zip(files, counts, strict=True):
+        if count < 0:
+            raise Error(f"{file.path} is damaged: its footer has {count:,} rows.")
+    names, features = common_columns(files, [schema for schema, _ in footers], request, _KIND, more=keys)
+    stored = {name: features[0][name] for name in names if name in features[0]}
+    columns = decoded_columns(files, counts, stored, _batches, _KIND, request)
+    for name in set(names) - stored.keys():
+        columns[name] = _partition_column(name, files, [own.get(name) for own in partitions.values()], counts)
+    return SpanSource(files, offsets_of(counts), {name: columns[name] for name in names}, request)
+
+
+PARQUET = Format("parquet", _recognises, _open, has_splits=True)

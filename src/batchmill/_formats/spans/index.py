@@ -1,0 +1,160 @@
+"""The index of a file that had to be scanned: where each example's values are, and its stored form."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from isal.isal_zlib import crc32
+
+from ..._columns.column import Array, as_bytes, compact, constant, offsets_of
+from ..._columns.foreign import HeldColumn
+from ..._errors import Error
+from ..._kernels.codes import Bytes, Ints
+from ..._schema import Feature, array_dtype, element_values, fixed_length, is_text, schema_from_json, schema_to_json
+
+VERSION = 1
+FRAME = struct.Struct("<q")  # the size of a string that follows, or -1 for None
+
+_MAGIC = b"batchmill spans\n"
+_PREAMBLE = struct.Struct("<16sIII")  # magic, version, CRC-32 of all that follows, size of the JSON
+_DTYPES = ("uint8", "uint16", "uint32", "int64")
+
+
+@dataclass(frozen=True)
+class Spans:
+    """One feature in one file. Example i has `lengths[i]` elements, from byte `starts[i]` on.
+
+    Text takes `sizes[i]` bytes: one bare string or, if it `is_framed`, strings that each follow a `FRAME`.
+    Values that are not in the file in a form that can be copied are kept in the index itself, `inline`.
+    """
+
+    feature: Feature
+    starts: Array
+    lengths: Array
+    sizes: Array | None = None
+    is_framed: bool = False
+    inline: Bytes | None = None
+
+    @staticmethod
+    def of_numbers(feature: Feature, starts: Ints, lengths: Ints | None = None) -> Spans:
+        own = constant(fixed_length(feature) or 0, len(starts)) if lengths is None else compact(lengths)
+        return Spans(feature, compact(starts), own)
+
+    @staticmethod
+    def of_strings(dtype: str, starts: Ints, sizes: Ints) -> Spans:
+        return Spans(Feature(dtype, ()), compact(starts), constant(1, len(starts)), compact(sizes))
+
+    @staticmethod
+    def inlined(column: HeldColumn) -> Spans:
+        data, lengths, sizes = encoded(column)
+        text = is_text(column.feature)
+        starts = compact(offsets_of(sizes)[:-1])
+        return Spans(column.feature, starts, compact(lengths), compact(sizes) if text else None, text, data)
+
+    def fits_in(self, file_size: int) -> bool:
+        room = (file_size if self.inline is None else len(self.inline)) - self.starts.astype(np.int64)
+        length = fixed_length(self.feature)
+        if (self.sizes is None) == is_text(self.feature) or (length is not None and (self.lengths != length).any()):
+            return False
+        if self.sizes is None:
+            return bool(
+                (self.lengths <= room // (array_dtype(self.feature).itemsize * element_values(self.feature))).all()
+            )
+        most = self.sizes // np.int64(FRAME.size * element_values(self.feature)) if self.is_framed else 1
+        return bool(
+            (self.sizes <= room).all() and (self.lengths <= most).all() and (self.is_framed or not self.feature.shape)
+        )
+
+
+def encoded(held: HeldColumn) -> tuple[Bytes, Ints, Ints]:
+    """A column's values end to end, with each example's length and bytes. Text is framed."""
+    column = held.column()
+    values, lengths = column.values[column.offsets[0] : column.offsets[-1]], np.diff(column.offsets)
+    if not is_text(column.feature):
+        return (
+            as_bytes(np.ascontiguousarray(values)),
+            lengths,
+            lengths * (values.itemsize * element_values(column.feature)),
+        )
+    strings = [text.encode(errors="replace") if isinstance(text, str) else text for text in values.flat]
+    frames = [FRAME.pack(-1) if each is None else FRAME.pack(len(each)) + each for each in strings]
+    edges = offsets_of(list(map(len, frames)))[offsets_of(lengths) * element_values(column.feature)]
+    return np.frombuffer(b"".join(frames), np.uint8), lengths, np.diff(edges)
+
+
+@dataclass(frozen=True)
+class FileIndex:
+    """A file of `count` examples and `size` plain bytes. `unfit` says why some of its columns cannot be features."""
+
+    count: int
+    size: int
+    columns: dict[str, Spans]
+    unfit: dict[str, str] = field(default_factory=dict)
+
+
+def dump_index(index: FileIndex, file_id: str) -> bytes:
+    arrays: list[Bytes] = []
+
+    def describe(array: Array | None) -> Sequence[Any] | None:
+        if array is None:
+            return None
+        if array.strides == (0,) and len(array):
+            return [int(array[0])]
+        arrays.append(as_bytes(np.ascontiguousarray(array)))
+        return [array.dtype.name, len(array)]
+
+    columns = {
+        name: {
+            "framed": spans.is_framed,
+            **{part: describe(getattr(spans, part)) for part in ("starts", "lengths", "sizes", "inline")},
+        }
+        for name, spans in index.columns.items()
+    }
+    schema = schema_to_json({name: spans.feature for name, spans in index.columns.items()})
+    header = {"file": file_id, "count": index.count, "size": index.size, "schema": schema, "columns": columns}
+    text = json.dumps(header | {"unfit": index.unfit}).encode()
+    body = b"".join([text, *(array.data for array in arrays)])
+    return _PREAMBLE.pack(_MAGIC, VERSION, crc32(body), len(text)) + body
+
+
+def load_index(data: Bytes, file_id: str) -> FileIndex | None:
+    """The index in `data`, unless it is damaged, of another version or of another file. It can be rebuilt."""
+    try:
+        return _parsed(data, file_id)
+    except (Error, struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
+        return None
+
+
+def _parsed(data: Bytes, file_id: str) -> FileIndex | None:
+    magic, version, crc, text_size = _PREAMBLE.unpack_from(data.data)
+    if (magic, version) != (_MAGIC, VERSION) or crc != crc32(data[_PREAMBLE.size :].data):
+        return None
+    at = _PREAMBLE.size + text_size
+    header = json.loads(data[_PREAMBLE.size : at].tobytes())
+    count, size = int(header["count"]), int(header["size"])
+
+    def take(description: Any, wanted: int | None = count) -> Any:
+        nonlocal at
+        if description is None:
+            return None
+        if len(description) == 1:
+            array = constant(int(description[0]), count)
+        else:
+            array = np.frombuffer(data, _DTYPES[_DTYPES.index(description[0])], description[1], at)
+            at += array.nbytes
+        if wanted not in (None, len(array)) or (array.dtype.kind == "i" and array.min(initial=0) < 0):
+            raise ValueError(description)
+        return array
+
+    columns = {}
+    for name, feature in schema_from_json(header["schema"]).items():
+        own = header["columns"][name]
+        starts, lengths, sizes = (take(own[part]) for part in ("starts", "lengths", "sizes"))
+        columns[name] = Spans(feature, starts, lengths, sizes, bool(own["framed"]), take(own["inline"], None))
+    is_sound = header["file"] == file_id and count >= 0 and all(spans.fits_in(size) for spans in columns.values())
+    return FileIndex(count, size, columns, {str(k): str(v) for k, v in header["unfit"].items()}) if is_sound else None

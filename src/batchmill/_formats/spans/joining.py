@@ -1,0 +1,92 @@
+"""From the indexes of files to the columns of a dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from ..._columns.column import Array, concatenated_compact, offsets_of
+from ..._columns.lengths import common_length
+from ..._digest import digest
+from ..._errors import Error
+from ..._schema import Feature, array_dtype, merge
+from ..._storage.fileset import FileSet
+from ..._storage.staging import PlainFile, key_of_file
+from ..._storage.storage import File
+from ..._storage.tables import shared_table
+from ..format import Request
+from .column import SpanColumn
+from .index import FileIndex, Spans
+from .source import SpanSource
+
+
+def source_of(plains: Sequence[PlainFile], indexes: Sequence[FileIndex], request: Request, topic: str) -> SpanSource:
+    """For a format that has all its columns in one file. `topic` is that of the indexes."""
+    files = FileSet([replace(plain, size=index.size) for plain, index in zip(plains, indexes, strict=True)])
+    originals = [plain.file for plain in plains]
+    unfit = {name: cause for index in indexes for name, cause in index.unfit.items()}
+    names = dict.fromkeys([*(name for index in indexes for name in index.columns), *unfit])
+    columns = {name: joined_column(name, files, indexes, topic) for name in request.chosen_columns(names, unfit)}
+    return SpanSource(originals, offsets_of([index.count for index in indexes]), columns, request)
+
+
+def joined_column(name: str, files: FileSet, indexes: Sequence[FileIndex], topic: str) -> SpanColumn:
+    originals = [plain.file for plain in files.files]
+    for file, index in zip(originals, indexes, strict=True):
+        if index.count and name not in index.columns:
+            raise Error(f"{file.path} lacks the column {name!r}, which other files have. Leave it out with columns=.")
+    used = {number: index.columns[name] for number, index in enumerate(indexes) if index.count}
+    used = used or dict([next((n, index.columns[name]) for n, index in enumerate(indexes) if name in index.columns)])
+    parts, feature = list(used.values()), merged_feature(name, {originals[n]: each for n, each in used.items()})
+    dtypes = list(dict.fromkeys(array_dtype(part.feature) for part in parts))
+    dtype_of = np.array([dtypes.index(array_dtype(used[n].feature)) if n in used else 0 for n in range(len(indexes))])
+    key = digest([[key_of_file(file) for file in originals], topic, name])
+
+    def table(part: str, arrays: list[Array]) -> Array:
+        if len({common_length(array) for array in arrays} - {None}) == 1 and all(a.strides == (0,) for a in arrays):
+            return concatenated_compact(arrays)
+        dtype, count = reduce(np.promote_types, (array.dtype for array in arrays)), sum(map(len, arrays))
+        return shared_table(digest([key, part]), dtype, count, lambda out: _concatenate(arrays, out))
+
+    if parts[0].inline is not None:
+        blobs = [np.zeros(0, np.uint8) if n not in used else used[n].inline for n in range(len(indexes))]
+        inline = [np.asarray(blob) for blob in blobs]
+        held = shared_table(
+            digest([key, "inline"]), np.uint8, sum(map(len, inline)), lambda out: _concatenate(inline, out)
+        )
+        files = FileSet(
+            [PlainFile(File(f.path, 0, ""), len(blob)) for f, blob in zip(originals, inline, strict=True)], held
+        )
+    sizes = None if parts[0].sizes is None else table("sizes", [np.asarray(part.sizes) for part in parts])
+    starts, lengths = (
+        table("starts", [part.starts for part in parts]),
+        table("lengths", [part.lengths for part in parts]),
+    )
+    return SpanColumn(feature, files, dtypes, dtype_of, starts, lengths, sizes, parts[0].is_framed)
+
+
+def _concatenate(arrays: list[Array], out: Array) -> None:
+    np.concatenate(arrays, out=out)
+
+
+def merged_feature(name: str, parts: dict[File, Spans]) -> Feature:
+    """A file with only empty lists says nothing of their shape. One with missing integers holds them as floats."""
+    telling = {file: part.feature for file, part in parts.items() if part.lengths.any()}
+    features = telling or {file: part.feature for file, part in parts.items()}
+    merged = next(iter(features.values()))
+    for file, feature in features.items():
+        dtypes = array_dtype(merged), array_dtype(feature)
+        if {dtype.kind for dtype in dtypes} in ({"f"}, {"f", "i"}, {"f", "u"}, {"f", "b"}):
+            merged, feature = (replace(each, dtype=np.result_type(*dtypes).name) for each in (merged, feature))
+        if (both := merge(merged, feature)) is None:
+            raise Error(f"{file.path} has feature {name!r} as {feature}, but earlier files have it as {merged}.")
+        merged = both
+    for file, part in parts.items():
+        if (part.sizes is None) == (array_dtype(merged).hasobject) or (
+            file not in features and merged.shape[:1] != (None,)
+        ):
+            raise Error(f"{file.path} has feature {name!r} as {part.feature}, but other files have it as {merged}.")
+    return merged

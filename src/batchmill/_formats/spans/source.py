@@ -1,0 +1,76 @@
+"""A source of columns whose values lie in files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..._columns.column import Target, UnfitValueError
+from ..._columns.lengths import Lengths
+from ..._digest import digest
+from ..._kernels.codes import Ints
+from ..._sources.source import ShardedFiles
+from ..._storage.storage import File
+from ..._storage.threads import for_each_file
+from ..._threads import cached_property
+from ..format import Request
+from .column import SpanColumn
+from .scanning import sample_digest
+
+
+class SpanSource:
+    """File f of the user's `originals` has the examples from `firsts[f]` on. `companions` also decide what they are."""
+
+    def __init__(
+        self,
+        originals: Sequence[File],
+        firsts: Ints,
+        columns: dict[str, SpanColumn],
+        request: Request,
+        companions: Sequence[File] = (),
+        tokenizer: str | None = None,
+    ) -> None:
+        self._originals, self._firsts, self._companions = list(originals), firsts, list(companions)
+        self._columns, self._window, self._tokenizer = dict(columns), request.window, tokenizer
+        self._tokens = [request.tokens.dtype, request.tokens.end, request.tokens.begin]
+        for name in columns.keys() & request.features.keys():
+            try:
+                self._columns[name] = columns[name].declared(name, request.features[name])
+            except UnfitValueError as error:
+                raise error.at(self.describe(error.position), name) from None
+        self.schema = {name: column.feature for name, column in self._columns.items()}
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def lengths(self, name: str) -> Lengths:
+        return self._columns[name].lengths
+
+    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+        file_of = self._firsts.searchsorted(examples, "right") - 1
+        for name, target in targets.items():
+            try:
+                self._columns[name].fill(examples, file_of, target)
+            except UnfitValueError as error:
+                raise error.at(self.describe(int(examples[error.position])), name) from None
+
+    @cached_property
+    def _sampled(self) -> str:
+        files = self._originals + self._companions
+        samples = for_each_file("sampling", files, lambda number: sample_digest(files[number]), light=True)
+        return digest([samples, self._firsts.tolist()])
+
+    def fingerprint(self, thorough: bool = False) -> str:
+        if not thorough:
+            return self._sampled
+        stamps = [[file.path, file.stamp] for file in self._originals + self._companions]
+        return digest([self._sampled, stamps, self._tokens])
+
+    def describe(self, example: int) -> str:
+        number = int(np.searchsorted(self._firsts, example, "right")) - 1
+        return f"{self._originals[number].path}: example {example - self._firsts[number]:,}"
+
+    def files(self) -> list[ShardedFiles]:
+        file_sets = dict.fromkeys(column.files for column in self._columns.values())
+        return [ShardedFiles(each, self._firsts, self._window, tokenizer=self._tokenizer) for each in file_sets]

@@ -1,0 +1,124 @@
+"""TensorFlow Datasets: TFRecord files, with their splits in dataset_info.json and their types in features.json."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from typing import Any
+
+from .._errors import Error
+from .._schema import Feature
+from .._storage.paths import Listing
+from .format import Format, Request
+from .side_files import making_sense_of, named_inside, needed_file, read_json, side_file
+from .tfrecord.fields import Catalogue
+from .tfrecord.opening import open_files
+from .tfrecord.source import Records
+
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+
+Shape = tuple[int | None, ...]
+
+
+def _recognises(listing: Listing, request: Request) -> bool:
+    """Without a split, such a folder is plain TFRecords."""
+    sides = (side_file(listing, listing.paths[0], name) for name in ("dataset_info.json", "features.json"))
+    return request.split is not None and all(sides)
+
+
+def _shards(folder: str, request: Request) -> dict[str, int]:
+    """The split's files, each with the number of its records."""
+    file = needed_file(f"{folder}/dataset_info.json")
+    with making_sense_of(file.path):
+        info = read_json(file)
+        if (stored_as := info.get("fileFormat", "tfrecord")) != "tfrecord":
+            raise Error(f"{folder} is stored as {stored_as}. Prepare it with file_format='tfrecord'.")
+        splits = {split["name"]: split for split in info.get("splits", [])}
+        split = splits[request.chosen_split(folder, list(splits))]
+        counts, shards = list(map(int, split.get("shardLengths", []))), {}
+        for number, count in enumerate(counts):
+            parts = {"DATASET": info["name"], "SPLIT": split["name"], "FILEFORMAT": "tfrecord"}
+            parts |= {"SHARD_X_OF_Y": f"{number:05d}-of-{len(counts):05d}", "SHARD_INDEX": f"{number:05d}"}
+            name = split.get("filepathTemplate", _TEMPLATE)
+            for word, value in (parts | {"NUM_SHARDS": f"{len(counts):05d}"}).items():
+                name = name.replace(f"{{{word}}}", value)
+            shards[needed_file(named_inside(folder, name, file.path)).path] = count
+    return shards
+
+
+def _shape(stored: Any) -> Shape:
+    return tuple(None if int(size) < 0 else int(size) for size in stored.get("shape", {}).get("dimensions", []))
+
+
+def _leaves(node: Any, name: str, outer: Shape) -> Iterator[tuple[str, Feature]]:
+    """The features of a node that lies in sequences of the lengths `outer`. Class names are never imported."""
+    if "featuresDict" in node:
+        for key, child in node["featuresDict"].get("features", {}).items():
+            yield from _leaves(child, posixpath.join(name, key), outer)
+    elif "sequence" in node:
+        length = int(node["sequence"].get("length", -1))
+        yield from _leaves(node["sequence"]["feature"], name, (*outer, None if length < 0 else length))
+    elif "translation" in node and node["translation"].get("variableLanguagesPerExample"):
+        yield from (_leaf(posixpath.join(name, key), "str", (*outer, None)) for key in ("language", "translation"))
+    elif "translation" in node:
+        yield from (_leaf(posixpath.join(name, key), "str", outer) for key in node["translation"]["languages"])
+    elif "tensor" in node:
+        yield from _tensor(node["tensor"], name, outer)
+    elif "audio" in node and not node["audio"].get("lazyDecode"):
+        yield from _tensor(
+            {"dtype": "int64", "shape": {"dimensions": [-1]}} | node["audio"] | {"encoding": "none"}, name, outer
+        )
+    else:
+        kinds = {"classLabel": ("int64", ()), "text": ("str", ()), "image": ("bytes", ()), "audio": ("bytes", ())}
+        for kind, (dtype, shape) in (kinds | {"boundingBox": ("float32", (4,))}).items():
+            if kind in node:
+                yield _leaf(name, dtype, (*outer, *shape))
+
+
+def _tensor(tensor: Any, name: str, outer: Shape) -> Iterator[tuple[str, Feature]]:
+    dtype, shape = {"string": "bytes", "object": "bytes"}.get(tensor["dtype"], tensor["dtype"]), _shape(tensor)
+    encoding = tensor.get("encoding", "none").lower()
+    if tensor.get("optional"):
+        yield name, Feature(dtype if encoding == "none" else "bytes")
+    elif encoding == "none":
+        yield _leaf(name, "float32" if dtype == "bfloat16" else dtype, outer, shape)
+    elif shape.count(None) > 1:
+        yield from (_leaf(f"{name}/shape", "int64", outer, (len(shape),)), _leaf(f"{name}/value", "bytes", outer))
+    elif encoding == "bytes" and not outer and dtype not in ("bytes", "bfloat16"):
+        yield name, Feature(dtype, (None,) if None in shape[1:] else shape, raw=True)
+    else:
+        yield _leaf(name, "bytes", outer)
+
+
+def _leaf(name: str, dtype: str, outer: Shape, shape: Shape = ()) -> tuple[str, Feature]:
+    """Sequences of sequences are stored flat, beside their lengths. What varies in a later axis reads flat too."""
+    if len(outer) > 1:
+        name, outer = f"{name}/ragged_flat_values", (None,)
+    whole = (*outer, *shape)
+    return name, Feature(dtype, (None,) if None in whole[1:] else whole)
+
+
+def _open(listing: Listing, request: Request) -> Records:
+    shards: dict[str, int] = {}
+    for folder in listing.paths:
+        shards |= _shards(folder, request)
+    file = needed_file(f"{listing.paths[0]}/features.json")
+    with making_sense_of(file.path):
+        tree = read_json(file)
+        if "featuresDict" not in tree and "sequence" not in tree and "translation" not in tree:
+            raise Error(f"{file.path} is in an old layout. Name the split's files to read them as plain TFRecords.")
+        typed = dict(_leaves(tree, "", ()))
+    if not shards:
+        return Records.of_payloads([], {})
+    opened = open_files(Listing(list(shards)), request)
+    for (path, count), index in zip(shards.items(), opened.indexes, strict=True):
+        if len(index) != count and not request.salvage:
+            raise Error(
+                f"{path} is cut short or changed: it has {len(index):,} records, but dataset_info.json says {count:,}."
+            )
+    stored = Catalogue(opened.indexes, str).names
+    features = {name: feature for name, feature in typed.items() if name in stored} | dict(request.features)
+    return Records.of(opened, features, request.columns, request.window)
+
+
+TFDS = Format("tfds", _recognises, _open, has_splits=True, has_checksums=True)

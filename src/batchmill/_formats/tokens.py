@@ -1,0 +1,174 @@
+"""Files that are only tokens: nanoGPT's, llm.c's, dolma's and OLMo's, and real .npy files."""
+
+from __future__ import annotations
+
+import csv
+import io
+import struct
+from dataclasses import astuple, dataclass
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from .._columns.column import Array
+from .._errors import Error, warn
+from .._kernels.codes import Ints
+from .._schema import Feature
+from .._storage import cache, storage
+from .._storage.backends import has_query
+from .._storage.paths import COMPANIONS, Listing
+from .._storage.staging import PlainFile
+from .._storage.storage import File
+from .._storage.text import lines_of
+from .._threads import check_stop
+from .datatrove import metadata_of
+from .format import Format, Request, TokenOptions
+from .side_files import making_sense_of
+from .spans.index import FileIndex, Spans
+from .spans.joining import source_of
+from .spans.scanning import indexes_of, opened_for_scan, read_exactly, sample_digest
+from .spans.source import SpanSource
+
+_NUMPY_MAGIC = b"\x93NUMPY"
+_LLMC_MAGICS = {struct.pack("<i", 20240520): (2, 4), struct.pack("<i", 20240801): (4,)}  # and the widths they allow
+_LLMC_HEADER_BYTES = 1024
+_HEAD_BYTES = 1 << 14  # more than NumPy allows a header
+_SCANNED_BYTES = 8 << 20
+_NOT_TOKENS = (*COMPANIONS, ".csv.gz", ".loss", ".metadata")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The tokens run from byte `start` to the file's end. `edges` are those of the documents, if they are stated."""
+
+    dtype: np.dtype[Any] | None = None
+    start: int = 0
+    edges: Ints | None = None
+
+
+def _listing_of_documents(file: File) -> File | None:
+    is_bare = file.path.endswith(".npy") and not has_query(file.path)
+    return storage.stat(file.path.removesuffix(".npy") + ".csv.gz") if is_bare else None
+
+
+def _recognises(listing: Listing, request: Request) -> bool:
+    files = [file for file in listing.found[listing.paths[0]].files if file.name.endswith(".npy")]
+    return listing.first_bytes.startswith((_NUMPY_MAGIC, *_LLMC_MAGICS)) or bool(files)
+
+
+def _numpy_layout(file: File, head: bytes) -> _Layout:
+    stream = io.BytesIO(head)
+    with making_sense_of(file.path):
+        is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        try:
+            shape, is_transposed, dtype = read(stream)
+        except (SyntaxError, TokenError) as error:
+            raise ValueError("its header cannot be parsed") from error
+    if dtype.kind not in "iu" or not dtype.isnative or is_transposed or len(shape) not in (1, 2) or min(shape) < 0:
+        raise Error(f"{file.path} holds {dtype} of shape {shape}, and not tokens or rows of them. See from_arrays().")
+    tokens = shape[0] * (shape[1] if len(shape) == 2 else 1)
+    if (size := stream.tell() + tokens * dtype.itemsize) != file.size:
+        raise Error(f"{file.path} is cut short or damaged: it has {file.size:,} bytes, but its header says {size:,}.")
+    return _Layout(dtype, stream.tell(), np.arange(0, tokens + 1, shape[1]) if len(shape) == 2 and tokens else None)
+
+
+def _llmc_layout(file: File, head: bytes) -> _Layout:
+    tokens = int.from_bytes(head[8:12], "little")
+    for width in _LLMC_MAGICS[head[:4]]:
+        if file.size == _LLMC_HEADER_BYTES + tokens * width:
+            return _Layout(np.dtype(f"u{width}"), _LLMC_HEADER_BYTES)
+    raise Error(
+        f"{file.path} is cut short or damaged: it has {file.size:,} bytes, but its header has {tokens:,} tokens."
+    )
+
+
+def _dolma_layout(file: File, documents: File, dtype: str | None) -> _Layout:
+    edges = [0]
+    with making_sense_of(documents.path):
+        try:
+            for row in filter(None, csv.reader(lines_of(documents, newline=""))):
+                if int(row[0]) != edges[-1] or not edges[-1] <= int(row[1]) < 1 << 62:
+                    raise Error(f"{documents.path}: row {len(edges):,}: the documents do not lie end to end.")
+                edges.append(int(row[1]))
+        except csv.Error as error:
+            raise ValueError(error) from error
+    for width in (2, 4, np.dtype(dtype or "u2").itemsize):  # Other widths are likelier to mean a file that was cut.
+        if file.size == edges[-1] * width:
+            return _Layout(np.dtype(f"u{width}") if edges[-1] else None, 0, np.array(edges))
+    raise Error(
+        f"{file.path} is cut short or unfinished: it has {file.size:,} bytes, but {documents.name} lists "
+        f"{edges[-1]:,} tokens."
+    )
+
+
+def _layout(file: File, documents: File | None, dtype: str | None) -> tuple[_Layout, np.dtype[Any]]:
+    head = file.read(0, min(file.size, _HEAD_BYTES))
+    if head.startswith(_NUMPY_MAGIC):
+        layout = _numpy_layout(file, head)
+    elif head[:4] in _LLMC_MAGICS:
+        layout = _llmc_layout(file, head)
+    elif documents:
+        layout = _dolma_layout(file, documents, dtype)
+    else:
+        width = metadata_of(file)[1] if file.path.endswith(".ds") else None
+        layout = _Layout(np.dtype(f"u{width}") if width else None)
+    if dtype is None and layout.dtype is None and file.size:
+        raise Error(f'{file.path} does not say how wide its tokens are. Pass it, as in read_tokens(dtype="uint16").')
+    wanted = np.dtype(dtype or layout.dtype or np.uint8)
+    if layout.dtype is not None and (
+        wanted.itemsize != layout.dtype.itemsize or (head.startswith(_NUMPY_MAGIC) and wanted != layout.dtype)
+    ):
+        raise Error(f"{file.path} holds {layout.dtype}, by its header or side file, and not {wanted}.")
+    if (file.size - layout.start) % wanted.itemsize:
+        raise Error(f"{file.path} is cut short, or does not hold {wanted}: it has {file.size:,} bytes.")
+    if not layout.start and wanted.itemsize == 2 and len(head) >= 256:
+        low, high = np.frombuffer(head, np.uint16, len(head) // 4 * 2).reshape(-1, 2).max(axis=0)
+        if high < 4 < 256 <= low:
+            warn(f"{file.path}: every second token is nearly 0, as when uint32 is read as {wanted}.")
+    return layout, wanted
+
+
+def _found_edges(
+    stream: io.BufferedReader, file: File, start: int, dtype: np.dtype[Any], options: TokenOptions
+) -> Ints:
+    """Documents close with `end`, or open with `begin`. Given both, they part only where one follows the other."""
+    for name, token in (("end", options.end), ("begin", options.begin)):
+        if token is not None and (dtype.kind == "b" or not np.iinfo(dtype).min <= token <= np.iinfo(dtype).max):
+            raise Error(f"{file.path} holds {dtype}, so no token of it can be {name}={token}.")
+    count, step = (file.size - start) // dtype.itemsize, _SCANNED_BYTES // dtype.itemsize
+    edges: list[Array] = [np.zeros(1, np.int64)]
+    for first in range(0, count - 1, step):
+        check_stop()
+        size = (min(count, first + step + 1) - first) * dtype.itemsize
+        tokens = np.frombuffer(read_exactly(stream, start + first * dtype.itemsize, size, file.size, file.path), dtype)
+        parts = tokens[1:] == options.begin if options.end is None else tokens[:-1] == options.end
+        if options.end is not None and options.begin is not None:
+            parts &= tokens[1:] == options.begin
+        edges.append(np.flatnonzero(parts) + first + 1)
+    return np.concatenate([*edges, np.full(min(1, count), count)])
+
+
+def _open(listing: Listing, request: Request) -> SpanSource:
+    files = [file for file in listing.files(passed_over=_NOT_TOKENS) if not file.name.endswith(".csv.gz")]
+    stage, options, allowance = request.stages(files), request.tokens, cache.Allowance()
+    plains, documents = [PlainFile.of(file, stage) for file in files], list(map(_listing_of_documents, files))
+
+    def scan(number: int) -> FileIndex:
+        file = files[number]
+        layout, dtype = _layout(file, documents[number], options.dtype)
+        count, edges = (file.size - layout.start) // dtype.itemsize, layout.edges
+        if options.end is not None or options.begin is not None:
+            with opened_for_scan(plains[number], request, allowance) as stream:
+                edges = _found_edges(stream, file, layout.start, dtype, options)
+        elif edges is None:
+            edges = np.array([0, count] if count else [0])
+        spans = Spans.of_numbers(Feature(dtype), layout.start + edges[:-1] * dtype.itemsize, np.diff(edges))
+        return FileIndex(len(edges) - 1, file.size, {"input_ids": spans})
+
+    topics = [f"tokens {astuple(options)} {sample_digest(each) if each else ''}" for each in documents]
+    return source_of(plains, indexes_of(files, topics, scan, request), request, " ".join(topics))
+
+
+TOKENS = Format("tokens", _recognises, _open)

@@ -1,0 +1,64 @@
+"""Copying integers from files' bytes into batches of another width."""
+
+from __future__ import annotations
+
+from .codes import Bytes, Ints
+from .intrinsics import helper, kernel, load8, load16, load32, load64, prefetch, shift_right
+from .varints import store
+
+_AHEAD = 4  # spans to prefetch
+
+
+@helper
+def _convert(
+    out: Bytes, at: int, source: Bytes, origin: int, count: int, size: int, sign: int, out_size: int, least: int
+) -> int:
+    """Return the bits that are set in any value less `least`. `sign` is the sign bit of a value, or 0."""
+    bits = 0
+    for k in range(count):
+        start = origin + k * size
+        if size == 8:
+            value = load64(source, start)
+        else:
+            value = load32(source, start) if size == 4 else load16(source, start) if size == 2 else load8(source, start)
+            value = (value ^ sign) - sign
+        store(out, at + k * out_size, out_size, value)
+        bits |= value - least
+    return bits
+
+
+@kernel
+def convert_spans(
+    out: Bytes,
+    starts: Ints,
+    source: Bytes,
+    origins: Ints,
+    counts: Ints,
+    size: int,
+    sign: int,
+    out_size: int,
+    least: int,
+) -> int:
+    """Copy `counts[i]` integers of `size` bytes from byte `origins[i]` of `source` to value `starts[i]` of `out`.
+
+    `least` is the least that fits there. Return the first span with a value that does not fit, or -1.
+    The usual pairs of widths are spelled out, so that each is compiled to vector instructions.
+    """
+    for i in range(len(starts)):
+        if i + _AHEAD < len(starts):
+            prefetch(source, origins[i + _AHEAD])
+            prefetch(source, origins[i + _AHEAD] + 64)
+        at, origin, count, bits = starts[i] * out_size, origins[i], counts[i], 0
+        if size == 2 and sign == 0 and out_size == 8:
+            _convert(out, at, source, origin, count, 2, 0, 8, 0)
+        elif size == 2 and sign == 0 and out_size == 4:
+            _convert(out, at, source, origin, count, 2, 0, 4, 0)
+        elif size == 4 and out_size == 8:
+            _convert(out, at, source, origin, count, 4, sign, 8, 0)
+        elif size == 8 and out_size == 4:
+            bits = _convert(out, at, source, origin, count, 8, 0, 4, least)
+        else:
+            bits = _convert(out, at, source, origin, count, size, sign, out_size, least)
+        if out_size < 8 and shift_right(bits, 8 * out_size):
+            return i
+    return -1
