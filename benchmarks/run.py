@@ -6,7 +6,18 @@ import os
 
 from harness import DATA
 
-SUITES = ("headline", "feeding", "scaling", "batching", "memory_feeding", "building", "genomics", "converting")
+SUITES = (
+    "headline",
+    "pretraining",
+    "trillion",
+    "feeding",
+    "scaling",
+    "batching",
+    "memory_feeding",
+    "building",
+    "genomics",
+    "converting",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

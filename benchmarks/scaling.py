@@ -101,7 +101,7 @@ def fifty_million(folder):
     rate = -batches.stats()["examples"]
     took = seconds(lambda: sum(1 for _ in islice(running, 10_000)))
     rate, private = (rate + batches.stats()["examples"]) / took, memory_mb("RssAnon") - before
-    batches._move_to(0, len(batches) - 1)
+    batches.seek(len(batches) - 1)
     state, endless = batches.state_dict(), batches.epochs(None)
     resume = seconds(lambda: (batches.load_state_dict(state), next(endless)))
     return {

@@ -9,10 +9,12 @@ from ._dataset import Dataset
 from ._errors import Error
 from ._formats.tfrecord.raw import read_records, write_records
 from ._loading.loader import Loader
+from ._opening.blending import blend
 from ._opening.mixing import mix
 from ._opening.reading import read, read_tokens
 from ._opening.tables import from_arrays
-from ._planning.policies import Buckets, Fixed, Pack
+from ._planning.buckets import Buckets
+from ._planning.policies import Chunk, Fixed, Pack
 from ._planning.scheme import batching_scheme
 from ._schema import Feature
 from ._sources.generator import from_generator
@@ -20,6 +22,7 @@ from ._sources.generator import from_generator
 __version__ = "0.1.0"
 __all__ = [
     "Buckets",
+    "Chunk",
     "Dataset",
     "Error",
     "Feature",
@@ -27,6 +30,7 @@ __all__ = [
     "Loader",
     "Pack",
     "batching_scheme",
+    "blend",
     "from_arrays",
     "from_generator",
     "genomics",

@@ -12,7 +12,7 @@ import numpy as np
 
 from ._columns.column import Array
 from ._errors import Error, one_of, whole_number
-from ._planning.census import check_count, chunks
+from ._planning.census import MAX_LISTED_EXAMPLES, check_count, chunks
 from ._schema import Feature, array_dtype
 from ._sources.blocks import block_ranges, read_block
 from ._sources.mixed import schemas
@@ -75,7 +75,7 @@ class Dataset:
         one_of("feature", name, self.schema)
         if not self.schema[name].shape:
             raise Error(f"Feature {name!r} is a scalar, so it has no lengths. column() gives its values.")
-        check_count("The dataset", len(self))
+        check_count("The dataset", len(self), MAX_LISTED_EXAMPLES)
         lengths, result = self._source.lengths(name), np.empty(len(self), np.int64)
         for part in chunks(len(self)):
             result[part] = lengths[part]
@@ -95,7 +95,7 @@ class Dataset:
         if any(schema.get(name) != feature for schema in schemas(self._source)):
             raise Error(f"The sources of this mixture do not all have {name!r} as {feature}.")
         if name not in self._columns:
-            check_count("The dataset", len(self))
+            check_count("The dataset", len(self), MAX_LISTED_EXAMPLES)
             values = np.empty(len(self), array_dtype(feature))
             for examples in block_ranges(self._source, 0, len(self), [name]):
                 values[examples] = read_block(self._source, examples, [name])[name].values
@@ -110,7 +110,9 @@ class Dataset:
                 if not -len(self) <= end < len(self):
                     raise Error(f"There is no example {end:,} to select: the dataset has {len(self):,}.")
             check_count("The selection", len(indices))
-            indices = np.arange(indices.start, indices.stop, indices.step)
+            return Dataset._over(
+                View(self._source, indices if len(indices) > 1 else np.array(indices, np.int64) % max(1, len(self)))
+            )
         chosen = np.asarray(indices)
         if chosen.dtype == bool and chosen.shape == (len(self),):
             chosen = np.flatnonzero(chosen)

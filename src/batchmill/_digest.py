@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -14,3 +15,11 @@ def digest(value: Any) -> str:
 
 def digest_of_bytes(data: bytes | memoryview) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+def digest_of_parts(parts: Iterable[bytes | memoryview]) -> str:
+    """The same as that of the parts joined."""
+    total = hashlib.sha256()
+    for part in parts:
+        total.update(part)
+    return total.hexdigest()[:32]

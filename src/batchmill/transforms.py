@@ -25,7 +25,7 @@ def _segments(batch: Batch, feature: str) -> Array:
     for key in (f"{feature}_segment_ids", f"{feature}_valid"):
         if key in batch:
             return np.asarray(batch[key], np.int32)
-    raise Error('To tell tokens from padding, this transform needs Pack, or a Loader with extras=["valid"].')
+    raise Error('To tell tokens from padding, this transform needs Pack or Chunk, or a Loader with extras=["valid"].')
 
 
 def _starts(segments: Array) -> Array:

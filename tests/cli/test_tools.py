@@ -51,7 +51,7 @@ def test_head_shortens_and_escapes_and_needs_only_the_start(cli, tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "is a Git LFS pointer"),
         (b"id,text\n1,some text\n", "is not a TFRecord file: it starts with b'id,text"),
         (gzip.compress(b'{"text": "some text"}\n', mtime=0), "is not a TFRecord file"),
-        (b"PAR1\x15\x04\x15\x00\x15\x12L\x15", "is a Parquet file"),
+        (b"PAR1\x15\x04\x15\x00\x15\x12L\x15", "Parquet"),
         (b"\x01\x00" * 40, "is not a TFRecord file, or record 0"),
     ],
 )

@@ -42,11 +42,13 @@ def _options(command, name):
 
 def _of_results():
     """What has no public name of its own, but is handed to users."""
+    from batchmill._loading.loader import Step
     from batchmill.genomics._basenji import Basenji
     from batchmill.genomics._tables import Track
     from batchmill.pipelines._ledger import Account
     from batchmill.pipelines._report import Dropped
 
+    yield from members("Loader.steps()[]", Step)
     yield from members("batching_scheme()", type(bm.batching_scheme(64)))
     yield from members("read_basenji()", Basenji)
     yield from members("read_basenji().tracks[]", Track)

@@ -2,9 +2,9 @@
 
 LOWERED = {
     "_columns.examples._BLOCK_ROWS": 7,
+    "_feeds.blend.course._LINEUP_ROWS": 50,
     "_formats.parquet._MOST_BATCH_ROWS": 3,
     "_formats.spans.column._READ_BYTES": 200,
-    "_formats.spans.scanning._MAPPED_BYTES": 0,
     "_formats.tfrecord.indexing._TABLED_FEATURES": 1,
     "_formats.tfrecord.indexing._TABLE_CELLS": 30,
     "_formats.tfrecord.store._FETCH_BYTES": 300,
@@ -16,6 +16,11 @@ LOWERED = {
     "_planning.order._STRETCH_PICKS": 9,
     "_planning.order._TALLIED_AT_ONCE": 2,
     "_planning.plan._UNEVEN": 1,
+    "_planning.totals._EVERY_TOTAL": 0,
+    "_planning.totals._LEAST_BLOCK": 7,
+    "_sources.keeping._KEPT_FROM": 0,
+    "_planning.census._THREADED_FROM": 70,
+    "_planning.cells._NARROW_MEMBERS": 60,
     "_sources.blocks._BLOCK_BYTES": 500,
     "_sources.blocks._BLOCK_EXAMPLES": 11,
     "_storage.fileset.HELD_BYTES": -1,

@@ -10,10 +10,12 @@ from .._formats.spans.inspecting import files_of
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.shard import Shard
 from .._machine import cache_folder
+from .._planning.plan import Plan, Settings
+from .._sources.keeping import kept_census
 from .._storage import cache as store
 from .._storage.threads import for_each_file
 from .._text import counted
-from . import options, stored
+from . import batching, options, stored
 from .rendering import say, show_json, show_table
 from .stored import Stored
 
@@ -26,9 +28,18 @@ def index(
     dtype: stored.Dtype = None,
     end: stored.End = None,
     begin: stored.Begin = None,
+    columns: options.Columns = None,
+    max_tokens: Annotated[int | None, typer.Option(help="Also make the tables for buckets of this budget.")] = None,
+    pack: Annotated[int | None, typer.Option(help="Also make the tables for packed rows of this length.")] = None,
+    by: batching.By = None,
+    max_length: batching.MaxLength = None,
+    too_long: batching.TooLong = None,
     as_json: options.Json = False,
 ) -> None:
-    """Build indexes once, and keep them beside the data."""
+    """Build indexes once, and keep them beside the data.
+
+    Given a policy, it does the same for the planner's tables of a large local dataset.
+    """
     data = Stored.at(
         files, format, split, (dtype, end, begin), is_looking=True, indexes="replace" if force else "beside"
     )
@@ -39,6 +50,16 @@ def index(
     else:
         source = data.open()._source
         count, records, built = len(files_of(source)), len(source), len(data.request.built)
+    if max_tokens or pack:
+        policy = batching.Batching(
+            max_tokens=max_tokens, pack=pack, by=by, max_length=max_length, too_long=too_long
+        ).policy()
+        source = (
+            Stored.at(files, format, split, (dtype, end, begin), columns=columns or None, is_looking=True)
+            .open()
+            ._source
+        )
+        Plan.of(kept_census(source, beside=True), Settings(policy))
     if as_json:
         show_json({"files": count, "records": records, "built": built})
     else:

@@ -17,7 +17,7 @@ from .._progress import progress
 from .._storage import storage
 from .._storage.fileset import open_together
 from .._storage.paths import shards_of
-from . import options, stored
+from . import batching, blending, options, stored
 from .importing import import_modules
 from .rendering import brief, say, show_example, show_json
 from .stored import Stored
@@ -26,7 +26,7 @@ _SHOWN_BATCHES, _SHOWN_FEATURES, _DECODED_IDS = 3, 6, 80
 
 
 def _open(
-    names: list[str], data_dir: str, split: str, columns: list[str] | None, files: Callable[[], Stored]
+    names: list[str], data_dir: str, split: str, columns: list[str] | None, files: Callable[[list[str]], Stored]
 ) -> Dataset:
     if len(names) == 1 and names[0] in problems.names():
         problem = problems.get(names[0])
@@ -34,7 +34,7 @@ def _open(
             problem.generate(data_dir)
         return read(problem._prefix(data_dir, split), columns=columns) if columns else problem.dataset(data_dir, split)
     try:
-        return files().open()
+        return files(names).open()
     except Error as error:
         if str(error) == f"No files match {storage.locate(names[0])}." and names[0].isidentifier():
             one_of("file or problem", names[0], problems.names())
@@ -42,19 +42,29 @@ def _open(
 
 
 def feed(
-    names: Annotated[list[str], typer.Argument(metavar="NAME_OR_FILES...", help="A problem, or files.")],
+    names: Annotated[list[str] | None, typer.Argument(metavar="NAME_OR_FILES...", help="A problem, or files.")] = None,
     data_dir: Annotated[str, typer.Option(help="Where a problem's data is, or is to be generated.")] = "data",
     split: Annotated[
         str | None, typer.Option(help="Of a problem, by default train, or of a folder that has splits.")
     ] = None,
     columns: options.Columns = None,
-    max_tokens: options.MaxTokens = None,
-    batch_size: options.BatchSize = None,
-    pack: options.PackLength = None,
-    shapes: options.Shapes = None,
-    by: options.By = None,
-    max_length: options.MaxLength = None,
-    too_long: options.TooLong = None,
+    max_tokens: batching.MaxTokens = None,
+    budget: batching.Budgets = None,
+    batch_size: batching.BatchSize = None,
+    pack: batching.PackLength = None,
+    max_segments: batching.MaxSegments = None,
+    chunk: batching.ChunkLength = None,
+    overlap: batching.Overlap = 0,
+    shapes: batching.Shapes = None,
+    by: batching.By = None,
+    max_length: batching.MaxLength = None,
+    too_long: batching.TooLong = None,
+    batches_per_step: batching.BatchesPerStep = None,
+    sources: blending.Sources = None,
+    weights: blending.Weights = None,
+    stages: blending.Stages = None,
+    tokens: blending.Tokens = None,
+    max_passes: blending.MaxPasses = None,
     seed: options.Seed = 0,
     threads: Annotated[int | None, typer.Option(help="That fill batches.  [default: one a core, up to 8]")] = None,
     modules: options.Import = None,
@@ -69,15 +79,29 @@ def feed(
     Shows an example, batch shapes, padding and throughput. A problem's data is generated if it is missing.
     """
     import_modules(modules)
-    policy = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long)
-    dataset = _open(
-        names,
-        data_dir,
-        split or "train",
-        columns,
-        lambda: Stored.at(names, format, split, (dtype, end, begin), columns=columns or None),
+    policy = batching.Batching(
+        max_tokens=max_tokens,
+        budget=budget,
+        batch_size=batch_size,
+        pack=pack,
+        max_segments=max_segments,
+        chunk=chunk,
+        overlap=overlap,
+        shapes=shapes,
+        by=by,
+        max_length=max_length,
+        too_long=too_long,
+    ).policy()
+
+    def found(paths: list[str]) -> Stored:
+        return Stored.at(paths, format, split, (dtype, end, begin), columns=columns or None)
+
+    run = blending.blend_from(names, sources, weights, stages, tokens, max_passes, lambda paths: found(paths).open())
+    names = names or [""]
+    dataset = Dataset._over(run._joined) if run else _open(names, data_dir, split or "train", columns, found)
+    loader = Loader(
+        run or dataset, policy, seed=seed, rank=0, world_size=1, batches_per_step=batches_per_step, threads=threads
     )
-    loader = Loader(dataset, policy, seed=seed, rank=0, world_size=1, threads=threads)
     first_shapes: list[dict[str, Any]] = []
     open_together(files.file_set for files in dataset._source.files())
     start = time.perf_counter()
@@ -111,7 +135,11 @@ def _show_epoch(first_shapes: list[dict[str, Any]], figures: dict[str, float]) -
         shown = [f"{name} {shape}" for name, shape in shapes.items()]
         say("  " + "  ".join(shown[:_SHOWN_FEATURES]) + (" ..." if len(shown) > _SHOWN_FEATURES else ""))
     for reason, count in figures.items():
-        if count and reason.startswith(("dropped", "truncated", "damaged")):
-            say(f"{reason.replace('_', ' ').capitalize()}: {count:,}")
+        if count and reason.startswith(("dropped", "truncated", "lost", "damaged", "tokens/")):
+            say(f"{_heading(reason)}: {count:,}")
     say(f"Padding: {figures['padding']:.1%}")
     say("Fed {examples:,} examples in {seconds:.2f} s: {examples_per_second:,.0f} a second.".format(**figures))
+
+
+def _heading(key: str) -> str:
+    return key.replace("tokens/", "Tokens from ", 1) if "/" in key else key.replace("_", " ").capitalize()

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import asdict, replace
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from .._errors import whole_number
+from .._dataset import Dataset
+from .._feeds.blend.recipe import Blend
+from .._feeds.summary import Summary
+from .._loading.loader import Loader
 from .._planning.alternatives import alternatives, budget_of, row_length
+from .._planning.buckets import Buckets
 from .._planning.census import By, Census
 from .._planning.keys import key_of
 from .._planning.plan import Plan, Settings
-from .._planning.policies import Buckets, Fixed, Pack
+from .._planning.policies import Chunk, Fixed, Pack
 from .._planning.policy import Policy
 from .._planning.survey import Survey, survey
-from .._sources.mixed import census_of
-from . import options, stored
-from .plotting import plot
+from .._sources.keeping import kept_census
+from . import batching, blending, options, stored
+from .plotting import plot, plot_shares
 from .rendering import say, show_json, show_table
 from .stored import Stored
 
@@ -27,25 +32,40 @@ _SHOWN_SHAPES = 32
 def _label(policy: Policy) -> str:
     if isinstance(policy, Buckets):
         return f"Buckets({policy.max_tokens}{f', shapes={policy.shapes}' if policy.shapes else ''})"
-    if isinstance(policy, Pack):
-        return f"Pack({row_length(policy)}, rows={policy.rows})"
+    if isinstance(policy, (Pack, Chunk)):
+        return f"{type(policy).__name__}({row_length(policy)}, rows={policy.rows})"
     return f"Fixed({policy.size})" if isinstance(policy, Fixed) else "batching_scheme"
 
 
 def plan(
-    files: options.Files,
+    files: Annotated[list[str] | None, typer.Argument(help="Files, folders, globs, prefixes or URLs.")] = None,
     columns: options.Columns = None,
-    max_tokens: options.MaxTokens = None,
-    batch_size: options.BatchSize = None,
-    pack: options.PackLength = None,
-    shapes: options.Shapes = None,
-    by: options.By = None,
+    max_tokens: batching.MaxTokens = None,
+    budget: batching.Budgets = None,
+    batch_size: batching.BatchSize = None,
+    pack: batching.PackLength = None,
+    max_segments: batching.MaxSegments = None,
+    chunk: batching.ChunkLength = None,
+    overlap: batching.Overlap = 0,
+    shapes: batching.Shapes = None,
+    by: batching.By = None,
+    max_length: batching.MaxLength = None,
+    too_long: batching.TooLong = None,
+    batches_per_step: batching.BatchesPerStep = None,
+    sources: blending.Sources = None,
+    weights: blending.Weights = None,
+    stages: blending.Stages = None,
+    tokens: blending.Tokens = None,
+    max_passes: blending.MaxPasses = None,
     min_length: Annotated[int, typer.Option(help="Drop shorter examples.")] = 0,
-    max_length: options.MaxLength = None,
-    too_long: options.TooLong = None,
+    seed: options.Seed = 0,
+    step: Annotated[int | None, typer.Option(help="List the files, examples and offsets of this step.")] = None,
+    epoch: Annotated[int, typer.Option(help="That the step is in.")] = 0,
     world_size: Annotated[int, typer.Option(help="Ranks to plan for.")] = 1,
     remainder: Annotated[str, typer.Option(help="keep, drop or pad.")] = "keep",
-    picture: Annotated[str | None, typer.Option("--plot", help="Draw lengths and padding to this image.")] = None,
+    picture: Annotated[
+        str | None, typer.Option("--plot", help="Draw lengths and padding, or shares, to this image.")
+    ] = None,
     format: stored.FormatName = None,
     split: stored.Split = None,
     dtype: stored.Dtype = None,
@@ -53,30 +73,91 @@ def plan(
     begin: stored.Begin = None,
     as_json: options.Json = False,
 ) -> None:
-    """Compare ways of batching a dataset.
+    """Say what an epoch or a blend will hold, without reading an example.
 
-    Shows steps, padding, drops and shapes for a policy and its alternatives, without decoding a record.
+    Shows steps, tokens, padding and losses. For a dataset, it also compares the policy with its alternatives.
     """
-    chosen = options.policy_from(max_tokens, batch_size, pack, shapes, by, max_length, too_long, min_length)
-    census = census_of(
-        Stored.at(files, format, split, (dtype, end, begin), columns=columns or None, is_looking=True).open()._source
-    )
-    measured = census.sequences(by or None)
-    budget = budget_of(chosen, None) or options.DEFAULT_TOKENS
-    policies = [chosen, *alternatives(chosen, census, measured, budget)]
-    plans = [Plan.of(census, Settings(p, whole_number("world_size", world_size), remainder)) for p in policies]
-    surveys = {
-        _label(p.settings.policy): survey(p, measured, budget_of(p.settings.policy, budget), key_of(0, 0))
-        for p in plans
-    }
+    policy = batching.Batching(
+        max_tokens=max_tokens,
+        budget=budget,
+        batch_size=batch_size,
+        pack=pack,
+        max_segments=max_segments,
+        chunk=chunk,
+        overlap=overlap,
+        shapes=shapes,
+        by=by,
+        max_length=max_length,
+        too_long=too_long,
+        min_length=min_length,
+    ).policy()
+
+    def read(paths: list[str]) -> Dataset:
+        return Stored.at(paths, format, split, (dtype, end, begin), columns=columns or None, is_looking=True).open()
+
+    data = blending.blend_from(files, sources, weights, stages, tokens, max_passes, read) or read(files or [])
+    layout: dict[str, Any] = {"world_size": world_size, "batches_per_step": batches_per_step, "remainder": remainder}
+    loader = Loader(data, policy, seed=seed, rank=0, threads=0, **layout)
+    loader.set_epoch(epoch)
+    if step is not None:
+        _show_step(data, loader.locate(step), as_json)
+    elif isinstance(data, Blend):
+        summary = loader._summary()
+        if picture:
+            plot_shares(picture, summary)
+        if as_json:
+            show_json({"summary": asdict(summary) | {"padding": summary.padding}})
+        else:
+            print(summary)
+    else:
+        settings = Settings(policy, batches_per_step or world_size, remainder)
+        _compare(
+            kept_census(data._source), settings, by or None, key_of(seed, epoch), loader._summary(), picture, as_json
+        )
+
+
+def _show_step(data: Dataset | Blend, pieces: list[dict[str, int]], as_json: bool) -> None:
+    named = list(data._sources.items()) if isinstance(data, Blend) else [("", data._source)]
+    rows = [
+        piece | {"name": named[piece["source"]][0], "where": named[piece["source"]][1].describe(piece["index"])}
+        for piece in pieces
+    ]
+    if as_json:
+        show_json(rows)
+    else:
+        keys = [*["name"] * isinstance(data, Blend), "index", "offset", "length", "where"]
+        show_table([key.replace("name", "source") for key in keys], [[row[key] for key in keys] for row in rows])
+
+
+def _compare(
+    census: Census,
+    settings: Settings,
+    by: list[str] | None,
+    key: int,
+    summary: Summary,
+    picture: str | None,
+    as_json: bool,
+) -> None:
+    chosen, measured = settings.policy, census.sequences(by)
+    budget = budget_of(chosen, None) or batching.DEFAULT_TOKENS
+    plans = [
+        Plan.of(census, replace(settings, policy=p)) for p in (chosen, *alternatives(chosen, census, measured, budget))
+    ]
+    surveys: dict[str, Survey] = {}
+    for each in plans:
+        surveys.setdefault(
+            _label(each.settings.policy), survey(each, measured, budget_of(each.settings.policy, budget), key)
+        )
     if picture:
         padded = plans[0].cells.covering(plans[0].cells.longest()) if isinstance(chosen, Buckets) else np.zeros(0)
         plot(picture, census.histogram(measured), np.unique(padded), surveys)
     if as_json:
-        summaries = [_summary(label, found) for label, found in surveys.items()]
-        show_json({"examples": census.count, "by": [name for name, _ in measured], "policies": summaries})
+        figures = {"examples": census.count, "by": [name for name, _ in measured]}
+        policies = [_summary(label, found) for label, found in surveys.items()]
+        show_json(figures | {"policies": policies, "summary": asdict(summary) | {"padding": summary.padding}})
     else:
         _show(census, measured, surveys)
+        print(f"\n{summary}")
 
 
 def _summary(label: str, found: Survey) -> dict[str, Any]:

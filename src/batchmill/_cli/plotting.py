@@ -1,15 +1,20 @@
-"""The picture of a plan."""
+"""The pictures of a plan."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
 from .._columns.column import Array
 from .._errors import Error, require
+from .._feeds.summary import Summary
 from .._planning.census import Histogram
 from .._planning.survey import Survey
+from .._text import for_people
 
 _BINS = 70
+_MOST_LABELS = 16
 
 
 def plot(path: str, histogram: Histogram, boundaries: Array, surveys: dict[str, Survey]) -> None:
@@ -42,6 +47,28 @@ def plot(path: str, histogram: Histogram, boundaries: Array, surveys: dict[str, 
     figure.legend(loc="outside lower center", ncols=3, frameon=False, title="padding over the epoch")
     for axes in (top, bottom):
         axes.spines[["top", "right"]].set_visible(False)
+    _save(figure, path)
+
+
+def plot_shares(path: str, summary: Summary) -> None:
+    """Each source's share of the tokens, over a blend's run."""
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(9, 4), layout="constrained")
+    axes, stages = figure.subplots(), sorted({share.stage for share in summary.shares})
+    by_source: dict[str, Array] = {}
+    for share in summary.shares:
+        by_source.setdefault(share.source, np.zeros(len(stages)))[stages.index(share.stage)] = 100 * share.share
+    below = np.zeros(len(stages))
+    for name, shares in by_source.items():
+        label = for_people(name).replace("$", r"\$")  # Matplotlib would take it for mathematics.
+        axes.stairs(below + shares, [*stages, max(summary.tokens, stages[-1])], baseline=below, fill=True, label=label)
+        below = below + shares
+    axes.set(xlabel="tokens of the run", ylabel="share, %", ylim=(0, 100), xlim=(0, summary.tokens))
+    if len(by_source) <= _MOST_LABELS:
+        figure.legend(loc="outside right upper", frameon=False, reverse=True)
+    _save(figure, path)
+
+
+def _save(figure: Any, path: str) -> None:
     try:
         figure.savefig(path, dpi=110)
     except ValueError as error:

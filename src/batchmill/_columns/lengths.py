@@ -63,6 +63,23 @@ class DerivedLengths:
         return self.of(positions_in(examples, self.count))
 
 
+@dataclass(frozen=True)
+class SlicedLengths:
+    """Those of `base` in a `window` with no gaps. A slice of them stays a slice, which is much faster to read."""
+
+    base: Lengths
+    window: range
+
+    def __len__(self) -> int:
+        return len(self.window)
+
+    def __getitem__(self, examples: slice | Ints) -> Array:
+        if not isinstance(examples, slice):
+            return self.base[examples + self.window.start]
+        own = self.window[examples]
+        return self.base[slice(own.start, own.stop, None if own.step == 1 else own.step)]
+
+
 def common_length(lengths: Lengths) -> int | None:
     """The length of all examples, if it is known without looking at them that they have the same."""
     return int(lengths[0]) if isinstance(lengths, np.ndarray) and lengths.strides == (0,) and len(lengths) else None

@@ -5,6 +5,8 @@ from __future__ import annotations
 from .._dataset import Dataset
 from .._errors import Error
 from .._sources.generator import Stream
+from .blend.feed import BlendFeed
+from .blend.recipe import Blend
 from .dataset import DatasetFeed
 from .feed import Feed, FeedOptions
 from .generator import GeneratorFeed
@@ -17,4 +19,6 @@ def feed_of(data: object, options: FeedOptions) -> Feed:
         return WindowFeed(data._source, options) if is_windowed else DatasetFeed(data._source, options)
     if isinstance(data, Stream):
         return GeneratorFeed(data, options)
-    raise Error(f"Expected a dataset from read(), from_arrays() or from_generator(), found {data!r:.80}.")
+    if isinstance(data, Blend):
+        return BlendFeed(data, options)
+    raise Error(f"Expected a dataset from read(), from_arrays(), from_generator() or blend(), found {data!r:.80}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,25 +13,29 @@ import numpy as np
 from .._columns.column import Block, block_length, concatenated
 from .._errors import Error
 from .._kernels.codes import Ints
+from .._planning.cutting import Chunker, Cropper, Splitter
 from .._planning.draw import Draw
+from .._planning.measuring import Measure, filtered, left_out
 from .._planning.order import Order
-from .._planning.plan import Plan, count_filtered
-from .._planning.stretch import Batches, Stretch
+from .._planning.plan import Plan, cutter_for
 from .._sources.arrays import Arrays
-from .._sources.blocks import read_block
+from .._sources.blocks import read_block, read_pieces
 from .._sources.generator import Stream
 from .._sources.mixed import census_of
 from .._sources.views import View
 from .._threads import Stop, call_user
-from .feed import NO_COUNTS, FeedOptions, Lineup
+from .feed import NO_COUNTS, FeedOptions, Lineup, lineup_of
 from .marks import CountMark, Mark
 from .piecemeal import ahead, checked_mark, piecemeal_digest
+from .summary import Summary
 
 
 class GeneratorFeed:
+    is_one_run = False
+
     def __init__(self, stream: Stream, options: FeedOptions) -> None:
         self._stream, self._options = stream, options
-        self._settings = piecemeal_digest(options.settings, stream._buffer)
+        self.settings = piecemeal_digest(options.settings, stream._buffer)
 
     def __len__(self) -> int:
         raise TypeError("A loader over a generator has no len().")
@@ -46,15 +50,51 @@ class GeneratorFeed:
         return None
 
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> _Course:
-        return _Course(self._stream, self._options, epoch, checked_mark(mark, self._settings))
+        return _Course(self._stream, self._options, epoch, checked_mark(mark, self.settings))
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    """Rows that are planned together. Each has a number in the generator, and an offset if it is only a piece."""
+
+    source: Arrays
+    numbers: Ints
+    offsets: Ints
+    order: Order
+    crop_key: int
+
+    def finished(self, draw: Draw) -> Draw:
+        plan = self.order.plan
+        if isinstance(plan.cutter, Cropper):  # Its places go by the row, in whichever buffer that is.
+            draw = replace(draw, tags={"index": self.numbers[draw.examples]})
+        draw = plan.pieces(draw, self.crop_key)
+        tags = {"index": self.numbers[draw.examples], "offset": draw.offsets() + self.offsets[draw.examples]}
+        return replace(draw, tags=draw.tags | tags)
+
+    def carried(self) -> tuple[list[Block], Ints, Ints]:
+        """What is left for the next buffer, with its numbers and offsets."""
+        cutter = self.order.plan.cutter
+        if isinstance(cutter, (Chunker, Splitter)):
+            left, skips, lengths = (
+                cutter.tail() if isinstance(cutter, Chunker) else cutter.spans(np.sort(self.order.left_over()))
+            )
+            blocks = [read_pieces(self.source, left, cutter.names, skips, lengths)] if len(left) else []
+            return blocks, self.numbers[left], self.offsets[left] + skips
+        left = np.sort(self.order.left_over())
+        return [read_block(self.source, left)] if len(left) else [], self.numbers[left], self.offsets[left]
 
 
 class _Course:
     """It learns its counts, and the fingerprint of its first buffer, as the generator runs."""
 
+    first_step = 0
+
     def __init__(self, stream: Stream, options: FeedOptions, epoch: int, mark: CountMark) -> None:
         self._stream, self._options, self._epoch, self._mark = stream, options, epoch, mark
         self._counts = Counter(NO_COUNTS)
+
+    def __len__(self) -> int:
+        raise TypeError("A loader over a generator has no len().")
 
     def mark(self, step: int) -> CountMark:
         return self._mark
@@ -62,46 +102,53 @@ class _Course:
     def counts(self) -> dict[str, int]:
         return dict(self._counts)
 
+    def summary(self) -> Summary:
+        raise Error("A generator's steps and tokens are known only once it has run. See stats() after an epoch.")
+
+    def locate(self, step: int) -> tuple[Measure, Draw]:
+        before = 0
+        for buffer in self._planned(self._stream._buffers(Stop()), Counter()):
+            if step < before + len(buffer.order):
+                stretch = buffer.order.stretch(step - before, step - before + 1)
+                draw = buffer.finished(stretch.draw(stretch.batches(range(self._options.settings.lanes))))
+                return Measure.of(stretch.plan.whole, self._options.settings.policy), draw
+            before += len(buffer.order)
+        raise Error(f"There is no step {step:,}: the generator gave only {before:,}.")
+
     def lineups(self, step: int, lanes: range, stop: Stop) -> Iterator[Lineup]:
         self._counts, before = Counter(NO_COUNTS), 0
         with closing(ahead(_pulled(self._stream._buffers(stop)), self._options.background)) as buffers:
-            for source, row_numbers, order in self._planned(buffers):
-                plan = order.plan
+            for buffer in self._planned(buffers, self._counts):
+                order, measure = buffer.order, Measure.of(buffer.order.plan.whole, self._options.settings.policy)
                 for first, stretch in order.stretches(min(len(order), max(0, step - before)), len(lanes)):
-                    batches = stretch.batches(lanes)
-                    yield Lineup(
-                        source,
-                        before + first,
-                        plan.outlines(batches.lead, batches.used),
-                        plan.widest(batches.lead),
-                        partial(_draw, stretch, batches, row_numbers),
-                        ends_epoch=not plan.open_ended and first + len(stretch) == len(order),
-                    )
+                    is_last = not order.plan.open_ended and first + len(stretch) == len(order)
+                    yield lineup_of(buffer.source, stretch, before + first, lanes, buffer.finished, measure, is_last)
                 before += len(order)
         if before < step and not stop.is_set():
             raise Error(f"The state is at step {step:,}, but this time the generator gave only {before:,}.")
 
-    def _planned(self, buffers: Iterator[tuple[list[Block], bool]]) -> Iterator[tuple[Arrays, Ints, Order]]:
-        """Each buffer with what was carried into it, its rows' numbers in the generator, and their order."""
+    def _planned(self, buffers: Iterator[tuple[list[Block], bool]], counts: Counter[str]) -> Iterator[_Buffer]:
+        """Each buffer, with what was carried into it. Its losses are added to `counts`."""
         carried: list[Block] = []
-        row_numbers, read = np.zeros(0, np.int64), 0
+        numbers = offsets = np.zeros(0, np.int64)
+        settings, read, has_begun = self._options.settings, 0, False
         for number, (blocks, is_last) in enumerate(buffers):
             if not carried and not blocks:
                 return
-            block, old = concatenated([*carried, *blocks]), len(row_numbers)
-            fresh = block_length(block) - old
-            row_numbers, read = np.concatenate([row_numbers, np.arange(read, read + fresh)]), read + fresh
-            source = Arrays.of(block, partial(_describe, row_numbers))
+            block, old = concatenated([*carried, *blocks]), len(numbers)
+            fresh = np.arange(block_length(block) - old)
+            numbers, offsets = np.concatenate([numbers, read + fresh]), np.concatenate([offsets, np.zeros_like(fresh)])
+            source = Arrays.of(block, partial(_describe, numbers))
             if number == 0:
                 self._check_replay(source.fingerprint())
-            plan = Plan.of(census_of(source), self._options.settings, open_ended=not is_last)
-            order = Order(plan, self._options.key(self._epoch, number))
-            left = np.sort(order.left_over())
-            new = census_of(View(source, np.arange(old, old + fresh)))
-            self._counts.update(count_filtered(new, plan.cells.grouping, plan.form.limits))
-            self._counts["dropped_remainder"] += len(left) if is_last else 0
-            yield source, row_numbers, order
-            carried, row_numbers = [read_block(source, left)] if len(left) else [], row_numbers[left]
+            plan = Plan.of(census_of(source), settings, open_ended=not is_last, has_begun=has_begun)
+            order, new = Order(plan, self._options.key(self._epoch, number)), census_of(View(source, old + fresh))
+            counts.update(filtered(new, settings.policy, cutter_for(new, settings)))
+            counts.update(left_out(plan, order.left_over()) if is_last else {})
+            yield (buffer := _Buffer(source, numbers, offsets, order, self._options.crop_key(self._epoch)))
+            if not is_last:
+                carried, numbers, offsets = buffer.carried()
+            read, has_begun = read + len(fresh), has_begun or len(order) > 0
 
     def _check_replay(self, opening: str) -> None:
         if self._mark.opening not in (None, opening):
@@ -109,11 +156,6 @@ class _Course:
                 "The generator does not start with the rows it had when the state was saved, so it cannot resume."
             )
         self._mark = replace(self._mark, opening=opening)
-
-
-def _draw(stretch: Stretch, batches: Batches, row_numbers: Ints, start: int, stop: int) -> Draw:
-    draw = stretch.draw(batches[start:stop])
-    return replace(draw, tags=draw.tags | {"index": row_numbers[draw.examples]})
 
 
 def _pulled(buffers: Iterator[tuple[list[Block], bool]]) -> Iterator[tuple[list[Block], bool]]:

@@ -8,13 +8,14 @@ from typing import TypeAlias, TypeVar
 from .._digest import digest
 from .._errors import Error
 from .._kernels.codes import Ints
+from .._planning.buckets import Buckets
 from .._planning.grouping import Grouping
 from .._planning.plan import Settings
-from .._planning.policies import Buckets, Fixed, Pack
+from .._planning.policies import Chunk, Fixed, Pack
 from .._planning.scheme import BatchingScheme
 
 # Stored states depend on these words, which stay as they are whatever the classes are called.
-_POLICY_WORDS = {Fixed: "Fixed", Buckets: "Buckets", Pack: "Pack", BatchingScheme: "BatchingScheme"}
+_POLICY_WORDS = {Fixed: "Fixed", Buckets: "Buckets", Pack: "Pack", Chunk: "Chunk", BatchingScheme: "BatchingScheme"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class CursorMark:
     settings: str
     first_step: int
     first_cursors: Ints
+    places: str = ""  # where examples were cut, as a `Cutter` says it
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,40 @@ class CountMark:
     opening: str | None = None
 
 
-Mark: TypeAlias = CursorMark | CountMark
+@dataclass(frozen=True)
+class SourcePlace:
+    """A source of a blend has had so many whole `passes`, and `done` units of the next under these `settings`.
+
+    `data` is its fingerprint. Where the units are batches, their `cursors` let the pass go on under other settings.
+    """
+
+    data: str
+    passes: int
+    done: int
+    settings: str
+    cursors: CursorMark | None
+
+
+@dataclass(frozen=True)
+class Outset:
+    """A point in a blend's run: the steps, units and tokens before it."""
+
+    step: int = 0
+    units: int = 0
+    tokens: int = 0
+
+
+@dataclass(frozen=True)
+class BlendMark:
+    """The run is at `now`, on a schedule that was made with `settings` at `outset`. Sources go by name."""
+
+    settings: str
+    outset: Outset
+    now: Outset
+    sources: dict[str, SourcePlace]
+
+
+Mark: TypeAlias = CursorMark | CountMark | BlendMark
 M = TypeVar("M", bound=Mark)
 
 

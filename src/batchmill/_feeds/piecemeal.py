@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from .._digest import digest
 from .._errors import Error
+from .._planning.buckets import Buckets
 from .._planning.plan import Settings
-from .._planning.policies import Buckets
 from .._threads import ThreadPool
 from .marks import CountMark, Mark, expected, settings_digest
 
@@ -32,10 +32,10 @@ def ahead(items: Iterator[T], background: bool) -> Generator[T, None, None]:
 
 def piecemeal_digest(settings: Settings, part_size: int) -> str:
     """Stands for the settings in marks. It refuses those that need all the data at once."""
-    if isinstance(settings.policy, Buckets) and settings.policy.shapes:
+    if isinstance(settings.policy, Buckets) and isinstance(settings.policy.shapes, int):
         raise Error(
-            "shapes= needs one plan for all the data, which a generator or window= does not allow. Use Pack, "
-            "or limit the shapes with length_multiple= and row_multiple=."
+            "shapes= needs one plan for all the data, which a generator or window= does not allow. List the "
+            "padded lengths instead, or use Pack."
         )
     return digest([settings_digest(settings), part_size])
 
@@ -44,7 +44,8 @@ def checked_mark(mark: Mark | None, settings: str) -> CountMark:
     own = CountMark(settings) if mark is None else expected(mark, CountMark)
     if own.settings != settings:
         raise Error(
-            "The state was saved with another policy, world size, remainder, buffer or window. In the middle of "
-            "an epoch, a generator or a dataset read with window= resumes only with the same ones."
+            "The state was saved with another policy, batches_per_step (by default the world size), remainder, buffer "
+            "or window. In the middle of an epoch, a generator or a dataset read with window= resumes only with the "
+            "same ones."
         )
     return own

@@ -11,6 +11,7 @@ deals that fits that length, or else groups the files as the first epoch did.
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -20,20 +21,24 @@ import numpy as np
 
 from .._columns.column import concatenated_ranges, offsets_of
 from .._digest import digest
-from .._kernels.codes import Ints
+from .._kernels.codes import Ints, Table
+from .._planning.cutting import Cropper
 from .._planning.draw import Draw, Outlines
 from .._planning.keys import permutation
+from .._planning.measuring import Measure, filtered, left_out
 from .._planning.order import Order
-from .._planning.plan import Plan, count_filtered
+from .._planning.plan import Plan, cutter_for
 from .._planning.policy import Form
-from .._planning.stretch import Batches, Stretch
+from .._planning.stretch import Batches, Picks, Stretch
+from .._sources.keeping import kept_census
 from .._sources.mixed import census_of
 from .._sources.source import Source, damage_in
 from .._sources.views import View
 from .._threads import Stop, cached_property
-from .feed import FeedOptions, Lineup
+from .feed import FeedOptions, Lineup, step_totals
 from .marks import CountMark, Mark
 from .piecemeal import ahead, checked_mark, piecemeal_digest
+from .summary import Summary
 
 _SHUFFLES = 4  # of the files, tried in each epoch
 
@@ -59,6 +64,7 @@ class _Window:
     examples: Ints
     stretch: Stretch | None
     batches: Batches
+    crop_key: int
 
     @property
     def stop(self) -> int:
@@ -69,19 +75,27 @@ class _Window:
         own = slice(start - self.first, stop - self.first)
         if self.stretch is None:
             return Draw.empty(self.outlines[own])
-        draw = self.stretch.draw(self.batches[own])
-        return replace(draw, examples=self.examples[draw.examples])
+        draw, plan = self.stretch.draw(self.batches[own]), self.stretch.plan
+        if isinstance(plan.cutter, Cropper):  # Its places go by the example, in whichever window that is.
+            draw = replace(draw, tags={"index": self.examples[draw.examples]})
+        draw = plan.pieces(draw, self.crop_key)
+        tags = {name: values for name, values in draw.tags.items() if name != "index"}
+        return replace(draw, examples=self.examples[draw.examples], tags=tags)
 
 
 class WindowFeed:
+    is_one_run = False
+
     def __init__(self, source: Source, options: FeedOptions) -> None:
-        self.source, self.options, census = source, options, census_of(source)
+        self.source, self.options, census = source, options, kept_census(source)
         self._firsts, self._size = source.files()[0].firsts, source.files()[0].window or 1
-        self._settings = piecemeal_digest(options.settings, self._size)
+        self.settings = piecemeal_digest(options.settings, self._size)
         self._alone = replace(options.settings, lanes=1)
-        grouping = self._alone.policy._grouping(census)  # This refuses unfit data before any is fetched.
-        self._form = Plan.of(census_of(View(source, np.arange(min(1, len(source))))), self._alone).form
-        self.filtered = count_filtered(census, grouping, self._form.limits)
+        self._cutter, self.measure = cutter_for(census, self._alone), Measure.of(census, self._alone.policy)
+        self.filtered = filtered(
+            census, self._alone.policy, self._cutter
+        )  # This refuses unfit data before any is fetched.
+        self._form = self._plan(np.arange(min(1, len(source)))).form
         self._drops = options.settings.remainder == "drop"
         self._latest_deal: tuple[int, _Deal] | None = None
 
@@ -98,7 +112,7 @@ class WindowFeed:
         return None
 
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> _Course:
-        return _Course(self, epoch, checked_mark(mark, self._settings))
+        return _Course(self, epoch, checked_mark(mark, self.settings))
 
     def orders(self, key: int, epoch: int, lane: int) -> Iterator[tuple[Ints, Order]]:
         """The examples in each of a lane's windows, and their order."""
@@ -110,8 +124,12 @@ class WindowFeed:
         starts, counts = firsts[files[own]] + share[own] - edges[own], np.diff(share)[own]
         for first in range(0, len(own), self._size):
             examples = concatenated_ranges(starts[first : first + self._size], counts[first : first + self._size])
-            plan = Plan.of(census_of(View(self.source, examples)), self._alone)
-            yield examples, Order(plan, self.options.key(epoch, lane, first))
+            yield examples, Order(self._plan(examples), self.options.key(epoch, lane, first))
+
+    def _plan(self, examples: Ints) -> Plan:
+        """Every window cuts the features that the whole source does, so that their batches are of one form."""
+        census = replace(census_of(View(self.source, examples)), alike=self._cutter.names if self._cutter else None)
+        return Plan.of(census, self._alone, always_cuts=self._cutter is not None)
 
     def _dealt(self, key: int, epoch: int) -> _Deal:
         steps, filler = [0] * self.options.settings.lanes, None
@@ -152,24 +170,51 @@ class _Lease:
 
 
 class _Course:
+    first_step = 0
+
     def __init__(self, feed: WindowFeed, epoch: int, mark: CountMark) -> None:
         self._feed, self._epoch, self._mark = feed, epoch, mark
+        self._crop_key, self._all_lanes = feed.options.crop_key(epoch), range(feed.options.settings.lanes)
+
+    def __len__(self) -> int:
+        return len(self._feed)
 
     def mark(self, step: int) -> CountMark:
         return self._mark
 
     def counts(self) -> dict[str, int]:
-        return self._feed.filtered | {"dropped_remainder": self._left_over} | damage_in(self._feed.source)
+        return dict(self._counts) | damage_in(self._feed.source)
 
     @cached_property
-    def _left_over(self) -> int:
-        feed, count = self._feed, 0
-        for lane in range(feed.options.settings.lanes if feed.options.settings.remainder == "drop" else 0):
+    def _counts(self) -> Counter[str]:
+        feed, counts = self._feed, self._feed.filtered.copy()
+        for lane in self._all_lanes if feed.options.settings.remainder == "drop" else ():
             room = len(feed)
             for _, order in feed.orders(feed.deal(self._epoch).key, self._epoch, lane):
-                count += int((order.plan.cells.counts - order.cursors(min(room, len(order)))).sum())
-                room -= min(room, len(order))
-        return count
+                steps, cells = min(room, len(order)), order.plan.cells
+                members = Picks.between(order.cursors(steps), cells.counts).all_examples(cells, order.key)
+                counts.update(left_out(order.plan, members))
+                room -= steps
+        return counts
+
+    @cached_property
+    def _totals(self) -> Table:
+        """Each step's tokens, examples and positions, over all lanes."""
+        totals, measure = np.zeros((len(self), 3), np.int64), self._feed.measure
+        for window in (window for lane in self._all_lanes for window in self._windows(lane)):
+            draw = window.draw(window.first, window.stop)
+            totals[window.first : window.stop] += np.column_stack(
+                [step_totals(measure, draw, 1), measure.positions(draw)]
+            )
+        return totals
+
+    def summary(self) -> Summary:
+        tokens, _, positions = self._totals.sum(axis=0).tolist()
+        return Summary(len(self), len(self._all_lanes), self._feed.measure.name, tokens, positions, self.counts())
+
+    def locate(self, step: int) -> tuple[Measure, Draw]:
+        windows = [next(window for window in self._windows(lane) if window.stop > step) for lane in self._all_lanes]
+        return self._feed.measure, _draw(windows, step, 0, len(windows))
 
     def _windows(self, lane: int) -> Iterator[_Window]:
         """They have a batch for every step of the epoch."""
@@ -179,11 +224,13 @@ class _Course:
             if first < steps and len(order):
                 stretch = order.stretch(0, len(order))
                 batches = stretch.batches(range(1)).halved(lacking)[: steps - first]
-                yield _Window(first, order.plan.outlines(batches.lead, batches.used), examples, stretch, batches)
+                yield _Window(
+                    first, order.plan.outlines(batches.lead, batches.used), examples, stretch, batches, self._crop_key
+                )
                 first, lacking, filler = first + len(batches), lacking + len(order) - len(batches), _filler(order.plan)
         if first < steps and filler is not None:
             zeros = np.zeros(steps - first, np.int64)
-            yield _Window(first, filler[zeros], zeros[:0], None, Batches(zeros, zeros, zeros))
+            yield _Window(first, filler[zeros], zeros[:0], None, Batches(zeros, zeros, zeros), self._crop_key)
 
     def _staged(self, lane: int, step: int, stop: Stop) -> Iterator[tuple[_Window, _Lease]]:
         for window in self._windows(lane):
@@ -225,6 +272,7 @@ class _Course:
             Outlines.concatenated(outlines)[order],
             {name: np.concatenate([each[name] for each in widest])[order] for name in names},
             partial(_draw, windows, start),
+            lambda first, last: self._totals[first:last, :2],
             ends_epoch=stop == len(self._feed),
             lease=staged,
         )

@@ -28,7 +28,8 @@ from .spans.source import SpanSource
 
 _MAGIC, _KIND = b"PAR1", "Parquet"
 _NAME = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
-_BATCH_BYTES, _MOST_BATCH_ROWS = 8 << 20, 1 << 16
+_BATCH_BYTES = 4 << 20  # as encoded, which for tokens is a quarter of their size or more
+_MOST_BATCH_ROWS = 1 << 13
 _BUFFER_BYTES = 1 << 20
 _MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -61,14 +62,14 @@ def _footer(file: File) -> tuple[Any, int]:
 
 
 def _batches(file: File, name: str) -> Iterator[Any]:
-    """A row group may decode to gigabytes, so it is read in parts, sized by its values and its bytes."""
+    """A row group may decode to gigabytes, so it is read in parts.
+
+    They are sized by the whole group, since pyarrow aborts the process on looking at a damaged column's metadata.
+    """
     with opened_parquet(file) as parquet:
-        leaves = [parquet.schema.column(number).path for number in range(parquet.metadata.num_columns)]
-        own = [number for number, path in enumerate(leaves) if f"{path}.".startswith(f"{name}.")]
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
-            size = sum(max(8 * group.column(i).num_values, group.column(i).total_uncompressed_size) for i in own)
-            rows = max(1, min(_MOST_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(1, size)))
+            rows = max(1, min(_MOST_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(1, group.total_byte_size)))
             yield from parquet.iter_batches(rows, [number], [name], use_threads=False)
 
 

@@ -153,3 +153,14 @@ bytes_at: Callable[[int, int], Bytes] = operation(_BYTES)(
 ints_at: Callable[[int, int], Ints] = operation(_INTS)(
     lambda code, address, size: array_at(code.context, code.ir, _INTS, address, [size])
 )
+
+
+_STACK_INTS = 256
+
+
+def _emit_stack_ints(code: Code) -> Any:
+    memory = cgutils.alloca_once(code.ir, I64, size=_STACK_INTS)
+    return array_at(code.context, code.ir, _INTS, code.ir.ptrtoint(memory, I64), [I64(_STACK_INTS)])
+
+
+stack_ints: Callable[[], Ints] = operation(_INTS)(_emit_stack_ints)  # scratch that lasts until the caller returns

@@ -16,6 +16,7 @@ def place(takes: Ints, row_of: Ints, bounds: Ints, rows: Ints, multiple: int, wi
 
     Batch b has `rows[b]` rows, and the examples from `bounds[b]` to `bounds[b + 1]`. Neighbours with the same
     `row_of` share a row. A negative width becomes that of the longest example, rounded up to `multiple`.
+    The result is -1 if a row would overflow.
     """
     base = 0
     for batch in range(len(rows)):
@@ -32,6 +33,8 @@ def place(takes: Ints, row_of: Ints, bounds: Ints, rows: Ints, multiple: int, wi
                 at = base + row * width
             starts[i] = at
             at += takes[i]
+            if at > base + (row + 1) * width:
+                return -1
         base += rows[batch] * width
     return base
 

@@ -5,8 +5,8 @@ Saved loader states and built datasets depend on every bit of this. Golden tests
 
 from __future__ import annotations
 
-from .codes import Ints, Shorts, Words
-from .intrinsics import helper, kernel, shift_right
+from .codes import Bytes, Ints, Shorts
+from .intrinsics import helper, kernel, shift_right, stack_ints, store32, store64
 
 _GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
 _MIX = 0xD6E8FEB86659FD93 - (1 << 64)
@@ -28,27 +28,44 @@ def _bits(size: int) -> int:
 
 
 @helper
-def _permuted(position: int, size: int, bits: int, key: int) -> int:
-    """A six-round Feistel network over `bits` bits, applied until the result is below `size`."""
+def _network(position: int, bits: int, key: int) -> int:
+    """A six-round Feistel network over `bits` bits."""
     low_bits = bits >> 1
     high_bits = bits - low_bits
     low_mask, high_mask = (1 << low_bits) - 1, (1 << high_bits) - 1
-    while True:
-        low, high = position & low_mask, position >> low_bits
-        for turn in range(3):
-            low = (low + shift_right(mix(key + (high << 3) + 2 * turn), 64 - low_bits)) & low_mask
-            high = (high + shift_right(mix(key + (low << 3) + 2 * turn + 1), 64 - high_bits)) & high_mask
-        position = high << low_bits | low
-        if position < size:
-            return position
+    low, high = position & low_mask, position >> low_bits
+    for turn in range(3):
+        low = (low + shift_right(mix(key + (high << 3) + 2 * turn), 64 - low_bits)) & low_mask
+        high = (high + shift_right(mix(key + (low << 3) + 2 * turn + 1), 64 - high_bits)) & high_mask
+    return high << low_bits | low
+
+
+@helper
+def _permute(positions: Ints, size: int, key: int, waiting: Ints) -> None:
+    """Apply the network to each position until it is below `size`.
+
+    That goes in rounds over those that are still `waiting`. With no branch on a result, the processor works on
+    several at once.
+    """
+    bits = _bits(size)
+    for start in range(0, len(positions), len(waiting)):
+        count = min(len(waiting), len(positions) - start)
+        for i in range(count):
+            waiting[i] = start + i
+        while count:
+            left = 0
+            for i in range(count):
+                at = waiting[i]
+                positions[at] = position = _network(positions[at], bits, key)
+                waiting[left] = at
+                left += position >= size
+            count = left
 
 
 @kernel
 def permute(positions: Ints, size: int, key: int) -> int:
     """Replace each position, all below `size`, with its image under the permutation that `key` selects."""
-    bits = _bits(size)
-    for i in range(len(positions)):
-        positions[i] = _permuted(positions[i], size, bits, key)
+    _permute(positions, size, key, stack_ints())
     return 0
 
 
@@ -59,19 +76,25 @@ def draw(
     """Find which members of their cells the deliveries from `lows[b]` to `highs[b]` are, for each batch b.
 
     The first three arrays are those of `Picks`. `first[b]` is the pick that holds `lows[b]`. `out` gets positions
-    in the list of members, where cell c starts at `edges[c]`. A `key` of 0 leaves them in order.
+    in the list of members, where cell c starts at `edges[c]`. A `key` of 0 leaves them in order. The result is -1 if
+    a cursor is outside its cell.
     """
-    count = 0
+    count, waiting = 0, stack_ints()
     for batch in range(len(lows)):
         pick, at = first[batch], lows[batch]
         while at < highs[batch]:
             cell, stop = cell_of[pick], min(highs[batch], before[pick + 1])
             base, size = edges[cell], edges[cell + 1] - edges[cell]
-            bits, cell_key, shift = _bits(size), mix(key ^ mix(cell + 1)), cursors[pick] - before[pick]
-            for cursor in range(at + shift, stop + shift):
-                out[count] = base + (_permuted(cursor, size, bits, cell_key) if key else cursor)
-                count += 1
-            pick, at = pick + 1, stop
+            own, cursor = out[count : count + stop - at], cursors[pick] + at - before[pick]
+            if cursor < 0 or cursor + len(own) > size:
+                return -1
+            for i in range(len(own)):
+                own[i] = cursor + i
+            if key:
+                _permute(own, size, mix(key ^ mix(cell + 1)), waiting)
+            for i in range(len(own)):
+                own[i] += base
+            pick, at, count = pick + 1, stop, count + len(own)
     return count
 
 
@@ -98,12 +121,20 @@ def find_templates(units: Ints, first_units: Ints, first_templates: Ints) -> int
 
 
 @kernel
-def group(labels: Shorts, cursors: Ints, members: Words) -> int:
-    """A counting sort. `cursors[c]` is where label c starts in `members`; higher labels are left out."""
+def group(labels: Shorts, first: int, cursors: Ints, edges: Ints, members: Bytes, itemsize: int) -> int:
+    """A counting sort of the examples from `first` on. Label c fills `members` from `cursors[c]` to `edges[c + 1]`.
+
+    Higher labels are left out. The result is -1 if one has more examples than room.
+    """
     for i in range(len(labels)):
         label = labels[i]
         if label < len(cursors):
-            members[cursors[label]] = i
+            if cursors[label] == edges[label + 1]:
+                return -1
+            if itemsize == 4:
+                store32(members, 4 * cursors[label], first + i)
+            else:
+                store64(members, 8 * cursors[label], first + i)
             cursors[label] += 1
     return 0
 

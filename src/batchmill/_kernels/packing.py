@@ -40,13 +40,13 @@ def _largest_fit(sizes: Table, totals: Ints, counts: Ints, room: Ints, space: in
 
 @kernel
 def pack(
-    sizes: Table, totals: Ints, counts: Ints, deck: Ints, capacity: Ints, room: Ints, out: Shorts, ends: Ints
+    sizes: Table, totals: Ints, counts: Ints, deck: Ints, capacity: Ints, most: int, room: Ints, out: Shorts, ends: Ints
 ) -> int:
     """Use up `counts`, write each row's cells to `out` and its end to `ends`, and return the number of rows.
 
     `sizes` has a row for each cell and a column for each feature, scaled so that every `capacity` is about the
     same. Cells are in descending order of `totals`, their sums, which are positive. `deck` holds each cell
-    `counts` times, shuffled. `room` is scratch.
+    `counts` times, shuffled. A row takes at `most` so many. `room` is scratch.
 
     A row starts with the longest example left. It takes random ones, so that it mixes long and short, until
     one or two more can fill it almost exactly.
@@ -65,12 +65,17 @@ def pack(
         for feature in range(len(room)):
             room[feature] = capacity[feature]
             space += capacity[feature]
-        cell = longest
+        cell, first = longest, used
         while cell >= 0:
             _move(sizes, cell, room, counts, 1)
             space -= totals[cell]
             out[used] = cell
             used += 1
+            if used - first == most:
+                break
+            if used - first + 1 == most:
+                cell = _largest_fit(sizes, totals, counts, room, space)
+                continue
             closing = space < typical
             cell = _largest_fit(sizes, totals, counts, room, space) if closing else -1
             best = space - totals[cell] if cell >= 0 else 1 << 62

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from .. import _buffers as buffers
 from .. import _kernels as kernels
 from .._columns.column import Array, offsets_of
 from .._errors import Error, one_of
+from .._kernels.codes import Ints
 from .._planning.draw import Draw
 from .._planning.policy import Form
 from .._schema import Feature, Schema, element_shape, element_values, is_text, is_variable
@@ -23,7 +25,7 @@ from .outputs import Output, output_of
 
 Batch: TypeAlias = dict[str, Any]
 
-EXTRAS = ("index", "length", "valid", "source")
+EXTRAS = ("index", "length", "valid", "source", "offset")
 _BATCH_OVERHEAD = 1024  # bytes of Python objects
 _STRING_BYTES = 256  # a guess
 _ONE_EACH = Feature("int64", ())
@@ -46,6 +48,7 @@ class Filled:
     batches: list[Batch]
     counts: list[list[int]]
     size: int
+    takes: dict[str, Ints]  # of each example
 
 
 class Batcher:
@@ -54,7 +57,7 @@ class Batcher:
     def __init__(self, source: Source, form: Form, options: BatchOptions) -> None:
         self.source, self._extras = source, options.extras
         if "source" in self._extras and mixed.origins(source) is None:
-            raise Error('The "source" extra needs a dataset made by mix().')
+            raise Error('The "source" extra needs a dataset made by mix() or blend().')
         for option, value in (("pad", options.pad), ("int_dtype", options.int_dtype)):
             if isinstance(value, Mapping) and source.schema:
                 for name in value:
@@ -66,7 +69,7 @@ class Batcher:
         self._check_names(source.schema, form)
 
     def _check_names(self, schema: Schema, form: Form) -> None:
-        added: list[str] = [extra for extra in ("index", "source") if extra in self._extras]
+        added: list[str] = [extra for extra in ("index", "source", "offset") if extra in self._extras]
         added += [f"{name}_valid" for name in schema if "valid" in self._extras]
         added += [f"{name}_length" for name in schema if "length" in self._extras and schema[name].shape]
         added += [f"{name}_{extra}" for name in form.limits for extra in ("segment_ids", "positions") if form.packed]
@@ -82,7 +85,7 @@ class Batcher:
 
     def layout(self, draw: Draw, name: str) -> Layout:
         feature = self._outputs[draw.outlines.variants[0]][name].feature
-        return layout_of(draw, name, feature, draw.takes(name, lengths_of(self.source, name, feature, draw.examples)))
+        return layout_of(draw, name, feature, draw.takes(name, partial(lengths_of, self.source, name, feature)))
 
     def fill(self, draw: Draw) -> Filled:
         """The draw's batches must all have one schema."""
@@ -100,7 +103,12 @@ class Batcher:
                 batch[name] = array
         size = sum(_size(arrays) for arrays in columns.values()) + _BATCH_OVERHEAD * len(draw)
         sequences = form.by or [name for name, output in outputs.items() if is_variable(output.feature)]
-        return Filled(batches, _counts(draw, [layouts[name] for name in layouts.keys() & sequences]), size)
+        return Filled(
+            batches,
+            _counts(draw, [layouts[name] for name in layouts.keys() & sequences]),
+            size,
+            {name: layout.takes for name, layout in layouts.items()},
+        )
 
     def _extra_columns(
         self, draw: Draw, outputs: dict[str, Output], layouts: dict[str, Layout]
@@ -119,6 +127,8 @@ class Batcher:
             columns["index"] = each.holding(draw.tags.get("index", draw.examples), -1)
         if "source" in self._extras and (origins := mixed.origins(self.source)) is not None:
             columns["source"] = each.holding(origins[draw.examples].astype(np.int32), -1)
+        if "offset" in self._extras:
+            columns["offset"] = each.holding(draw.offsets(), -1)
         return columns
 
 

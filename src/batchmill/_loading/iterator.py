@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 from functools import partial
 
 from .._errors import Error
-from .._feeds.feed import Course, Lineup
-from .._feeds.marks import Mark
+from .._feeds.feed import Course, Feed, Lineup
 from .._planning.keys import key_of
 from .._threads import Stop
 from .delivery import Delivery, Transform, deliver
 from .filling import Batch, Batcher, BatchOptions
 from .prefetch import DEFAULT_BYTES, Prefetcher
 from .runs import Run, RunLimits, runs_of
+from .state import Place
+from .totals import Totals
 
 _RUN_BYTES = 8 << 20  # Larger runs fall out of the processor's cache.
 _RUN_BATCHES = 1024
@@ -37,25 +38,13 @@ class Delivering:
         return RunLimits(size, _TRANSFORMED_RUN_BATCHES if self.transforms else _RUN_BATCHES)
 
 
-@dataclass
-class Totals:
-    """Of all that a loader has handed out. `fill` sums how full the queue was at each of the `takes`."""
-
-    batches: int = 0
-    examples: int = 0
-    tokens: int = 0
-    positions: int = 0
-    wait: float = 0.0
-    fill: float = 0.0
-    takes: int = 0
-
-
 class EpochIterator:
     """A rank's way through the `course` of one `epoch`: it takes these `lanes`, and has `delivered` so many batches."""
 
     def __init__(self, course: Course, epoch: int, lanes: range, delivered: int = 0) -> None:
         self.course, self.epoch, self.lanes, self.delivered = course, epoch, lanes, delivered
         self.has_started = self.is_finished = False
+        self.step_totals: dict[int, list[int]] = {}
         self._prefetcher: Prefetcher[Run, Delivery] | None = None
         self._batcher: Batcher | None = None
 
@@ -64,13 +53,10 @@ class EpochIterator:
         """The whole steps that have been delivered."""
         return self.delivered // len(self.lanes)
 
-    def mark(self) -> Mark | None:
-        return self.course.mark(self.step) if self.delivered else None
-
-    def batches(self, how: Delivering, totals: Totals) -> Iterator[tuple[Batch, int]]:
-        """Each batch that is left, with the number of its examples."""
+    def batches(self, how: Delivering, totals: Totals, with_totals: bool) -> Generator[tuple[Batch, int], None, None]:
+        """Each batch that is left, with the number of its examples. `with_totals` keeps `step_totals` up."""
         self.has_started = True
-        prefetcher = self._prefetcher = self._prefetcher_for(how)
+        prefetcher = self._prefetcher = self._prefetcher_for(how, with_totals)
         try:
             prefetcher.start()
             while delivery := self._take(prefetcher, totals):
@@ -94,12 +80,12 @@ class EpochIterator:
         finally:
             prefetcher.stop()
 
-    def _prefetcher_for(self, how: Delivering) -> Prefetcher[Run, Delivery]:
+    def _prefetcher_for(self, how: Delivering, with_totals: bool) -> Prefetcher[Run, Delivery]:
         stop = Stop()
         lineups = self.course.lineups(self.step, self.lanes, stop)
         runs = runs_of(lineups, partial(self._batcher_for, how), self.delivered, len(self.lanes), how.run_limits)
         lane_keys = [key_of(how.seed, self.epoch, lane) for lane in self.lanes]
-        work = partial(deliver, transforms=how.transforms, lane_keys=lane_keys, stop=stop)
+        work = partial(deliver, transforms=how.transforms, lane_keys=lane_keys, with_totals=with_totals, stop=stop)
         return Prefetcher(runs, work, how.threads, how.prefetch, stop)
 
     def _batcher_for(self, how: Delivering, lineup: Lineup) -> Batcher:
@@ -114,6 +100,10 @@ class EpochIterator:
         totals.wait += wait
         totals.fill += fill
         totals.takes += 1
+        if delivery:
+            self.step_totals = delivery.step_totals
+            if totals.sources:
+                totals.sources.begin(delivery, totals.examples)
         return delivery
 
     def close(self) -> None:
@@ -121,3 +111,15 @@ class EpochIterator:
         prefetcher, self._prefetcher = self._prefetcher, None
         if prefetcher:
             prefetcher.stop()
+
+
+def iterator_at(place: Place, feed: Feed, lanes: range, world_size: int) -> EpochIterator:
+    inside = place.inside
+    if inside and (inside.world_size, inside.settings) != (world_size, feed.settings):
+        raise Error(
+            f"The state was saved inside step {place.step:,}, when each of {inside.world_size:,} ranks had taken "
+            f"{inside.batches:,} of its batches. That resumes only with the same world size and settings. To change "
+            "them, save between steps."
+        )
+    delivered = place.step * len(lanes) + (inside.batches if inside else 0)
+    return EpochIterator(feed.course(place.epoch, place.step, place.mark), place.epoch, lanes, delivered)

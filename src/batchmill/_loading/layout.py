@@ -26,6 +26,7 @@ class Layout:
     takes: Ints
     edges: Ints
     shapes: list[tuple[int, ...]]
+    skips: Ints | None = None
 
     def split(self, flat: Array) -> list[Array]:
         tail = flat.shape[1:]
@@ -40,11 +41,11 @@ class Layout:
     def padded(self, dtype: np.dtype[Any], pad: Array, tail: tuple[int, ...] = ()) -> Target:
         """An array with `pad` wherever no example goes, so that each byte is written once."""
         if dtype.hasobject:
-            return Target(np.full((self.edges[-1], *tail), pad, dtype), self.starts, self.takes)
+            return Target(np.full((self.edges[-1], *tail), pad, dtype), self.starts, self.takes, self.skips)
         out = buffers.empty((self.edges[-1], *tail), dtype)
         pattern = as_bytes(pad) if any(pad.tobytes()) else _NO_PATTERN
         kernels.pad_gaps(as_bytes(out), self.starts, self.takes, out.strides[0], pattern)
-        return Target(out, self.starts, self.takes)
+        return Target(out, self.starts, self.takes, self.skips)
 
     def valid(self) -> list[Array]:
         """Batches that are True where an example is."""
@@ -62,5 +63,9 @@ class Layout:
 def layout_of(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> Layout:
     starts, widths = draw.place(name, feature, takes)
     return Layout(
-        starts, takes, offsets_of(draw.outlines.rows * widths), draw.outlines.shapes_of(name, feature, widths)
+        starts,
+        takes,
+        offsets_of(draw.outlines.rows * widths),
+        draw.outlines.shapes_of(name, feature, widths),
+        draw.skips(name or ""),
     )

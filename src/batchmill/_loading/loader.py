@@ -4,50 +4,81 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
+
+import numpy as np
 
 from .. import _kernels as kernels
 from .._dataset import Dataset
 from .._errors import Error, names_in, one_of, warn, whole_number
+from .._feeds.blend.recipe import Blend
 from .._feeds.choosing import feed_of
-from .._feeds.feed import Feed, FeedOptions
-from .._feeds.marks import Mark
+from .._feeds.feed import Course, FeedOptions
+from .._feeds.summary import Summary
+from .._planning.measuring import Measure
 from .._planning.plan import Settings
 from .._planning.policy import Policy
+from .._sources import mixed
 from .._sources.generator import Stream
+from .._sources.mixed import census_of
 from .delivery import Transform, transform_list
 from .filling import EXTRAS, Batch, Batcher, BatchOptions
 from .framework import Framework
-from .iterator import Delivering, EpochIterator, Totals
-from .ranks import checked_ranks, default_threads
-from .state import State, decode_state, encode_state
+from .iterator import Delivering, EpochIterator, iterator_at
+from .ranks import MOST_BATCHES_PER_STEP, checked_ranks, default_threads, lanes_of
+from .state import InsideStep, Place, State, decode_state, encode_state
+from .totals import SourceTokens, Totals
+
+
+@dataclass(frozen=True)
+class Step:
+    """This rank's `batches` of the step with that `number` in its epoch. The counts are over all ranks."""
+
+    number: int
+    batches: list[Any]
+    tokens: int
+    examples: int
 
 
 class Loader:
     """Batches of a dataset, one epoch for each `for` loop. A batch is a dict of NumPy arrays, and yours to keep.
 
-    Each example is seen once in an epoch, over all `world_size` ranks, and every rank gets the same number of
-    batches. The order depends only on the data, the policy, `seed` and the epoch.
+    Each example is seen once in an epoch, over all ranks, and every rank gets the same number of batches. The order
+    depends only on the data, the policy, `seed` and the epoch.
 
-    `remainder` settles the short last step: "keep" it, "drop" it, or "pad" it with filler rows. `pad` and
-    `int_dtype` take one value or a mapping by feature. `extras` adds "index", "length", "valid" or "source".
-    `transform(batch, rng)`, or a list of such, runs on the `threads`, which work at most `prefetch` bytes ahead.
+    Args:
+        dataset: A dataset, a generator from `from_generator`, or a run from `blend`.
+        policy: How examples become batches: `Fixed`, `Buckets`, `Pack`, `Chunk` or a `batching_scheme`.
+        shuffle: Whether to shuffle, over the whole dataset and anew in each epoch.
+        seed: Decides the order, and the random numbers of crops and transforms.
+        rank: This process's place in the data-parallel group,
+        world_size: and the size of that group.
+        batches_per_step: The batches that all ranks together take for one step; by default one each. The steps are
+            the same on every world size that divides it.
+        remainder: What becomes of the short last step: "keep" it, "drop" it, or "pad" it with filler rows.
+        pad: The value to pad with, or a mapping by feature.
+        int_dtype: The dtype for all integer features, or a mapping by feature.
+        extras: Further keys for each batch: "index", "offset", "length", "valid" or "source".
+        transform: A function of `(batch, rng)` that returns the batch, or a list of them. They run on the threads.
+        threads: That make batches. With 0, all work is done in the loop.
+        prefetch: The most bytes of batches to make ahead.
     """
 
     _framework = Framework()
 
     def __init__(
         self,
-        dataset: Dataset | Stream,
+        dataset: Dataset | Stream | Blend,
         policy: Policy,
         *,
         shuffle: bool = True,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
+        batches_per_step: int | None = None,
         remainder: Literal["keep", "drop", "pad"] = "keep",
         pad: Any = 0,
         int_dtype: Any = None,
@@ -62,6 +93,12 @@ class Loader:
         for extra in extras:
             one_of("extra", extra, EXTRAS)
         self._rank, self._world_size = checked_ranks(rank, world_size)
+        self._batches_per_step = (
+            None if batches_per_step is None else whole_number("batches_per_step", batches_per_step)
+        )
+        if (self._batches_per_step or 0) > MOST_BATCHES_PER_STEP:
+            raise Error(f"batches_per_step={batches_per_step:,} is over the limit of {MOST_BATCHES_PER_STEP:,}.")
+        self._lanes = lanes_of(self._rank, self._world_size, self._batches_per_step)
         self._delivering = Delivering(
             BatchOptions(pad, int_dtype, extras, self._framework.widens),
             transform_list(transform),
@@ -69,7 +106,7 @@ class Loader:
             threads=default_threads() if threads is None else whole_number("threads", threads, 0),
             prefetch=None if prefetch is None else whole_number("prefetch", prefetch),
         )
-        settings = Settings(policy, self._world_size, remainder)
+        settings = Settings(policy, len(self._lanes) * self._world_size, remainder)
         self._options = FeedOptions(settings, self._delivering.seed, bool(shuffle), self._delivering.threads > 0)
         self._warns_of_filler = remainder == "keep" and not {"index", "valid"} & set(extras)
         self._data, self._totals = dataset, Totals()
@@ -77,11 +114,11 @@ class Loader:
         self._feed = feed_of(dataset, self._options)
         if preview := self._feed.preview():
             Batcher(*preview, self._delivering.batch_options)  # It refuses options that do not fit the data.
+        if isinstance(dataset, Blend):
+            self._totals.sources = SourceTokens(
+                list(dataset._sources), Measure.of(census_of(dataset._joined), policy).name
+            )
         self._iterator = EpochIterator(self._feed.course(0), 0, self._lanes)
-
-    @property
-    def _lanes(self) -> range:
-        return range(self._rank, self._rank + 1)
 
     @property
     def epoch(self) -> int:
@@ -94,25 +131,87 @@ class Loader:
         return self._feed.shapes()
 
     def __len__(self) -> int:
-        """The batches in a whole epoch."""
+        """This rank's batches in a whole epoch, or in the run of a blend as it now stands."""
         self._follow_group()
-        return len(self._feed) * len(self._lanes)
+        return len(self._iterator.course if self._feed.is_one_run else self._feed) * len(self._lanes)
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Iterator[Batch]:
-        """Run the current epoch from its start, or from a state that was just loaded."""
+        """Run the current epoch from its start, or from where `seek` or a state has just put it."""
+        return self._batches(with_totals=False)
+
+    def _batches(self, with_totals: bool) -> Generator[Batch, None, None]:
         self._follow_group()
         self._framework.check_iterating()
         if self._iterator.has_started:
             self._move_to(self.epoch)
         convert = self._framework.convert
-        with closing(self._iterator.batches(self._delivering, self._totals)) as batches:  # type: ignore[type-var]
+        with closing(self._iterator.batches(self._delivering, self._totals, with_totals)) as batches:
             for batch, examples in batches:
                 if not examples and self._warns_of_filler:
                     self._warn_of_filler()
                 yield convert(batch)
+
+    def steps(self) -> Iterator[Step]:
+        """The current epoch as iterating gives it, but a step at a time.
+
+        A step has its `number`, this rank's `batches`, and its `tokens` and `examples` over all ranks. Those are known
+        with no communication, so a loss that is summed over tokens can be divided by them.
+        """
+        gathered = []
+        with closing(self._batches(with_totals=True)) as batches:
+            for batch in batches:
+                gathered.append(batch)
+                if (iterator := self._iterator).delivered % len(iterator.lanes) == 0:
+                    step, gathered = Step(iterator.step - 1, gathered, *iterator.step_totals[iterator.step - 1]), []
+                    yield step
+
+    def seek(self, step: int) -> None:
+        """Make the next iterator start at this step of the current epoch. Nothing is read."""
+        course = self._course_with(step, may_be_the_end=True)
+        self.close()
+        self._iterator = EpochIterator(course, self.epoch, self._lanes, int(step) * len(self._lanes))
+
+    def locate(self, step: int) -> list[dict[str, int]]:
+        """What a step of the current epoch holds, over all ranks: each example's or piece's "source", "index", "offset"
+        and "length", as the extras give them. On a dataset nothing is read.
+        """
+        measure, draw = self._course_with(step).locate(int(step))
+        known = self._feed.preview()
+        origins = None if known is None else mixed.origins(known[0])
+        columns = {
+            "source": np.zeros_like(draw.examples) if origins is None else origins[draw.examples],
+            "index": draw.tags.get("index", draw.examples),
+            "offset": draw.offsets(),
+            "length": measure.tokens(draw),
+        }
+        return [
+            dict(zip(columns, row, strict=True)) for row in zip(*(c.tolist() for c in columns.values()), strict=True)
+        ]
+
+    def _course_with(self, step: int, may_be_the_end: bool = False) -> Course:
+        """A step before the one that the epoch was resumed at is that of an unbroken epoch under these settings."""
+        self._follow_group()
+        course = self._iterator.course
+        if whole_number("step", step, 0) < course.first_step or self._iterator.is_finished:
+            course = self._feed.course(self.epoch)
+        if not isinstance(self._data, Stream) and step >= len(course) + may_be_the_end:
+            raise Error(f"There is no step {step:,}: the epoch has {len(course):,}.")
+        return course
+
+    def summary(self) -> str:
+        """The steps, tokens, padding and losses of the current epoch, as text. Nothing is read.
+
+        For a blend, it is of the run from where it was last resumed, with each source's tokens, share and passes.
+        """
+        return str(self._summary())
+
+    def _summary(self) -> Summary:
+        self._follow_group()
+        is_under_way = self._feed.is_one_run and not self._iterator.is_finished
+        return (self._iterator.course if is_under_way else self._feed.course(self.epoch)).summary()
 
     def _warn_of_filler(self) -> None:
         self._warns_of_filler = False
@@ -144,20 +243,22 @@ class Loader:
         group = self._framework.group()
         if group is None or group == (self._rank, self._world_size):
             return
-        options = replace(self._options, settings=replace(self._options.settings, lanes=group[1]))
-        feed = feed_of(self._data, options)
-        epoch, step, mark = (self.epoch, 0, None) if self._iterator.has_started else self._place()
-        course = feed.course(epoch, step, mark)  # If this fails, nothing has changed.
+        place = Place(self.epoch) if self._iterator.has_started else self._place()
+        lanes = lanes_of(*group, self._batches_per_step)
+        options = replace(self._options, settings=replace(self._options.settings, lanes=len(lanes) * group[1]))
+        feed = self._feed if options == self._options else feed_of(self._data, options)
+        iterator = iterator_at(place, feed, lanes, group[1])  # If this fails, nothing has changed.
         self.close()
-        (self._rank, self._world_size), self._options, self._feed = group, options, feed
-        self._iterator = EpochIterator(course, epoch, self._lanes, step)
+        (self._rank, self._world_size), self._lanes = group, lanes
+        self._options, self._feed, self._iterator = options, feed, iterator
 
-    def _place(self) -> tuple[int, int, Mark | None]:
+    def _place(self) -> Place:
         iterator = self._iterator
-        return (self.epoch, 0, None) if iterator.is_finished else (iterator.epoch, iterator.step, iterator.mark())
-
-    def _resume(self, feed: Feed, epoch: int, step: int, mark: Mark | None) -> EpochIterator:
-        return EpochIterator(feed.course(epoch, step, mark), epoch, self._lanes, step)
+        if (iterator.is_finished and not self._feed.is_one_run) or not iterator.delivered:
+            return Place(self.epoch)
+        batches = iterator.delivered % len(iterator.lanes)
+        inside = InsideStep(batches, self._world_size, self._feed.settings) if batches else None
+        return Place(iterator.epoch, iterator.step, iterator.course.mark(iterator.step), inside)
 
     def __getstate__(self) -> dict[str, Any]:
         """Launchers that spawn their processes send them a copy. It has the position, and plans for itself."""
@@ -167,12 +268,12 @@ class Loader:
         vars(self).update(state)
         place, has_started = state["_iterator"]
         self._feed = feed_of(self._data, self._options)
-        self._iterator = self._resume(self._feed, *place)
+        self._iterator = iterator_at(place, self._feed, self._lanes, self._world_size)
         self._iterator.has_started = has_started
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches delivered so far, as JSON values. It is the same on every rank."""
-        return encode_state(State(self._feed.fingerprint(), self._options.seed, self._options.shuffle, *self._place()))
+        return encode_state(State(self._feed.fingerprint(), self._options.seed, self._options.shuffle, self._place()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iterator go on from `state`. The world size and the policy may differ from the saved ones."""
@@ -180,7 +281,7 @@ class Loader:
         try:
             saved = decode_state(state)
             saved.check_matches(self._feed.fingerprint(), self._options.seed, self._options.shuffle)
-            iterator = self._resume(self._feed, saved.epoch, saved.step, saved.mark)
+            iterator = iterator_at(saved.place, self._feed, self._lanes, self._world_size)
         except (ValueError, TypeError, LookupError, OverflowError, zlib.error) as error:
             raise Error(f"The loader state is damaged ({error}).") from error
         self.close()
@@ -191,19 +292,9 @@ class Loader:
 
         `batches`, `examples`, `tokens` and `padding` (a share of positions) cover all that this loader has handed
         out. If `wait_seconds` keeps growing and `queue_fill` is near 0, data is the bottleneck. The other counts
-        are for the latest epoch, over all ranks.
+        are for the latest epoch, over all ranks. A blend adds `tokens/NAME` for each source, of what was handed out.
         """
-        totals = self._totals
-        return {
-            "epoch": self.epoch,
-            "batches": totals.batches,
-            "examples": totals.examples,
-            "tokens": totals.tokens,
-            "padding": 1 - totals.tokens / totals.positions if totals.positions else 0.0,
-            "wait_seconds": totals.wait,
-            "queue_fill": totals.fill / max(1, totals.takes),
-            **self._iterator.course.counts(),
-        }
+        return {"epoch": self.epoch, **self._totals.stats(), **self._iterator.course.counts()}
 
     def close(self) -> None:
         """Stop the threads of a running iterator. The position stays, and the loader can be used again."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 
 from .._errors import Error, whole_number
 from .._machine import cores
 
+MOST_BATCHES_PER_STEP = 1 << 20
 _MOST_THREADS = 8
 
 
@@ -22,6 +24,17 @@ def checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if whole_number("rank", rank or 0, 0) >= ranks:
         raise Error(f"rank must be below world_size={ranks}, not {rank}.")
     return int(rank or 0), ranks
+
+
+def lanes_of(rank: int, world_size: int, batches_per_step: int | None) -> range:
+    """A rank's equal run of the batches in a step."""
+    if batches_per_step is None:
+        return range(rank, rank + 1)
+    if batches_per_step % world_size:
+        small = [size for size in range(1, math.isqrt(batches_per_step) + 1) if batches_per_step % size == 0]
+        valid = ", ".join(map(str, sorted({*small, *(batches_per_step // size for size in small)})))
+        raise Error(f"world_size={world_size} does not divide batches_per_step={batches_per_step}. These do: {valid}.")
+    return range(rank * batches_per_step // world_size, (rank + 1) * batches_per_step // world_size)
 
 
 def default_threads() -> int:

@@ -17,7 +17,7 @@ import numpy as np
 
 from .._digest import digest
 from .._errors import Error, whole_number
-from .._feeds.marks import CountMark, CursorMark, Layer, Mark
+from .._feeds.marks import BlendMark, CountMark, CursorMark, Layer, Mark, Outset, SourcePlace
 from .._kernels.codes import Ints
 from .._planning.census import By
 from .._planning.grouping import Grouping
@@ -28,15 +28,30 @@ PLANNER = 1  # A change to the order that given settings make needs a new number
 
 
 @dataclass(frozen=True)
-class State:
+class InsideStep:
+    """Each of `world_size` ranks has had that many `batches` of a step that was made with these `settings`."""
+
+    batches: int
+    world_size: int
+    settings: str
+
+
+@dataclass(frozen=True)
+class Place:
     """`step` steps of `epoch` have been delivered. `mark` is the feed's record of what they held."""
 
+    epoch: int
+    step: int = 0
+    mark: Mark | None = None
+    inside: InsideStep | None = None
+
+
+@dataclass(frozen=True)
+class State:
     data: str
     seed: int
     shuffle: bool
-    epoch: int
-    step: int
-    mark: Mark | None
+    place: Place
 
     def check_matches(self, data: str, seed: int, shuffle: bool) -> None:
         if self.data != data:
@@ -47,14 +62,17 @@ class State:
 
 
 def encode_state(state: State) -> dict[str, Any]:
-    mark = None if state.mark is None else {"planner": PLANNER, **_encode_mark(state.mark)}
+    place = state.place
+    mark = None if place.mark is None else {"planner": PLANNER, **_encode_mark(place.mark)}
+    if mark and (inside := place.inside):
+        mark["inside"] = {"batches": inside.batches, "world_size": inside.world_size, "settings": inside.settings}
     body = {
         "version": VERSION,
         "data": state.data,
         "seed": state.seed,
         "shuffle": state.shuffle,
-        "epoch": state.epoch,
-        "step": state.step,
+        "epoch": place.epoch,
+        "step": place.step,
         "mark": json.dumps(mark, separators=(",", ":")),
     }
     return {**body, "checksum": digest(body)}
@@ -74,29 +92,80 @@ def decode_state(stored: Mapping[str, Any]) -> State:
     epoch, step = (whole_number(f"The state's {name}", stored[name], 0) for name in ("epoch", "step"))
     if step and not mark:
         raise ValueError("it has a step but no mark")
-    return State(stored["data"], stored["seed"], stored["shuffle"], epoch, step, _decode_mark(mark) if mark else None)
+    own = mark.get("inside") if mark else None
+    inside = InsideStep(int(own["batches"]), int(own["world_size"]), own["settings"]) if own else None
+    place = Place(epoch, step, _decode_mark(mark) if mark else None, inside)
+    return State(stored["data"], stored["seed"], stored["shuffle"], place)
 
 
 def _encode_mark(mark: Mark) -> dict[str, Any]:
     if isinstance(mark, CountMark):
         return {"kind": "count", "settings": mark.settings, "opening": mark.opening}
+    if isinstance(mark, BlendMark):
+        points = {"outset": _encode_outset(mark.outset), "now": _encode_outset(mark.now)}
+        sources = {name: _encode_source(place) for name, place in mark.sources.items()}
+        return {"kind": "blend", "settings": mark.settings, **points, "sources": sources}
     layers = [
         {"grouping": _encode_grouping(layer.grouping), "cells": layer.cells, "cursors": _encode_cursors(layer.cursors)}
         for layer in mark.layers
     ]
     planned_from = {"step": mark.first_step, "cursors": _encode_cursors(mark.first_cursors)}
-    return {"kind": "cursors", "layers": layers, "settings": mark.settings, "planned_from": planned_from}
+    return {
+        "kind": "cursors",
+        "layers": layers,
+        "settings": mark.settings,
+        "planned_from": planned_from,
+        "places": mark.places,
+    }
 
 
 def _decode_mark(stored: dict[str, Any]) -> Mark:
     if stored["kind"] == "count":
         return CountMark(stored["settings"], stored["opening"])
+    if stored["kind"] == "blend":
+        sources = {name: _decode_source(place) for name, place in stored["sources"].items()}
+        return BlendMark(stored["settings"], _decode_outset(stored["outset"]), _decode_outset(stored["now"]), sources)
+    return _decode_cursor_mark(stored)
+
+
+def _decode_cursor_mark(stored: dict[str, Any]) -> CursorMark:
     layers = tuple(
         Layer(_decode_grouping(layer["grouping"]), layer["cells"], _decode_cursors(layer["cursors"]))
         for layer in stored["layers"]
     )
     planned_from = stored["planned_from"]
-    return CursorMark(layers, stored["settings"], int(planned_from["step"]), _decode_cursors(planned_from["cursors"]))
+    return CursorMark(
+        layers,
+        stored["settings"],
+        int(planned_from["step"]),
+        _decode_cursors(planned_from["cursors"]),
+        stored["places"],
+    )
+
+
+def _encode_outset(outset: Outset) -> dict[str, int]:
+    return {"step": outset.step, "units": outset.units, "tokens": outset.tokens}
+
+
+def _decode_outset(stored: dict[str, Any]) -> Outset:
+    return Outset(step=int(stored["step"]), units=int(stored["units"]), tokens=int(stored["tokens"]))
+
+
+def _encode_source(place: SourcePlace) -> dict[str, Any]:
+    cursors = None if place.cursors is None else _encode_mark(place.cursors)
+    return {
+        "data": place.data,
+        "passes": place.passes,
+        "done": place.done,
+        "settings": place.settings,
+        "cursors": cursors,
+    }
+
+
+def _decode_source(stored: dict[str, Any]) -> SourcePlace:
+    cursors = None if stored["cursors"] is None else _decode_cursor_mark(stored["cursors"])
+    passes, done = (whole_number(f"The state's {name}", stored[name], 0) for name in ("passes", "done"))
+    return SourcePlace(stored["data"], passes, done, stored["settings"], cursors)
 
 
 def _encode_grouping(grouping: Grouping) -> dict[str, Any]:
@@ -147,4 +216,10 @@ def _from_version_1(mark: dict[str, Any] | None) -> dict[str, Any] | None:
     layers = [
         widened(layer) | {"grouping": dict(zip(fields, layer["grouping"], strict=True))} for layer in mark["layers"]
     ]
-    return mark | {"planner": 1, "kind": "cursors", "layers": layers, "planned_from": widened(mark["planned_from"])}
+    return mark | {
+        "planner": 1,
+        "kind": "cursors",
+        "places": "",
+        "layers": layers,
+        "planned_from": widened(mark["planned_from"]),
+    }

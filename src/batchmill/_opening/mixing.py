@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from .._dataset import Dataset
 from .._errors import Error, one_of, whole_number
-from .._planning.census import check_count
+from .._planning.census import MAX_LISTED_EXAMPLES, check_count
 from .._sources.mixed import changes_by_epoch, schemas
 from .._sources.mixture import Mixture
 from .._sources.shares import Share, apportion
@@ -42,11 +42,11 @@ def mix(
         weight = weights.get(name)
         if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
             raise Error(f"Source {name!r} needs a weight of 0 or more, not {weight!r}.")
-        check_count(f"Source {name!r}", len(source) if weight else 0)
+        check_count(f"Source {name!r}", len(source) if weight else 0, MAX_LISTED_EXAMPLES)
         if weight and not len(source):
             raise Error(f"Source {name!r} has a weight but no examples.")
     size = sum(map(len, sources.values())) if size is None else whole_number("size", size, 0)
-    check_count("The mixture", size)
+    check_count("The mixture", size, MAX_LISTED_EXAMPLES)
     if size and not any(weights.values()):
         raise Error("All weights are 0.")
     shares = apportion(size, [weights[name] for name in sources])

@@ -5,22 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 
 from .._schema import is_variable
+from .buckets import Buckets
 from .census import By, Census
-from .policies import Buckets, Fixed, Pack
+from .policies import Chunk, Fixed, Pack
 from .policy import Policy
 from .scheme import batching_scheme
 
 
-def row_length(pack: Pack) -> int:
+def row_length(pack: Pack | Chunk) -> int:
     return pack.length if isinstance(pack.length, int) else max(pack.length.values())
 
 
 def budget_of(policy: Policy, default: int | None) -> int | None:
     """The tokens that a batch may hold. A scheme does not keep its own, so it gets the `default`."""
-    if isinstance(policy, Pack):
+    if isinstance(policy, (Pack, Chunk)):
         return policy.rows * row_length(policy)
     if isinstance(policy, Buckets):
-        return policy.max_tokens
+        return policy.max_tokens if isinstance(policy.max_tokens, int) else max(policy.max_tokens.values())
     return None if isinstance(policy, Fixed) else default
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from .. import _kernels as kernels
 from .._columns.column import Array, concatenated_ranges, offsets_of
+from .._errors import Error
 from .._kernels.codes import Ints
 from .._schema import Feature, fixed_length
 from .policy import Form
@@ -48,7 +49,7 @@ class Outlines:
         """A feature's elements in a row of each batch, or `BY_EXAMPLES`. The array is new."""
         if name in self.widths:
             return self.widths[name].copy()
-        if (length := fixed_length(feature)) is None:
+        if (length := fixed_length(feature)) is None or name in self.form.cut:
             return np.full(len(self), BY_EXAMPLES)
         if self.form.packed:
             return length * self.segments
@@ -66,7 +67,9 @@ class Outlines:
 class Draw:
     """Batch b has the examples from `bounds[b]` to `bounds[b + 1]`. `row_of` is each example's row in its batch.
 
-    `tags` has further values for each example. "index" is its number for the user, where that is another.
+    `tags` has further values for each example. "index" is its number for the user, where that is another, and
+    "origin" that of its source in a blend. A piece has a "skip" and perhaps a "length", and an "offset" for the user if
+    its example is itself a piece.
     """
 
     outlines: Outlines
@@ -113,14 +116,30 @@ class Draw:
         outlines = replace(self.outlines, rows=form.rows_for(self.outlines.rows, used))
         return replace(draw, outlines=outlines, row_of=concatenated_ranges(np.zeros_like(used), used))
 
-    def takes(self, name: str, lengths: Ints) -> Ints:
-        """How much of each example goes into its batch."""
-        limits = self.outlines.form.limits
-        return np.minimum(lengths, limits[name]) if name in limits else lengths
+    def takes(self, name: str, lengths_of: Callable[[Ints], Ints]) -> Ints:
+        """How much of each example goes into its batch. `lengths_of` gives the feature's whole lengths."""
+        form = self.outlines.form
+        if name in form.cut and "length" in self.tags:
+            return self.tags["length"]
+        lengths = lengths_of(self.examples)
+        if (skips := self.skips(name)) is not None:
+            lengths = np.maximum(0, lengths - skips)
+        return np.minimum(lengths, form.limits[name]) if name in form.limits else lengths
+
+    def skips(self, name: str) -> Ints | None:
+        return self.tags.get("skip") if name in self.outlines.form.cut else None
+
+    def offsets(self) -> Ints:
+        """Where each piece starts in its example."""
+        return self.tags.get("offset", self.tags.get("skip", np.zeros_like(self.examples)))
 
     def place(self, name: str | None, feature: Feature, takes: Ints) -> tuple[Ints, Ints]:
         """Each example's start when the batches lie end to end, and each batch's elements in a row."""
         starts, widths = np.empty_like(takes), self.outlines.widths_of(name, feature)
         rows = np.ascontiguousarray(self.outlines.rows)
-        kernels.place(takes, self.row_of, self.bounds, rows, self.outlines.form.multiple, widths, starts)
+        if kernels.place(takes, self.row_of, self.bounds, rows, self.outlines.form.multiple, widths, starts) < 0:
+            raise Error(
+                f"Feature {name!r} is longer than it was when the dataset's tables were made. Delete those in the "
+                'folder _batchmill/tables beside the data, and run "batchmill cache --clear".'
+            )
         return starts, widths

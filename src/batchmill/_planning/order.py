@@ -75,7 +75,7 @@ class Order:
     def _templates(self, steps: Ints) -> Ints:
         """The templates of these steps' units."""
         units = self.plan.steps.units_of(steps)
-        if self.key and self.plan.form.packed:
+        if self.key and self.plan.form.fills_rows:
             for low, high in pairwise(self._variant_edges):
                 own = slice(None) if len(self._variant_edges) == 2 else (units >= low) & (units < high)
                 rows = units[own] - low
@@ -86,8 +86,9 @@ class Order:
     def _stretch(self, steps: Ints, cursors: Ints) -> Stretch:
         return Stretch(self.plan, self.key, self.plan.steps.series_of(steps), self._templates(steps), cursors)
 
-    def stretch(self, start: int, stop: int) -> Stretch:
-        return self._stretch(self._steps(start, stop), self.cursors(start))
+    def stretch(self, start: int, stop: int, cursors: Ints | None = None) -> Stretch:
+        """`cursors` are those at its start, if they are at hand."""
+        return self._stretch(self._steps(start, stop), self.cursors(start) if cursors is None else cursors)
 
     def stretches(self, start: int, lanes: int = 1) -> Iterator[tuple[int, Stretch]]:
         """The steps from `start` on, in stretches with the number of their first. A rank takes that many `lanes`."""
@@ -106,7 +107,7 @@ class Order:
         plan = self.plan
         if not step:
             return plan.cursors
-        if len(plan.cells) == 1 and not plan.form.packed:
+        if len(plan.cells) == 1 and not plan.form.fills_rows:
             return np.array([min(plan.cursors[0] + step * plan.steps.used[0], plan.cells.counts[0])])
         if 2 * step <= len(self):
             return plan.cursors + self._tally(0, step)

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import one_of
+from .._errors import Error, one_of
 from .._kernels.codes import Ints
 from .._schema import Schema, element_shape, fixed_length
 from .._threads import cached_property
 from .cells import Cells, make_cells
-from .census import Census, chunks
-from .draw import BY_EXAMPLES, Outlines
-from .grouping import Grouping
+from .census import Census
+from .cutting import Chunker, Cropper, Cutter, Splitter, alike
+from .draw import BY_EXAMPLES, Draw, Outlines
+from .policies import Chunk
 from .policy import Form, Policy
 from .steps import Steps, cut
 
 Shapes = list[dict[str, tuple[int, ...]]]
+
+T = TypeVar("T")
 
 _UNEVEN = 32  # If the longest example is this many times the mean, it says little about most batches.
 
@@ -35,23 +39,58 @@ class Settings:
         one_of("remainder", self.remainder, ("keep", "drop", "pad"))
 
 
+def cutter_for(
+    census: Census, settings: Settings, open_ended: bool = False, has_begun: bool = False, always: bool = False
+) -> Cutter | None:
+    """None if nothing is to be cut. Where nothing is too long, that is so unless one is `always` wanted."""
+    policy = settings.policy
+    way = "chunk" if isinstance(policy, Chunk) else getattr(policy, "too_long", None)
+    if way not in ("chunk", "split", "crop") or not (limits := policy._limits(census)):
+        return None
+    what = "Chunk" if way == "chunk" else f'too_long="{way}"'
+    if way != "crop" and census.inexact:
+        raise Error(f"{what} needs every example's exact length, but {census.inexact}.")
+    if isinstance(policy, Chunk):
+        multiple = policy.rows * settings.lanes if open_ended else None
+        return Chunker(census, alike(census, list(limits), what), policy.length, policy.overlap, multiple, has_begun)
+    if not always and all(census.greatest(name) <= limit for name, limit in limits.items()):
+        return None
+    if len(set(limits.values())) > 1:
+        raise Error(f"{what} cuts features alike, so they need one limit, and not {limits}.")
+    return (Splitter if way == "split" else Cropper)(census, alike(census, list(limits), what), min(limits.values()))
+
+
 @dataclass(frozen=True)
 class Plan:
-    """The steps that take each cell's examples from its cursor on.
+    """The steps that take each cell's members from its cursor on. Those are examples, or the items of a `cutter`.
 
     If it is `open_ended`, more examples are to come, so those that do not fill a step are left for later.
     """
 
-    census: Census
+    whole: Census
+    cutter: Cutter | None
     settings: Settings
     cells: Cells
     cursors: Ints
     open_ended: bool = False
 
     @staticmethod
-    def of(census: Census, settings: Settings, open_ended: bool = False) -> Plan:
+    def of(
+        whole: Census, settings: Settings, open_ended: bool = False, has_begun: bool = False, always_cuts: bool = False
+    ) -> Plan:
+        cutter = cutter_for(whole, settings, open_ended, has_begun, always_cuts)
+        census = cutter.census if cutter else whole
         cells = make_cells(census, settings.policy._grouping(census).reduced(census))
-        return Plan(census, settings, cells, np.zeros(len(cells), np.int64), open_ended)
+        return Plan(whole, cutter, settings, cells, np.zeros(len(cells), np.int64), open_ended)
+
+    @property
+    def census(self) -> Census:
+        """Of the cells' members."""
+        return self.cutter.census if self.cutter else self.whole
+
+    def pieces(self, draw: Draw, key: int, whole: Census | None = None) -> Draw:
+        """A draw of the cells' members as one of examples, or of pieces of them."""
+        return self.cutter.pieces(draw, whole or self.whole, key) if self.cutter else draw
 
     def rest(self, cells: Cells, cursors: Ints) -> Plan:
         unchanged = cells is self.cells and np.array_equal(cursors, self.cursors)
@@ -60,8 +99,13 @@ class Plan:
     @cached_property
     def form(self) -> Form:
         form = self.settings.policy._form(self.census, self.cells)
-        always_full = form.always_full or self.settings.remainder != "keep"
-        return replace(form, always_full=always_full, by=tuple(self.cells.maxima))
+        always_full, cut = (
+            form.always_full or self.settings.remainder != "keep",
+            self.cutter.names if self.cutter else (),
+        )
+        form = replace(form, always_full=always_full, by=tuple(self.cells.maxima) or cut, cut=cut)
+        # What is cut alike is limited and padded alike, also if the policy does not batch by it.
+        return replace(form, limits=_as_the_first(form.limits, cut), widths=_as_the_first(form.widths, cut))
 
     @cached_property
     def steps(self) -> Steps:
@@ -80,7 +124,9 @@ class Plan:
     @cached_property
     def segments(self) -> int:
         """The most examples in one row."""
-        return int(np.diff(self.steps.templates.edges).max(initial=1)) if self.form.packed else 1
+        if not self.form.fills_rows:
+            return 1
+        return self.form.most_segments or int(np.diff(self.steps.templates.edges).max(initial=1))
 
     def __len__(self) -> int:
         return len(self.steps) - len(self.omitted_steps)
@@ -116,23 +162,13 @@ class Plan:
             outlines = self.outlines(cells, self.form.rows[cells])
             for name, feature in schema.items():
                 widths = outlines.widths_of(name, feature)
-                if (widths == BY_EXAMPLES).any() or (self.short.any() and not self.form.always_full):
+                is_by_segments = isinstance(self.cutter, Chunker) and name not in self.form.cut
+                if is_by_segments or (widths == BY_EXAMPLES).any() or (self.short.any() and not self.form.always_full):
                     return None
                 for cell, shape in zip(cells, outlines.shapes_of(name, feature, widths), strict=True):
                     found[cell][name] = shape + element_shape(feature)
         return list({str(shapes): shapes for shapes in found}.values())
 
 
-def count_filtered(census: Census, grouping: Grouping, limits: dict[str, int]) -> dict[str, int]:
-    """How many examples are too short or too long to be used, and how many of the rest are cut to `limits`."""
-    counts = {"dropped_too_short": 0, "dropped_too_long": 0, "truncated": 0}
-    if not grouping.filters and not limits:
-        return counts
-    for part in chunks(census.count):
-        short, long = grouping.drops(census, part)
-        over = np.zeros_like(short)
-        for name, limit in limits.items():
-            over |= census.lengths(name)[part] > np.int64(limit)
-        for reason, which in zip(counts, (short, long, over & ~short & ~long), strict=True):
-            counts[reason] += int(np.count_nonzero(which))
-    return counts
+def _as_the_first(by_name: dict[str, T], names: tuple[str, ...]) -> dict[str, T]:
+    return by_name | dict.fromkeys(names, by_name[names[0]]) if names and names[0] in by_name else by_name

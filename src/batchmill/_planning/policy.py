@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .._errors import Error, whole_number
 from .._kernels.codes import Ints
 from .cells import Cells
 from .census import Census
 from .grouping import Grouping
+
+_LARGEST = 1 << 40  # so that products with lanes and lengths fit in int64
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Form:
     always_full: bool = False  # a short step gets filler rows
     spills: bool = True  # a step continues into the next cell
     packed: bool = False
+    fills_rows: bool = False  # It is the planner that puts examples together in rows, at most `most_segments`.
+    most_segments: int | None = None
+    cut: tuple[str, ...] = ()  # the features of which a batch may hold a piece
     by: tuple[str, ...] = ()  # the features whose lengths decide the batches
 
     def rows_for(self, full: Ints, used: Ints) -> Ints:
@@ -36,8 +42,17 @@ class Form:
         return full if self.always_full else np.maximum(1, -(-used // self.row_multiple)) * self.row_multiple
 
 
+def check_numbers(policy: Policy, **least: int) -> None:
+    """Refuse bad values, and make the rest plain ints: a hash of their JSON identifies a policy in saved states."""
+    for name, minimum in least.items():
+        if (value := getattr(policy, name)) is not None or getattr(type(policy), name, 0) is not None:
+            object.__setattr__(policy, name, whole_number(name, value, minimum))
+            if value > _LARGEST:
+                raise Error(f"{name}={value:,} is over the limit of {_LARGEST:,}.")
+
+
 class Policy(ABC):
-    """How examples become batches: `Fixed`, `Buckets`, `Pack` or a `batching_scheme`."""
+    """How examples become batches: `Fixed`, `Buckets`, `Pack`, `Chunk` or a `batching_scheme`."""
 
     @abstractmethod
     def _grouping(self, census: Census) -> Grouping:
@@ -45,3 +60,7 @@ class Policy(ABC):
 
     @abstractmethod
     def _form(self, census: Census, cells: Cells) -> Form: ...
+
+    def _limits(self, census: Census) -> dict[str, int]:
+        """The greatest lengths of the features that it batches by, if it has such."""
+        return {}

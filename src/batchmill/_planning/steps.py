@@ -102,7 +102,7 @@ class Steps:
 def cut(form: Form, cells: Cells, cursors: Ints, lanes: int) -> Steps:
     """The steps that take what lies beyond the `cursors`, each with a batch for each of the `lanes`."""
     counts = cells.counts - cursors
-    if form.packed:
+    if form.fills_rows:
         return _packed(form, cells, counts, lanes)
     sizes = form.rows * lanes
     return _spilling(cells, counts, sizes) if form.spills else _streaming(cells, counts, cursors, sizes)
@@ -151,7 +151,7 @@ def _packed(form: Form, cells: Cells, counts: Ints, lanes: int) -> Steps:
         left, rows = counts[own[order]], 0
         while left.any():
             repeats = max(1, min(int(left.sum()) // _PACKED_AT_ONCE, int(left.max())))
-            cell, row_sizes = _pack(sizes[order] * scale, left // repeats, capacity * scale)
+            cell, row_sizes = _pack(sizes[order] * scale, left // repeats, capacity * scale, form.most_segments)
             blocks.append(_Block(own[order][cell], np.ones(len(cell), np.int64), row_sizes, repeats))
             left, rows = left % repeats, rows + len(row_sizes) * repeats
         lead, size = int(own[0]), int(form.rows[own[0]]) * lanes
@@ -160,10 +160,12 @@ def _packed(form: Form, cells: Cells, counts: Ints, lanes: int) -> Steps:
     return Steps(series, blocks)
 
 
-def _pack(sizes: Ints, counts: Ints, capacity: Ints) -> tuple[Ints, Ints]:
+def _pack(sizes: Ints, counts: Ints, capacity: Ints, most: int | None) -> tuple[Ints, Ints]:
     """The cells in each row, row after row, and how many each row has."""
     deck = np.repeat(np.arange(len(counts)), counts)
     deck = deck[permutation(len(deck), key_of("deck"))]
     cell, ends = np.empty(len(deck), np.uint16), np.empty(len(deck), np.int64)
-    rows = kernels.pack(sizes, sizes.sum(axis=1), counts, deck, capacity, np.empty_like(capacity), cell, ends)
+    rows = kernels.pack(
+        sizes, sizes.sum(axis=1), counts, deck, capacity, most or len(deck) + 1, np.empty_like(capacity), cell, ends
+    )
     return cell.astype(np.int64), np.diff(ends[:rows], prepend=0)

@@ -14,6 +14,8 @@ from .cells import Cells
 from .draw import Draw
 from .plan import Plan
 
+_ALL = slice(None)
+
 
 class Picks(NamedTuple):
     """In the order of delivery: each pick's `cell`, that cell's cursor, and the examples delivered `before` it.
@@ -34,7 +36,8 @@ class Picks(NamedTuple):
         """The examples delivered from each of the `lows` to its high, in the epoch with this key."""
         members = np.empty(int((highs - lows).sum()), np.int64)
         first_picks = self.before.searchsorted(lows, "right") - 1
-        kernels.draw(self.cell, self.cursors, self.before, cells.edges, first_picks, lows, highs, key, members)
+        if kernels.draw(self.cell, self.cursors, self.before, cells.edges, first_picks, lows, highs, key, members) < 0:
+            raise AssertionError("a cursor is outside its cell")
         return cells.examples(members)
 
     def all_examples(self, cells: Cells, key: int) -> Ints:
@@ -73,8 +76,9 @@ class Stretch:
     def __init__(self, plan: Plan, key: int, series: Ints, templates: Ints, cursors: Ints) -> None:
         self.plan, self._key = plan, key
         self._lead, self._used = plan.steps.lead[series], plan.steps.used[series]
+        self._first_rows = offsets_of(self._used)[:-1]
         picks, unit_edges = plan.steps.templates.picks(templates)
-        self._row_edges = unit_edges if plan.form.packed else None  # the examples before each row
+        self._row_edges = unit_edges if plan.form.fills_rows else None  # the examples before each row
         cell, before = plan.steps.templates.cell.take(picks), offsets_of(plan.steps.templates.count.take(picks))
         self._picks, self.cursors_after = Picks(cell, np.empty_like(cell), before), cursors.copy()
         kernels.advance(cell, before, self.cursors_after, self._picks.cursors)
@@ -82,15 +86,15 @@ class Stretch:
     def __len__(self) -> int:
         return len(self._lead)
 
-    def batches(self, lanes: range) -> Batches:
+    def batches(self, lanes: range, steps: slice | Ints = _ALL) -> Batches:
         """Those of some lanes, step by step.
 
         Each lane takes a run of the step's rows, and the first lanes one more if they do not divide evenly.
         """
         lane = np.arange(lanes.start, lanes.stop)
-        share, rest = np.divmod(self._used[:, None], self.plan.settings.lanes)
-        first_row = offsets_of(self._used)[:-1, None] + lane * share + np.minimum(lane, rest)
-        return Batches(first_row.ravel(), (share + (lane < rest)).ravel(), self._lead.repeat(len(lanes)))
+        share, rest = np.divmod(self._used[steps, None], self.plan.settings.lanes)
+        first_row = self._first_rows[steps, None] + lane * share + np.minimum(lane, rest)
+        return Batches(first_row.ravel(), (share + (lane < rest)).ravel(), self._lead[steps].repeat(len(lanes)))
 
     def draw(self, batches: Batches) -> Draw:
         lows, used = batches.first_row, batches.used

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from .._columns.lengths import lengths_at
 from .._kernels.codes import Ints
 from .census import By
-from .draw import Draw
+from .measuring import draws_of, filtered, left_out
 from .order import Order
-from .plan import Plan, count_filtered
-
-_BATCHES_AT_ONCE = 512
+from .plan import Plan
 
 
 @dataclass(frozen=True)
@@ -32,27 +31,20 @@ class Survey:
     positions: Ints
 
 
-def _draws(order: Order) -> Iterator[Draw]:
-    lanes = order.plan.settings.lanes
-    for _, stretch in order.stretches(0, lanes):
-        batches = stretch.batches(range(lanes))
-        for start in range(0, len(batches), _BATCHES_AT_ONCE):
-            yield stretch.draw(batches[start : start + _BATCHES_AT_ONCE])
-
-
 def survey(plan: Plan, by: By, budget: int | None, key: int) -> Survey:
-    census, form = plan.census, plan.form
+    census, form = plan.whole, plan.form
     distinct = census.histogram(by)[0]
     tokens, positions = np.zeros((2, len(distinct)), np.int64)
     shapes: set[tuple[int, ...]] = set()
     all_positions = longest = 0
     order = Order(plan, key)
-    for draw in _draws(order):
+    for members in draws_of(order):
+        draw = plan.pieces(members, key)
         batch_of = np.repeat(np.arange(len(draw)), np.diff(draw.bounds))
         group = distinct.searchsorted(census.longest(by, draw.examples))
         shape, used = [draw.outlines.rows], np.zeros_like(draw.examples)
         for name, _ in by:
-            takes = draw.takes(name, census.lengths(name)[draw.examples].astype(np.int64))
+            takes = draw.takes(name, partial(lengths_at, census.lengths(name)))
             widths = draw.place(name, census.schema[name], takes)[1]
             np.add.at(tokens, group, takes)
             np.add.at(positions, group, takes if form.packed else widths[batch_of])
@@ -60,10 +52,13 @@ def survey(plan: Plan, by: By, budget: int | None, key: int) -> Survey:
             shape, used = [*shape, widths], np.maximum(used, takes)
         shapes.update(zip(*(axis.tolist() for axis in shape), strict=True))
         longest += int(used.sum())
-    counts = count_filtered(census, plan.cells.grouping, form.limits) | {"dropped_remainder": len(order.left_over())}
+    counts = filtered(census, plan.settings.policy, plan.cutter)
+    counts.update(left_out(plan, order.left_over()))
     padding = 1 - int(tokens.sum()) / all_positions if all_positions else 0.0
     budget_used = longest / (budget * len(plan) * plan.settings.lanes) if budget and len(plan) else None
     if form.packed:  # A row's padding belongs to no one example, so it is spread over all.
         positions = (tokens / (1 - padding or 1)).astype(np.int64)
         budget_used = None if budget_used is None else 1 - padding
-    return Survey(len(plan), padding, budget_used, sorted(shapes, key=lambda s: s[::-1]), counts, tokens, positions)
+    return Survey(
+        len(plan), padding, budget_used, sorted(shapes, key=lambda s: s[::-1]), dict(counts), tokens, positions
+    )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from .._columns.column import Block, Column, Target, offsets_of
+from .._columns.column import Block, Column, Target, UnfitValueError, offsets_of
 from .._kernels.codes import Ints
 from .._schema import array_dtype, element_shape, element_values
 from .mixed import schemas, variants
@@ -35,15 +36,42 @@ def read_block(source: Source, examples: Ints, columns: list[str] | None = None)
 
 def block_ranges(source: Source, start: int, stop: int, columns: list[str] | None = None) -> Iterator[Ints]:
     """The positions from `start` to `stop`, in ranges that make blocks of moderate size."""
-    own = variants(source)
     for first in range(start, stop, _BLOCK_EXAMPLES):
-        examples = np.arange(first, min(stop, first + _BLOCK_EXAMPLES))
-        sizes = np.zeros_like(examples)
-        for name in source.schema if columns is None else columns:
-            feature = source.schema[name]
-            value_bytes = _STRING_BYTES if array_dtype(feature).hasobject else array_dtype(feature).itemsize
-            sizes += lengths_of(source, name, feature, examples) * (value_bytes * element_values(feature))
-        breaks = np.diff(sizes.cumsum() // _BLOCK_BYTES) != 0
-        if own is not None:
-            breaks |= np.diff(own[examples]) != 0
-        yield from np.split(examples, np.flatnonzero(breaks) + 1)
+        yield from _in_blocks(source, np.arange(first, min(stop, first + _BLOCK_EXAMPLES)), columns)
+
+
+def _in_blocks(source: Source, examples: Ints, columns: list[str] | None) -> list[Ints]:
+    sizes = np.zeros_like(examples)
+    for name in source.schema if columns is None else columns:
+        feature = source.schema[name]
+        value_bytes = _STRING_BYTES if array_dtype(feature).hasobject else array_dtype(feature).itemsize
+        sizes += lengths_of(source, name, feature, examples) * (value_bytes * element_values(feature))
+    breaks = np.diff(sizes.cumsum() // _BLOCK_BYTES) != 0
+    if (own := variants(source)) is not None:
+        breaks |= np.diff(own[examples]) != 0
+    return np.split(examples, np.flatnonzero(breaks) + 1)
+
+
+def fill_from_whole(source: Source, examples: Ints, targets: Mapping[str, Target]) -> None:
+    """Fill pieces for a source that can read only whole examples. Each is read once, however many pieces it gives."""
+    distinct, which = np.unique(examples, return_inverse=True)
+    first = 0
+    for part in _in_blocks(source, distinct, list(targets)):
+        own = np.flatnonzero((which >= first) & (which < first + len(part)))
+        for name, column in read_block(source, part, list(targets)).items():
+            try:
+                targets[name].only(own).copy_from(column.values, column.offsets[which[own] - first])
+            except UnfitValueError as error:
+                raise error.at(source.describe(int(examples[own[error.position]])), name) from None
+        first += len(part)
+
+
+def read_pieces(source: Source, examples: Ints, cut: tuple[str, ...], skips: Ints, lengths: Ints) -> Block:
+    """These examples with only a piece of the features that are `cut`, which then vary in length."""
+    block = read_block(source, examples, [name for name in source.schema if name not in cut])
+    for name in cut:
+        feature, offsets = source.schema[name], offsets_of(lengths)
+        values = np.empty((offsets[-1], *element_shape(feature)), array_dtype(feature))
+        source.fill(examples, {name: Target(values, offsets[:-1], lengths, skips)})
+        block[name] = Column(replace(feature, shape=(None, *feature.shape[1:]), default=None), values, offsets)
+    return {name: block[name] for name in source.schema}

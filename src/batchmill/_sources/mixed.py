@@ -6,7 +6,7 @@ from functools import cache
 from typing import Protocol, TypeGuard
 
 from .._columns.lengths import Lengths
-from .._planning.census import Census, check_count
+from .._planning.census import MAX_LISTED_EXAMPLES, Census, check_count
 from .._schema import Schema
 from .source import Source
 
@@ -64,5 +64,9 @@ def census_of(source: Source, *, any_epoch: bool = True) -> Census:
         return bounds(source, name) if any_epoch else (source.lengths(name),) * 2
 
     check_count("The dataset", len(source))
-    own = variants(source)
-    return Census(source.schema, len(source), bounds_of, source.describe, None if own is None else own[:])
+    if (own := variants(source)) is not None:
+        check_count("The mixture", len(source), MAX_LISTED_EXAMPLES)
+    inexact = "this mixture holds other examples in each epoch. Use blend()" * (any_epoch and changes_by_epoch(source))
+    return Census(
+        source.schema, len(source), bounds_of, source.describe, None if own is None else own[:], inexact=inexact
+    )

@@ -25,7 +25,6 @@ class Mixture:
     def __init__(self, names: list[str], shares: list[Share]) -> None:
         self._names, self._shares, self._epoch = names, shares, 0
         self._edges = offsets_of([share.size for share in shares])
-        self._origin = np.repeat(np.arange(len(shares), dtype=np.uint16), np.diff(self._edges))
         used = [share.source.schema for share in shares if share.size] or [shares[0].source.schema]
         try:
             self.schema = dict(reduce(merge_schemas, used))
@@ -38,7 +37,7 @@ class Mixture:
 
     def _split(self, examples: Ints) -> Iterator[tuple[Source, Ints, Ints]]:
         """Each source that has some of these examples, which of them it has, and its own positions for those."""
-        origins = self._origin[examples]
+        origins = self._origins_of(examples)
         order, edges = np.argsort(origins, kind="stable"), offsets_of(np.bincount(origins))
         for number in np.flatnonzero(np.diff(edges)):
             share, which = self._shares[number], order[edges[number] : edges[number + 1]]
@@ -77,7 +76,7 @@ class Mixture:
 
     def describe(self, example: int) -> str:
         source, _, own = next(self._split(np.array([example])))
-        return f"source {self._names[self._origin[example]]!r}: {source.describe(int(own[0]))}"
+        return f"source {self._names[self._origins_of(np.array([example]))[0]]!r}: {source.describe(int(own[0]))}"
 
     def in_epoch(self, epoch: int) -> Source:
         if all(share.by_length is None and not mixed.changes_by_epoch(share.source) for share in self._shares):
@@ -86,8 +85,11 @@ class Mixture:
         moved._epoch = epoch
         return moved
 
-    def origins(self) -> Array | None:
-        return self._origin
+    def _origins_of(self, examples: Ints) -> Array:
+        return (self._edges.searchsorted(examples, "right") - 1).astype(np.uint16)
+
+    def origins(self) -> Lengths:
+        return DerivedLengths(len(self), self._origins_of)
 
     def schemas(self) -> list[Schema]:
         return self._each

@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from .._columns.column import Target, constant
-from .._columns.lengths import DerivedLengths, Lengths, common_length, lengths_at
-from .._digest import digest, digest_of_bytes
+from .._columns.lengths import DerivedLengths, Lengths, SlicedLengths, common_length, lengths_at
+from .._digest import digest, digest_of_parts
 from .._kernels.codes import Ints
+from .._planning.census import chunks
 from .._schema import Schema
+from .._threads import cached_property
 from . import mixed
 from .source import ShardedFiles, Source, files_in_any_order
 
@@ -19,18 +21,22 @@ from .source import ShardedFiles, Source, files_in_any_order
 class View:
     """The examples of `base` at `positions`, or else all of them `times` over. It is `Mixed` if its base is."""
 
-    def __init__(self, base: Source, positions: Ints | None, times: int = 1) -> None:
+    def __init__(self, base: Source, positions: Ints | range | None, times: int = 1) -> None:
         self._base, self._positions, self._times, self.schema = base, positions, times, base.schema
 
     def __len__(self) -> int:
         return len(self._base) * self._times if self._positions is None else len(self._positions)
 
     def _in_base(self, examples: Ints) -> Ints:
+        if isinstance(self._positions, range):
+            return (self._positions.start + examples * self._positions.step) % max(1, len(self._base))
         return examples % len(self._base) if self._positions is None else self._positions.take(examples)
 
     def _own(self, lengths: Lengths) -> Lengths:
         if (length := common_length(lengths)) is not None:
             return constant(length, len(self))
+        if isinstance(self._positions, range) and self._positions.step == 1 and self._positions.start >= 0:
+            return SlicedLengths(lengths, self._positions)
         return DerivedLengths(len(self), lambda examples: lengths_at(lengths, self._in_base(examples)))
 
     def lengths(self, name: str) -> Lengths:
@@ -40,8 +46,14 @@ class View:
         self._base.fill(self._in_base(examples), targets)
 
     def fingerprint(self, thorough: bool = False) -> str:
-        chosen = None if self._positions is None else digest_of_bytes(self._positions.data)
-        return digest([self._base.fingerprint(thorough), self._times, chosen])
+        if thorough and isinstance(own := self._positions, range):
+            return digest([self._base.fingerprint(thorough), own.start, own.stop, own.step])
+        return digest([self._base.fingerprint(thorough), self._times, self._chosen])
+
+    @cached_property
+    def _chosen(self) -> str | None:
+        parts = (self._in_base(np.arange(part.start, part.stop)).data for part in chunks(len(self)))
+        return None if self._positions is None else digest_of_parts(parts)
 
     def describe(self, example: int) -> str:
         return self._base.describe(int(self._in_base(np.array([example]))[0]))

@@ -83,7 +83,10 @@ def as_pattern(path: str) -> str | None:
 
 
 def _is_aside(file: File) -> bool:
-    return file.name.startswith(".") or re.search(rf"/{SIDE_FOLDER}/([^/]*|[^/]*\.build/.*)$", file.path) is not None
+    return (
+        file.name.startswith(".")
+        or re.search(rf"/{SIDE_FOLDER}/([^/]*|[^/]*\.build/.*|tables/.*)$", file.path) is not None
+    )
 
 
 class Found(NamedTuple):

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
-from ..._columns.column import Array, concatenated_compact, offsets_of
-from ..._columns.lengths import common_length
+from ..._columns.column import Array, offsets_of
 from ..._digest import digest
 from ..._errors import Error
 from ..._schema import Feature, array_dtype, merge
 from ..._storage.fileset import FileSet
 from ..._storage.staging import PlainFile, key_of_file
 from ..._storage.storage import File
-from ..._storage.tables import shared_table
 from ..format import Request
+from ..tables import joined_table
 from .column import SpanColumn
 from .index import FileIndex, Spans
 from .source import SpanSource
@@ -46,17 +44,12 @@ def joined_column(name: str, files: FileSet, indexes: Sequence[FileIndex], topic
     key = digest([[key_of_file(file) for file in originals], topic, name])
 
     def table(part: str, arrays: list[Array]) -> Array:
-        if len({common_length(array) for array in arrays} - {None}) == 1 and all(a.strides == (0,) for a in arrays):
-            return concatenated_compact(arrays)
-        dtype, count = reduce(np.promote_types, (array.dtype for array in arrays)), sum(map(len, arrays))
-        return shared_table(digest([key, part]), dtype, count, lambda out: _concatenate(arrays, out))
+        return joined_table(digest([key, part]), arrays)
 
     if parts[0].inline is not None:
         blobs = [np.zeros(0, np.uint8) if n not in used else used[n].inline for n in range(len(indexes))]
         inline = [np.asarray(blob) for blob in blobs]
-        held = shared_table(
-            digest([key, "inline"]), np.uint8, sum(map(len, inline)), lambda out: _concatenate(inline, out)
-        )
+        held = table("inline", inline)
         files = FileSet(
             [PlainFile(File(f.path, 0, ""), len(blob)) for f, blob in zip(originals, inline, strict=True)], held
         )
@@ -66,10 +59,6 @@ def joined_column(name: str, files: FileSet, indexes: Sequence[FileIndex], topic
         table("lengths", [part.lengths for part in parts]),
     )
     return SpanColumn(feature, files, dtypes, dtype_of, starts, lengths, sizes, parts[0].is_framed)
-
-
-def _concatenate(arrays: list[Array], out: Array) -> None:
-    np.concatenate(arrays, out=out)
 
 
 def merged_feature(name: str, parts: dict[File, Spans]) -> Feature:

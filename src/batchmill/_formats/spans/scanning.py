@@ -15,14 +15,13 @@ from ..._storage import cache, storage, writing
 from ..._storage.paths import read_side_file, side_path
 from ..._storage.staging import PlainFile, key_of_file
 from ..._storage.storage import File
-from ..._storage.tables import mapped
+from ..._storage.tables import held_or_mapped
 from ..._storage.threads import for_each_file
 from ..format import Request
 from .index import FileIndex, dump_index, load_index
 
 UNKNOWN_SIZE = -1  # of a compressed file's plain bytes, before it is scanned
 _SAMPLE_BYTES = 16 << 10
-_MAPPED_BYTES = 1 << 20  # A larger index is mapped, so that opening a dataset takes little private memory.
 
 
 def sample_digest(file: File) -> str:
@@ -59,12 +58,10 @@ def indexes_of(
 
 
 def _cached(key: str) -> FileIndex | None:
-    path = cache.index_path(key)
     try:
-        data = mapped(path) if path.stat().st_size > _MAPPED_BYTES else np.frombuffer(path.read_bytes(), np.uint8)
+        return load_index(held_or_mapped(cache.index_path(key)), key)
     except OSError:
         return None
-    return load_index(data, key)
 
 
 def _beside(file: File, ending: str) -> FileIndex | None:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._columns.column import Array, compact, concatenated_compact, constant, offsets_of
+from ..._columns.column import Array, compact, constant, offsets_of
 from ..._columns.conforming import wrong_size
 from ..._columns.lengths import SparseLengths
+from ..._digest import digest
 from ..._errors import Error, one_of
 from ..._kernels import codes
 from ..._schema import Feature, Schema, array_dtype, element_values, fixed_length, is_text, is_variable
+from ..tables import joined_table
 from .index import Index, is_rare
 from .names import Key
 
@@ -43,8 +45,8 @@ class Field:
 class Catalogue:
     """The features found in the indexes of a dataset's shards. `describe` names a record in errors."""
 
-    def __init__(self, indexes: list[Index], describe: Callable[[int], str]) -> None:
-        self._indexes, self._describe = indexes, describe
+    def __init__(self, indexes: list[Index], describe: Callable[[int], str], store_key: str | None = None) -> None:
+        self._indexes, self._describe, self._store_key = indexes, describe, store_key
         self._firsts = offsets_of([len(index) for index in indexes]).tolist()
         self._holders: dict[Key, list[tuple[int, Index]]] = {}  # the indexes that have each key, with their numbers
         for number, index in enumerate(indexes):
@@ -96,7 +98,7 @@ class Catalogue:
         for number, stored in found:
             own = stored.sizes if sizes else stored.counts
             parts[number] = own if stored.records is None else SparseLengths(len(parts[number]), stored.records, own)[:]
-        return concatenated_compact(parts)
+        return joined_table(self._store_key and digest([self._store_key, key, sizes]), parts)
 
     def field(self, name: str, feature: Feature | None = None) -> Field:
         """Read `name` as `feature`, or else as the list that is stored."""

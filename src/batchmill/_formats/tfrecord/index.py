@@ -87,7 +87,7 @@ def _arrays_of(stored: Stored) -> list[Array]:
     return [stored.counts, stored.sizes, *([] if stored.records is None else [stored.records])]
 
 
-def load_index(data: bytes | None, file_id: str) -> Index | None:
+def load_index(data: bytes | memoryview | None, file_id: str) -> Index | None:
     """The index in `data`, unless it is damaged, of another version or of another file. It can be rebuilt."""
     try:
         return _parsed(data or b"", file_id)
@@ -95,12 +95,12 @@ def load_index(data: bytes | None, file_id: str) -> Index | None:
         return None
 
 
-def _parsed(data: bytes, file_id: str) -> Index | None:
+def _parsed(data: bytes | memoryview, file_id: str) -> Index | None:
     magic, version, crc, text_size = _PREAMBLE.unpack_from(data)
     if version not in (1, VERSION) or (magic, crc) != (_MAGIC, crc32(memoryview(data)[_PREAMBLE.size :])):
         return None
     at = _PREAMBLE.size + text_size
-    header = json.loads(data[_PREAMBLE.size : at])
+    header = json.loads(bytes(data[_PREAMBLE.size : at]))
     records = _natural(header["records"], len(data))
 
     def take(description: Any, count: int, most: int = MAX_RECORD_BYTES) -> Array:

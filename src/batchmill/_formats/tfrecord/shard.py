@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..._digest import digest, digest_of_bytes
 from ..._errors import Error
@@ -12,6 +13,7 @@ from ..._storage.backends import is_remote
 from ..._storage.paths import read_side_file, side_path
 from ..._storage.staging import PlainFile, Staging
 from ..._storage.storage import File
+from ..._storage.tables import held_or_mapped
 from .compression import detect
 from .index import Index, dump_index, load_index
 from .indexing import Indexer
@@ -82,11 +84,18 @@ class Shard:
                 index = self.scan(allowance if self.needs_staging else None)
                 with contextlib.suppress(Error):  # Without a cache it is rebuilt each time.
                     writing.write_bytes(str(cache.index_path(self.key)), dump_index(index, self.file_id))
+                index = self._cached_index() or index  # That one may be mapped.
         return index
 
     def index_beside(self) -> Index | None:
-        with self.file.reached():
-            index = load_index(read_side_file(self.file.path, ".index"), self.file_id)
+        data: bytes | memoryview | None = None
+        if is_remote(self.file.path):
+            with self.file.reached():
+                data = read_side_file(self.file.path, ".index")
+        else:
+            with contextlib.suppress(OSError):
+                data = held_or_mapped(Path(index_beside(self.file.path))).data
+        index = load_index(data, self.file_id)
         return index if index is not None and self.file.promised in (None, len(index)) else None
 
     def keep_index_beside(self, force: bool) -> tuple[int, bool]:
@@ -98,7 +107,7 @@ class Shard:
 
     def _cached_index(self) -> Index | None:
         try:
-            return load_index(cache.index_path(self.key).read_bytes(), self.file_id)
+            return load_index(held_or_mapped(cache.index_path(self.key)).data, self.file_id)
         except OSError:
             return None
 

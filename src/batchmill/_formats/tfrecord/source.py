@@ -9,6 +9,7 @@ from ..._columns.column import Target, constant
 from ..._columns.lengths import Lengths
 from ..._kernels.codes import Ints
 from ..._schema import Schema, fixed_length
+from ..._sources.blocks import fill_from_whole
 from ..._sources.source import ShardedFiles
 from ..._storage.paths import Listing
 from ..format import Format, Request
@@ -31,7 +32,7 @@ class Records:
     @staticmethod
     def of(opened: Opened, declared: Schema, columns: Sequence[str] | None, window: int | None = None) -> Records:
         store = Store(opened.shards, opened.indexes, window)
-        fields = Catalogue(opened.indexes, store.describe).fields(opened.schema, declared, columns)
+        fields = Catalogue(opened.indexes, store.describe, store.key).fields(opened.schema, declared, columns)
         return Records(store, fields, opened.tokenizer)
 
     @staticmethod
@@ -51,6 +52,10 @@ class Records:
         return self._fields[name].lengths if length is None else constant(length, len(self))
 
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+        if any(target.skips is not None and target.skips.any() for target in targets.values()):
+            fill_from_whole(self, examples, targets)  # A record's CRC covers all of it.
+            return
+
         def read(part: slice) -> None:
             Decoder(self._store, examples[part]).fill(self._fields, {n: t.only(part) for n, t in targets.items()})
 

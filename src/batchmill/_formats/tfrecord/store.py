@@ -9,11 +9,12 @@ from itertools import pairwise
 import numpy as np
 
 from ..._columns.column import Array, offsets_of
-from ..._digest import digest_of_bytes
+from ..._digest import digest, digest_of_bytes
 from ..._errors import DamageError, place
 from ..._kernels.codes import Bytes, Ints, Words
 from ..._sources.source import ShardedFiles
 from ..._storage.fileset import FileSet, ShrunkError
+from ..._storage.tables import shared_table
 from ..._text import for_people
 from ..._threads import cached_property
 from .index import Index
@@ -40,13 +41,22 @@ class Store:
         self._shards, self._window = shards, window
         self.firsts = offsets_of([len(index) for index in indexes])
         self.files = FileSet([shard.plain(index.plain_size) for shard, index in zip(shards, indexes, strict=True)])
-        self._crcs = np.concatenate([np.zeros(0, np.uint32), *(index.crcs for index in indexes)])
-        # Each shard has one more offset than records, so record r of shard s is at `r + s`.
-        narrow = self.files.sizes.max(initial=0) < 1 << 32
-        self._offsets = np.empty(len(self._crcs) + len(shards), np.uint32 if narrow else np.int64)
-        for number, index in enumerate(indexes):
-            first = self.firsts[number] + number
-            np.cumsum(index.spans, out=self._offsets[first : first + len(index) + 1], dtype=self._offsets.dtype)
+        self.key = digest([shard.key for shard in shards]) if any(shard.file_id for shard in shards) else None
+        count, offset_dtype = int(self.firsts[-1]), np.uint32 if self.files.sizes.max(initial=0) < 1 << 32 else np.int64
+
+        def fill_crcs(out: Array) -> None:
+            np.concatenate([out[:0], *(index.crcs for index in indexes)], out=out)
+
+        def fill_offsets(out: Array) -> None:
+            """Each shard has one more offset than records, so record r of shard s is at `r + s`."""
+            for number, index in enumerate(indexes):
+                first = self.firsts[number] + number
+                np.cumsum(index.spans, out=out[first : first + len(index) + 1], dtype=out.dtype)
+
+        self._crcs = shared_table(self.key and f"{self.key}-crcs", np.uint32, count, fill_crcs)
+        self._offsets = shared_table(
+            self.key and f"{self.key}-offsets", offset_dtype, count + len(shards), fill_offsets
+        )
         self._losses = [loss for index in indexes for loss in index.losses]
         self._largest = max([1, *(int(index.spans.max()) for index in indexes)])
 

@@ -1,0 +1,65 @@
+"""The workloads of token files. web has 500,000 documents, and billion has a million in each of its pairs."""
+
+import os
+import struct
+
+import numpy as np
+
+from harness import DATA
+
+END = 50256
+
+
+def lengths(count, seed=0):
+    return np.random.default_rng(seed).lognormal(6.3, 1.1, count).clip(8, 100_000).astype(np.int32)
+
+
+def write_index(prefix, sizes):
+    starts = 2 * (np.cumsum(sizes, dtype=np.int64) - sizes)
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, len(sizes), len(sizes) + 1)
+    prefix.with_suffix(".idx").write_bytes(
+        header + sizes.tobytes() + starts.tobytes() + np.arange(len(sizes) + 1).tobytes()
+    )
+
+
+def write_pair(prefix, count, seed=0):
+    if not prefix.with_suffix(".idx").exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        sizes = lengths(count, seed)
+        ids = np.random.default_rng(seed).integers(0, END, sizes.sum(), np.uint16)
+        ids[sizes.cumsum() - 1] = END
+        ids.tofile(prefix.with_suffix(".bin"))
+        write_index(prefix, sizes)
+    return str(prefix)
+
+
+def web():
+    return write_pair(DATA / "web" / "web", 500_000)
+
+
+def saved_web():
+    """The first 200,000 documents, as a saved Hugging Face dataset."""
+    if not (folder := DATA / "saved-web").exists():
+        import datasets
+        import pyarrow as pa
+
+        edges = np.append(0, lengths(500_000)[:200_000].cumsum()).astype(np.int32)
+        ids = np.fromfile(f"{web()}.bin", np.uint16, edges[-1]).astype(np.int32)
+        datasets.Dataset(pa.table({"input_ids": pa.ListArray.from_arrays(edges, ids)})).save_to_disk(folder)
+    return str(folder)
+
+
+def billion(pairs):
+    """Hard links to four pairs whose .bin files are sparse, so their pages are cached and every token is 0."""
+    folder = DATA / f"pairs{pairs}"
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        for number in range(pairs):
+            prefix = folder / f"part{number}"
+            if number < 4:
+                write_index(prefix, sizes := lengths(1_000_000, number))
+                with prefix.with_suffix(".bin").open("wb") as file:
+                    file.truncate(2 * int(sizes.sum(dtype=np.int64)))
+            for ending in (".idx", ".bin") if number >= 4 else ():
+                os.link(folder / f"part{number % 4}{ending}", prefix.with_suffix(ending))
+    return str(folder)

@@ -1,0 +1,30 @@
+"""What `blend` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..._sources.mixture import Mixture
+from ..._sources.source import Source
+
+
+class Stage(NamedTuple):
+    """From that token of the run on, the sources have these shares, which add up to 1."""
+
+    start: int
+    shares: dict[str, float]
+
+
+@dataclass(frozen=True, repr=False)
+class Blend:
+    """A training run, for `Loader`. `_joined` has all the examples of the `_sources`, end to end."""
+
+    _sources: dict[str, Source]
+    _joined: Mixture
+    _stages: list[Stage]
+    _tokens: int
+    _max_passes: float | None
+
+    def __repr__(self) -> str:
+        return f"<Blend of {self._tokens:,} tokens from {len(self._sources):,} sources in {len(self._stages):,} stages>"

@@ -1,0 +1,123 @@
+"""`blend`: a training run from several datasets, by tokens."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .._dataset import Dataset
+from .._errors import Error, one_of, warn, whole_number
+from .._feeds.blend.recipe import Blend, Stage
+from .._schema import Schema, merge_schemas
+from .._sources.mixed import changes_by_epoch, schemas
+from .._sources.mixture import Mixture
+from .._sources.shares import Share
+from .._sources.source import Source
+from .mixing import MAX_SOURCES
+
+Weights = Mapping[str, float]
+
+
+def blend(
+    sources: Mapping[str, Dataset],
+    *,
+    weights: Weights | Sequence[tuple[int, Weights]],
+    tokens: int,
+    max_passes: float | None = None,
+) -> Blend:
+    """A training run of so many tokens, taken from the sources in given shares. Its one epoch is the run.
+
+    Each source goes through whole passes, shuffled anew each time: nothing of it comes again before all of it has
+    come. A loader's state keeps a place for each source by name, so it loads under other weights, stages or `tokens`,
+    and with sources added or removed.
+
+    Args:
+        sources: Datasets with the same features, by name. They may be of different formats and integer widths.
+        weights: Each source's share of the real tokens. A list of `(token, weights)` gives stages, each starting at
+            that token of the run. A source that a stage leaves out rests.
+        tokens: The length of the run. It is rounded up to whole steps.
+        max_passes: Refuse a run that would go through a source more often.
+
+    >>> import batchmill as bm
+    >>> web, code = bm.from_arrays({"input_ids": [[1] * 90] * 50}), bm.from_arrays({"input_ids": [[2] * 5] * 50})
+    >>> run = bm.blend({"web": web, "code": code}, weights={"web": 3, "code": 1}, tokens=4000)
+    >>> loader = bm.Loader(run, bm.Chunk(10, 4))
+    >>> len(list(loader)), loader.stats()["tokens/web"], loader.stats()["tokens/code"]
+    (100, 3000, 1000)
+    """
+    if not isinstance(sources, Mapping) or not 0 < len(sources) <= MAX_SOURCES:
+        raise Error(f"blend() takes a mapping from names to datasets, with 1 to {MAX_SOURCES:,} entries.")
+    checked = {name: _checked_source(name, dataset) for name, dataset in sources.items()}
+    _check_features(checked)
+    _warn_of_tokenizers(checked)
+    tokens = whole_number("tokens", _as_whole(tokens))
+    if max_passes is not None and not (_is_number(max_passes) and max_passes > 0):
+        raise Error(f"max_passes must be a number above 0, not {max_passes!r}.")
+    stages = _stages([(0, weights)] if isinstance(weights, Mapping) else weights, checked)
+    joined = Mixture(list(checked), [Share(source, len(source), None) for source in checked.values()])
+    return Blend(checked, joined, stages, tokens, max_passes)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _as_whole(value: Any) -> Any:
+    """People write 1e12."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _checked_source(name: object, dataset: object) -> Source:
+    if not isinstance(name, str):
+        raise Error(f"A source's name must be a string, not {name!r}.")
+    if not isinstance(dataset, Dataset) or len(schemas(dataset._source)) > 1:
+        raise Error(f"Source {name!r} must be a dataset with a length and one schema, not {dataset!r:.60}.")
+    if changes_by_epoch(dataset._source):
+        raise Error(f"Source {name!r} is a mixture that changes by epoch, so it has no whole pass. Blend its sources.")
+    if any(files.window for files in dataset._source.files()):
+        raise Error(f"Source {name!r} was read with window=, but a blend reads in any order. Try stage=False.")
+    if not len(dataset):
+        raise Error(f"Source {name!r} has no examples.")
+    return dataset._source
+
+
+def _check_features(sources: dict[str, Source]) -> None:
+    schema: Schema | None = None
+    for name, source in sources.items():
+        try:
+            schema = merge_schemas(schema or source.schema, source.schema)
+        except Error as error:
+            raise Error(f"Source {name!r} {error}. Read them alike with columns= or features=.") from None
+
+
+def _warn_of_tokenizers(sources: dict[str, Source]) -> None:
+    users = {files.tokenizer: name for name, source in sources.items() for files in source.files() if files.tokenizer}
+    if len(users) > 1:
+        listed = ", ".join(f"{name!r} with {tokenizer}" for tokenizer, name in users.items())
+        warn(f"The sources were made with different tokenizers: {listed}.", stacklevel=3)
+
+
+def _stages(given: Any, sources: dict[str, Source]) -> list[Stage]:
+    are_pairs = isinstance(given, Sequence) and all(isinstance(s, Sequence) and len(s) == 2 for s in given)
+    if not (are_pairs and given and all(isinstance(weights, Mapping) for _, weights in given)):
+        raise Error(
+            f"weights= takes a mapping from names to numbers, or a list of (token, mapping), not {given!r:.60}."
+        )
+    stages: list[Stage] = []
+    for token, weights in given:
+        start = whole_number("A stage's first token", _as_whole(token), 0)
+        if start <= stages[-1].start if stages else start:
+            raise Error(f"Stages must be in order and start at token 0, but stage {len(stages)} starts at {start:,}.")
+        for name, weight in weights.items():
+            one_of("source in weights", name, sources)
+            if not (_is_number(weight) and weight >= 0):
+                raise Error(f"Source {name!r} needs a weight of 0 or more, not {weight!r}.")
+        if not (total := math.fsum(weights.values())):
+            raise Error(f"All weights are 0 in the stage from token {start:,}.")
+        stages.append(Stage(start, {name: float(weight) / total for name, weight in weights.items()}))
+    for name in sources:
+        if not any(name in stage.shares for stage in stages):
+            raise Error(f"Source {name!r} has no weight, so it would get nothing.")
+    return stages
