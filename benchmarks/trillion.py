@@ -140,6 +140,7 @@ def run():
 
 if __name__ == "__main__":
     ThreadingHTTPServer.request_queue_size = 256
+    ThreadingHTTPServer.handle_error = lambda *_: None  # The loader hangs up on its last requests.
     with ThreadingHTTPServer(("127.0.0.1", 0), Objects) as objects:
         print(objects.server_port, flush=True)
         objects.serve_forever()

@@ -11,6 +11,7 @@ from .._threads import sleep
 from .access import current_access, imported_fsspec
 
 T = TypeVar("T")
+_S3_CONNECTIONS = 128  # Its client allows 10, which would bound the reading by range.
 RETRY_SECONDS = (0.1, 0.3, 1.0, 3.0, 9.0)
 
 
@@ -51,6 +52,8 @@ def filesystem_of(path: str) -> tuple[Any, str]:
             # A compressed reply has no ranges, and aiohttp heeds the proxy variables only if it is told to.
             options["headers"] = {"Accept-Encoding": "identity", **options.get("headers", {})}
             options["client_kwargs"] = {"trust_env": True, **options.get("client_kwargs", {})}
+        if path.startswith(("s3://", "s3a://")):
+            options["config_kwargs"] = {"max_pool_connections": _S3_CONNECTIONS, **options.get("config_kwargs", {})}
         filesystem, inner = imported_fsspec().core.url_to_fs(path, **options)
         return filesystem, inner
     except (ImportError, ValueError, TypeError) as error:

@@ -29,13 +29,15 @@ def with_promise(file: File, prefix: str, manifest: Manifest | None, name: str |
     return RecordFile(file.path, file.size, file.stamp, promised, prefix, access=file.access, version=file.version)
 
 
+def basenji_folder(listing: Listing) -> str | None:
+    """Such a folder has its records one folder down, and tables and arrays that could be taken for data."""
+    return next((posixpath.dirname(file.path) for file in listing.in_folders() if file.name == "sequences.bed"), None)
+
+
 def record_files(listing: Listing) -> list[File]:
-    for file in listing.in_folders():
-        if file.name == "sequences.bed":  # It would be taken for records, and they are one folder down.
-            folder = posixpath.dirname(file.path)
-            raise Error(
-                f"{folder} looks like a Basenji folder. Open it with genomics.read_basenji(), or name its tfrecords."
-            )
+    if folder := basenji_folder(listing):
+        advice = "Open it with genomics.read_basenji(), or name its tfrecords"
+        raise Error(f"{folder} looks like a Basenji folder. {advice}.")
     return listing.files()
 
 

@@ -1,6 +1,7 @@
 """The examples in TFRecord files."""
 
 from __future__ import annotations
+from .finding import basenji_folder
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -73,7 +74,7 @@ class Records:
 
 def _recognises(listing: Listing, request: Request) -> bool:
     """A plain file starts with a length and its checksum, which tells it from anything that it resembles."""
-    return starts_with_record(listing.first_bytes)
+    return starts_with_record(listing.first_bytes) or basenji_folder(listing) is not None
 
 
 def _open(listing: Listing, request: Request) -> Records:

@@ -1,0 +1,74 @@
+"""Pretrain a small model on a blend of Megatron and Hugging Face data, stop, and resume with new weights.
+
+    python examples/pretrain.py FOLDER
+
+It needs PyTorch, Transformers and `datasets`. The data is made up: "web" counts upwards and "code" downwards.
+"""
+
+import struct
+import sys
+from pathlib import Path
+
+import datasets
+import numpy as np
+import torch
+import transformers
+
+import batchmill as bm
+import batchmill.torch
+
+VOCABULARY, TOKENS = 64, 80_000
+
+
+def write_data(folder):
+    rng = np.random.default_rng(0)
+    web = [(rng.integers(VOCABULARY) + np.arange(length)) % VOCABULARY for length in rng.integers(50, 500, 200)]
+    lengths = np.array([len(document) for document in web])
+    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, len(web), len(web) + 1)
+    tables = [lengths.astype(np.int32), 2 * (lengths.cumsum() - lengths), np.arange(len(web) + 1)]
+    (folder / "web.idx").write_bytes(header + b"".join(table.tobytes() for table in tables))
+    np.concatenate(web).astype(np.uint16).tofile(folder / "web.bin")
+    code = [(rng.integers(VOCABULARY) - np.arange(length)) % VOCABULARY for length in rng.integers(5, 40, 1000)]
+    datasets.Dataset.from_dict({"input_ids": code}).save_to_disk(folder / "code")
+
+
+def train(folder, stages, stop_at=None):
+    """Go on from the checkpoint if there is one, and leave one."""
+    sources = {"web": bm.read(folder / "web"), "code": bm.read(folder / "code")}
+    loader = batchmill.torch.Loader(
+        bm.blend(sources, weights=stages, tokens=TOKENS),
+        bm.Chunk(65, rows=4, overlap=1),
+        batches_per_step=2,
+        transform=bm.transforms.hugging_face(),
+    )
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=VOCABULARY, **sizes))
+    parts = {"model": model, "optimizer": (optimizer := torch.optim.AdamW(model.parameters(), 5e-3)), "loader": loader}
+    if (checkpoint := folder / "checkpoint.pt").exists():
+        for name, state in torch.load(checkpoint).items():
+            parts[name].load_state_dict(state)
+    print(loader.summary(), end="\n\n")
+
+    for step in loader.steps():
+        targets = step.tokens - step.examples  # The first token of each segment is predicted from nothing.
+        total = 0.0
+        for batch in step.batches:
+            loss = model(**batch, num_items_in_batch=targets).loss
+            loss.backward()
+            total += loss.item()
+        optimizer.step()
+        optimizer.zero_grad()
+        if step.number % 25 == 0:
+            print(f"step {step.number}: loss {total:.2f}")
+        if step.number + 1 == stop_at:
+            break
+    torch.save({name: part.state_dict() for name, part in parts.items()}, checkpoint)
+    print({name: loader.stats()[f"tokens/{name}"] for name in sources}, end="\n\n")
+
+
+if __name__ == "__main__":
+    (folder := Path(sys.argv[1])).mkdir(parents=True)
+    write_data(folder)
+    train(folder, [(0, {"web": 8, "code": 2}), (60_000, {"web": 5, "code": 5})], stop_at=60)
+    train(folder, [(0, {"web": 5, "code": 5}), (60_000, {"web": 1, "code": 9})])

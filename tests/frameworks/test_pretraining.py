@@ -1,0 +1,67 @@
+"""Real models, trained through stops and changes of layout."""
+
+import ast
+import re
+import socket
+
+import numpy as np
+import pytest
+
+import batchmill as bm
+
+from support import ROOT, python
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+
+JOB = """
+import itertools, os, sys, torch, transformers, batchmill as bm, batchmill.torch
+folder, start, end, count = sys.argv[1:]
+if is_distributed := "WORLD_SIZE" in os.environ:
+    torch.distributed.init_process_group("gloo")
+torch.manual_seed(0)
+sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=50, initializer_range=0.3, **sizes))
+policy, layout = bm.Pack(24, 2, too_long="split"), bm.transforms.hugging_face()
+loader = bm.torch.Loader(bm.read(f"{folder}/data"), policy, batches_per_step=4, transform=layout)
+if os.path.exists(f"{folder}/{start}"):
+    for part, state in zip((model, loader), torch.load(f"{folder}/{start}")):
+        part.load_state_dict(state)
+optimizer = torch.optim.SGD(model.parameters(), 0.3)
+for step in itertools.islice(loader.steps(), int(count)):
+    for batch in step.batches:
+        model(**batch, num_items_in_batch=step.tokens - step.examples).loss.backward()
+    for parameter in model.parameters() if is_distributed else ():
+        torch.distributed.all_reduce(parameter.grad)
+    optimizer.step()
+    optimizer.zero_grad()
+if os.environ.get("RANK", "0") == "0":
+    torch.save([model.state_dict(), loader.state_dict()], f"{folder}/{end}")
+if is_distributed:
+    torch.distributed.destroy_process_group()
+"""
+
+
+def test_a_run_on_two_processes_that_resumes_on_one_ends_with_the_weights_of_an_unbroken_one(tmp_path):
+    import torch
+
+    rng = np.random.default_rng(0)
+    bm.write(tmp_path / "data", ({"input_ids": rng.integers(1, 50, rng.integers(2, 60))} for _ in range(100)))
+    (job := tmp_path / "job.py").write_text(JOB)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    python(*launcher, job, tmp_path, "none", "half", 4, env={"GLOO_SOCKET_IFNAME": "lo"})
+    python(job, tmp_path, "half", "resumed", 5)
+    python(job, tmp_path, "none", "unbroken", 9)
+    half, resumed, unbroken = (torch.load(tmp_path / name)[0] for name in ("half", "resumed", "unbroken"))
+    torch.testing.assert_close(resumed, unbroken, rtol=1e-4, atol=1e-5)
+    assert (half["lm_head.weight"] - unbroken["lm_head.weight"]).abs().max() > 1e-2
+
+
+def test_the_example_learns_and_goes_on_under_new_weights(tmp_path):
+    printed = python(ROOT / "examples" / "pretrain.py", tmp_path / "run").stdout
+    steps, losses = zip(*re.findall(r"step (\d+): loss (\S+)", printed), strict=True)
+    assert (list(map(int, steps)), float(losses[-1]) < float(losses[0]) / 3) == (list(range(0, 151, 25)), True)
+    first, second = map(ast.literal_eval, re.findall(r"^{.*}", printed, re.MULTILINE))
+    assert first == pytest.approx({"web": 0.8 * 31_200, "code": 0.2 * 31_200}, rel=0.02)
+    assert second == pytest.approx({"web": 14_400 + 2000, "code": 14_400 + 18_000}, rel=0.02)
