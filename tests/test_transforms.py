@@ -30,13 +30,38 @@ def test_hugging_face_packed():
         "input_ids": [[5, 6, 7, 8, 9, 0, 0], [0] * 7],
         "labels": [[-100, 6, 7, -100, 9, -100, -100], [-100] * 7],
         "position_ids": [[0, 1, 2, 0, 1, 0, 1], list(range(7))],
+        "seq_idx": [[0, 0, 0, 1, 1, 2, 2], [3] * 7],
         "cu_seq_lens_q": [0, 3, 5, 7, 14],
         "cu_seq_lens_k": [0, 3, 5, 7, 14],
         "max_length_q": 7,
         "max_length_k": 7,
         "use_cache": False,
     }
-    assert [value.dtype for value in batch.values() if isinstance(value, np.ndarray)] == ["int64"] * 3 + ["int32"] * 2
+    assert [value.dtype for value in batch.values() if isinstance(value, np.ndarray)] == ["int64"] * 3 + ["int32"] * 3
+
+
+@pytest.mark.parametrize("policy", [bm.Fixed(2), bm.Pack(8, 1), bm.Pack(3, 3, too_long="split"), bm.Chunk(7, 1)])
+@pytest.mark.parametrize(
+    ("stored", "learned"),
+    [
+        ({"labels": [[-100, -100, -100, 8], [-100, -100, 9]]}, {8, 9}),
+        ({"loss_mask": [[0, 0, 1, 0], [0, 0, 1]]}, {7, 9}),
+        ({"loss_mask": [[0.0, 0, 1, 0], [0.0, 0, 1]], "labels": [[1, 2, 3, 4], [1, 2, -100]]}, {3}),
+    ],
+)
+def test_hugging_face_learns_only_what_stored_labels_and_masks_say(policy, stored, learned):
+    data = bm.from_arrays({"input_ids": [[5, 6, 7, 8], [5, 6, 9]], **stored})
+    (batch,) = bm.Loader(data, policy, shuffle=False, extras=["valid"], transform=bm.transforms.hugging_face())
+    starts_a_piece = {8} if batch["labels"].shape[1] == 3 else set()
+    assert set(batch["labels"].flat) - {-100} == learned - starts_a_piece
+
+
+@pytest.mark.parametrize("policy", [bm.Fixed(2), bm.Pack(8, 1)])
+@pytest.mark.parametrize("labels", [[0, 1], [[1, 1, 1], [1, 1, 1, 1]], ["a", "b"]])
+def test_hugging_face_leaves_labels_of_other_lengths_aside(policy, labels):
+    data = bm.from_arrays({"input_ids": [[5, 6, 7, 8], [5, 6, 9]], "labels": labels})
+    (batch,) = bm.Loader(data, policy, extras=["valid"], transform=bm.transforms.hugging_face())
+    assert set(batch["labels"].flat) - {-100, 5} == {6, 7, 8, 9}
 
 
 def test_maxtext():

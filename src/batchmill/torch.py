@@ -4,43 +4,58 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
-
-from ._errors import Error, require
+from ._errors import Error, require, warn
 from ._loading import seam
 from ._planning.policy import Policy
+from ._torch import plain
+from ._torch.tensors import Mover, mapped
+from ._torch.trainer_mixin import TrainerMixin
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = require("torch", "torch")
 
-__all__ = ["Loader"]
+__all__ = ["Loader", "TrainerMixin", "lightning_callback", "prepare"]
+
+
+def lightning_callback() -> Any:
+    """A callback for Lightning's Trainer, with which a run resumes the same steps on another number of devices."""
+    from ._torch.lightning_callback import LoaderCallback
+
+    return LoaderCallback()
+
+
+def prepare(accelerator: Any, *objects: Any) -> Any:
+    """`accelerator.prepare(*objects)`, for objects among which there are batchmill loaders.
+
+    Their states are saved by `save_state`, `gather_for_metrics` gives each of their examples once, and a scheduler
+    moves by one for each step of the optimizer.
+    """
+    from ._torch import accelerating
+
+    return accelerating.prepare(accelerator, objects)
 
 
 class _Torch(seam.Framework):
-    widens = True
+    widens = replaces_data_loader = True
 
-    def __init__(self, follows_group: bool, stream: Any) -> None:
-        self._follows_group, self._stream = follows_group, stream
+    def __init__(self, follows_group: bool, mover: Mover) -> None:
+        self._follows_group, self._mover = follows_group, mover
 
     def group(self) -> tuple[int, int] | None:
         return _group() if self._follows_group else None
 
-    def check_iterating(self) -> None:
+    def start_epoch(self) -> None:
         if self._follows_group and not _group():
             seam.checked_ranks(None, None)  # Under a launcher, with no group to follow, this refuses to guess.
-        worker = torch.utils.data.get_worker_info()
-        if worker is not None and worker.num_workers > 1:
-            raise Error(f"Each of the DataLoader's {worker.num_workers} workers would repeat all the data. {_ADVICE}")
+        self._mover.start()
 
     def convert(self, batch: Any) -> Any:
-        return _mapped(batch, _claim if self._stream else _unchanged)
+        return mapped(batch, self._mover.hand_over)
 
 
 class Loader(seam.FrameworkLoader):
@@ -49,7 +64,7 @@ class Loader(seam.FrameworkLoader):
     The rank and world size default to those of `torch.distributed`, even if it starts later, as under Lightning.
     Unless `int_dtype` covers them, int32, uint16 and uint32 features come as int64, which losses need. Strings come as
     lists, and times stay NumPy arrays.
-    `pin_memory` and `device` are applied on the loader's threads, ahead of the training loop.
+    `pin_memory` and a CUDA `device` are applied on the loader's threads, ahead of the training loop.
 
     Use it in place of a `DataLoader`, not inside one: it batches, shards and prefetches already.
     """
@@ -60,24 +75,14 @@ class Loader(seam.FrameworkLoader):
         follows_group = options.get("rank") is None and options.get("world_size") is None
         if follows_group:
             options["rank"], options["world_size"] = _group() or _announced()
-        stream = None
-        try:
-            device = None if device is None else torch.device(device)
-        except (RuntimeError, TypeError) as error:
-            raise Error(f"device={device!r}: {error}") from None
-        if device is not None and device.type == "cuda":
-            if not torch.cuda.is_available():
-                raise Error(f"device={str(device)!r} was asked for, but PyTorch finds no CUDA device.")
-            stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-            device = stream.device  # Threads do not inherit the current device.
-        pin = stream is not None or (pin_memory and torch.cuda.is_available())
-        if pin or device is not None:
-            home = torch.cuda.current_device() if pin and device is None else None
-            options["transform"] = [
-                *seam.transform_list(options.get("transform")),
-                partial(_moved, pin, device, stream, home),
-            ]
-        super().__init__(_Torch(follows_group, stream), dataset, policy, **options)
+        mover = Mover(pin_memory, device)
+        if mover.uses_threads:
+            options["transform"] = [*seam.transform_list(options.get("transform")), mover]
+        super().__init__(_Torch(follows_group, mover), dataset, policy, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = super().__iter__()
+        return batches if self._is_adopted else plain.watched(batches)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise Error(f"A DataLoader would batch and shard the batches again. {_ADVICE}")
@@ -103,6 +108,8 @@ _ADVICE = "Use batchmill.torch.Loader in its place; with the Trainer, return it 
 class _Steps:
     """A loader's epoch as a sampler of step numbers, and as a dataset that must be asked for them in order."""
 
+    batch_size = 1  # Lightning's DeepSpeed strategy asks, only for its logs.
+
     def __init__(self, loader: Loader) -> None:
         self._loader, self._batches, self._next = loader, iter(list[Any]()), -1
 
@@ -121,6 +128,11 @@ class _Steps:
 
     def __getitems__(self, steps: list[int]) -> Any:
         if steps[0] != self._next:
+            if steps[0]:
+                warn(
+                    f"Resuming after {steps[0]:,} batches, which is right only with the same devices, accumulation and "
+                    "policy as before. batchmill.torch.TrainerMixin and batchmill.torch.prepare() resume under any."
+                )
             seam.go_to_batch(self._loader, steps[0])
             self._batches = iter(self._loader)
         self._next = steps[0] + 1
@@ -138,39 +150,3 @@ def _announced() -> tuple[int, int]:
     if os.environ.get("RANK") and os.environ.get("WORLD_SIZE"):
         return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     return 0, 1
-
-
-def _claim(tensor: torch.Tensor) -> torch.Tensor:
-    """Keep the allocator from reusing a tensor's memory for a later copy while the model still reads it."""
-    tensor.record_stream(torch.cuda.current_stream(tensor.device))
-    return tensor
-
-
-def _unchanged(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor
-
-
-def _mapped(value: Any, action: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """Make a tensor of each array in a batch, and apply `action` to each tensor."""
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind not in "biufc":
-            return value.tolist() if value.dtype.hasobject else value
-        shareable = value.flags.writeable and min(value.strides, default=0) >= 0
-        return action(torch.from_numpy(value if shareable else value.copy()))
-    if isinstance(value, dict):
-        return {name: _mapped(item, action) for name, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(_mapped(item, action) for item in value)
-    return action(value) if isinstance(value, torch.Tensor) else value
-
-
-def _moved(pin: bool, device: Any, stream: Any, home: int | None, batch: Any, rng: Any) -> Any:
-    def move(tensor: torch.Tensor) -> torch.Tensor:
-        tensor = tensor.pin_memory() if pin and tensor.is_cpu else tensor
-        return tensor if device is None else tensor.to(device, non_blocking=stream is not None)
-
-    with torch.cuda.stream(stream) if stream else nullcontext() if home is None else torch.cuda.device(home):
-        batch = _mapped(batch, move)
-    if stream:
-        stream.synchronize()
-    return batch

@@ -39,21 +39,37 @@ def _positions(starts: Array) -> Array:
     return steps - np.maximum.accumulate(np.where(starts, steps, 0), axis=1)
 
 
+def _goes_with(batch: Batch, feature: str, segments: Array) -> bool:
+    """Whether the batch has that feature, with one value for each token."""
+    marks = batch.get(f"{feature}_segment_ids", batch.get(f"{feature}_valid"))
+    return marks is not None and batch[feature].shape == segments.shape and np.array_equal(marks, segments)
+
+
 def hugging_face(feature: str = "input_ids", *, labels: str | None = None) -> Transform:
-    """The keyword arguments of a Hugging Face causal language model, with `labels` that default to the tokens.
+    """The keyword arguments of a Hugging Face causal language model.
 
-    Padded batches get `input_ids`, `attention_mask` and `labels`. Packed ones get no mask, but `position_ids`, the
-    `cu_seq_lens_*` and `max_length_*` of FlashAttention, and `use_cache=False`, so no document attends to another.
+    The labels are the feature that `labels` names, or else one called "labels" that has the tokens' lengths, or else
+    the tokens. Where a feature "loss_mask" of those lengths is 0, the label is ignored.
+
+    Padded batches get `input_ids`, `attention_mask` and `labels`. Packed ones get no mask, but `position_ids`,
+    `seq_idx`, the `cu_seq_lens_*` and `max_length_*` of FlashAttention, and `use_cache=False`, which keep documents
+    apart in the models that heed them.
     """
-    return partial(_hugging_face, feature, labels or feature)
+    return partial(_hugging_face, feature, labels)
 
 
-def _hugging_face(feature: str, labels: str, batch: Batch, rng: Any) -> Batch:
+def _hugging_face(feature: str, labels: str | None, batch: Batch, rng: Any) -> Batch:
     segments = _segments(batch, feature)
-    if labels != feature and not np.array_equal(_segments(batch, labels), segments):
+    if not labels:
+        has_own = _goes_with(batch, "labels", segments) and batch["labels"].dtype.kind in "iu"
+        labels = "labels" if has_own else feature
+    elif not np.array_equal(_segments(batch, labels), segments):
         raise Error(f"Features {labels!r} and {feature!r} must have the same length in every example.")
+    learned = segments > 0
+    if _goes_with(batch, "loss_mask", segments):
+        learned &= batch["loss_mask"] != 0
     tokens = batch[feature].astype(np.int64, copy=False)
-    targets = np.where(segments > 0, batch[labels].astype(np.int64, copy=False), _IGNORED)
+    targets = np.where(learned, batch[labels].astype(np.int64, copy=False), _IGNORED)
     if f"{feature}_segment_ids" not in batch:
         return {"input_ids": tokens, "attention_mask": segments.astype(np.int64), "labels": targets}
     starts = _starts(segments)  # A row's padding counts as one more document.
@@ -64,6 +80,7 @@ def _hugging_face(feature: str, labels: str, batch: Batch, rng: Any) -> Batch:
         "input_ids": tokens,
         "labels": targets,
         "position_ids": _positions(starts),
+        "seq_idx": np.cumsum(starts, dtype=np.int32).reshape(starts.shape) - 1,
         "cu_seq_lens_q": edges,
         "cu_seq_lens_k": edges.copy(),
         "max_length_q": longest,

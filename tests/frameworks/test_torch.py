@@ -1,7 +1,10 @@
 """batchmill.torch with the real PyTorch, Lightning, Accelerate and Transformers."""
 
+import collections
+import contextlib
 import json
 import socket
+import types
 
 import numpy as np
 import pytest
@@ -81,6 +84,54 @@ def test_misuse_inside_a_data_loader_raises(torch):
                     torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=2, multiprocessing_context="fork")
                 )
             )
+
+
+def test_in_a_worker_a_loader_works_if_told_its_share_and_epoch_and_otherwise_raises(torch):
+    def epoch_of(make, workers):
+        class Wrapped(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return iter(make())
+
+        outer = torch.utils.data.DataLoader(Wrapped(), None, num_workers=workers, multiprocessing_context="fork")
+        return sorted(x for batch in outer for x in batch["x"].tolist())
+
+    def own_share():
+        return bm.Loader(data, bm.Fixed(2), rank=torch.utils.data.get_worker_info().id, world_size=2)
+
+    data = bm.from_arrays(range(12))
+    arrays, tensors = bm.Loader(data, bm.Fixed(4)), bm.torch.Loader(data, bm.Fixed(4))
+    with pytest.raises(bm.Error, match="2 workers would repeat"):
+        epoch_of(lambda: arrays, 2)
+    with pytest.raises(bm.Error, match="every epoch has the same order"):
+        epoch_of(lambda: tensors, 1)
+    tensors.set_epoch(0)
+    assert epoch_of(lambda: tensors, 1) == epoch_of(own_share, 2) == list(range(12))
+
+
+def test_a_transform_s_containers_keep_their_types_and_their_arrays_are_moved(torch):
+    pair = collections.namedtuple("Pair", "first second")
+
+    def nest(batch, rng):
+        x = batch["input_ids"]
+        inner = types.MappingProxyType({"x": collections.deque([x])})
+        return collections.UserDict(pair=pair(x, "text"), inner=inner, total=x.sum())
+
+    batch = next(iter(bm.torch.Loader(documents(), bm.Fixed(4), transform=nest, device="meta")))
+    kinds = [type(each) for each in (batch, batch["pair"], batch["inner"], batch["inner"]["x"])]
+    assert kinds == [collections.UserDict, pair, types.MappingProxyType, collections.deque]
+    assert [each.is_meta for each in (batch["pair"].first, batch["inner"]["x"][0], batch["total"])] == [True] * 3
+    assert batch["pair"].second == "text"
+
+
+def test_the_device_to_pin_for_is_asked_when_an_epoch_starts(torch, monkeypatch):
+    pinned_for = set()
+    loader = bm.torch.Loader(documents(), bm.Fixed(4), pin_memory=True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "device", lambda index: contextlib.nullcontext(pinned_for.add(index)))
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.zeros_like)
+    assert not any(batch["input_ids"].any() for batch in loader)
+    assert pinned_for == {3}
 
 
 JOB = """

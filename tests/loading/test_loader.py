@@ -209,3 +209,12 @@ def test_stats_show_who_is_waiting_for_whom(paths):
     assert stats["padding"] == pytest.approx(1 - 9300 / positions)
     assert stats["wait_seconds"] > 0
     assert all(type(value) in (int, float) for value in stats.values())
+
+
+@pytest.mark.parametrize("name", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"])
+def test_under_srun_or_mpirun_a_loader_with_no_rank_warns(monkeypatch, name):
+    data = bm.from_arrays(range(8))
+    monkeypatch.setenv(name, "8")
+    with pytest.warns(UserWarning, match=f"{name} is 8.*rank="):
+        assert len(bm.Loader(data, bm.Fixed(4))) == 2
+    assert len(bm.Loader(data, bm.Fixed(4), rank=0, world_size=1)) == 2

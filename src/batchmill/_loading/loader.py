@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -28,7 +29,7 @@ from .delivery import Transform, transform_list
 from .filling import EXTRAS, Batch, Batcher, BatchOptions
 from .framework import Framework
 from .iterator import Delivering, EpochIterator, iterator_at
-from .ranks import MOST_BATCHES_PER_STEP, checked_ranks, default_threads, lanes_of
+from .ranks import MOST_BATCHES_PER_STEP, checked_ranks, data_loader_workers, default_threads, lanes_of
 from .state import InsideStep, Place, State, decode_state, encode_state
 from .totals import SourceTokens, Totals
 
@@ -110,6 +111,7 @@ class Loader:
         self._options = FeedOptions(settings, self._delivering.seed, bool(shuffle), self._delivering.threads > 0)
         self._warns_of_filler = remainder == "keep" and not {"index", "valid"} & set(extras)
         self._data, self._totals = dataset, Totals()
+        self._made_by, self._has_set_epoch = os.getpid(), False
         kernels.load()
         self._feed = feed_of(dataset, self._options)
         if preview := self._feed.preview():
@@ -144,7 +146,8 @@ class Loader:
 
     def _batches(self, with_totals: bool) -> Generator[Batch, None, None]:
         self._follow_group()
-        self._framework.check_iterating()
+        self._framework.start_epoch()
+        self._check_worker()
         if self._iterator.has_started:
             self._move_to(self.epoch)
         convert = self._framework.convert
@@ -153,6 +156,21 @@ class Loader:
                 if not examples and self._warns_of_filler:
                     self._warn_of_filler()
                 yield convert(batch)
+
+    def _check_worker(self) -> None:
+        """A DataLoader gives each of its workers a new copy of its dataset in each epoch."""
+        if not (workers := data_loader_workers()):
+            return
+        advice = "Use batchmill.torch.Loader in the DataLoader's place."
+        if workers > 1 and (self._made_by != os.getpid() or self._framework.replaces_data_loader):
+            raise Error(f"Each of the DataLoader's {workers} workers would repeat all the data. {advice}")
+        if workers > self._world_size:
+            warn(f"The DataLoader's {workers} workers repeat the data, unless each reads its own part. {advice}")
+        if not self._has_set_epoch:
+            message = f"In a DataLoader's worker, every epoch has the same order unless set_epoch is called. {advice}"
+            if self._framework.replaces_data_loader:
+                raise Error(message)
+            warn(message)
 
     def steps(self) -> Iterator[Step]:
         """The current epoch as iterating gives it, but a step at a time.
@@ -231,6 +249,7 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch. Naming the current one changes nothing."""
+        self._has_set_epoch = True
         if whole_number("epoch", epoch, 0) != self.epoch:
             self._move_to(int(epoch))
 
@@ -241,15 +260,17 @@ class Loader:
     def _follow_group(self) -> None:
         """Take another share of the data if the framework says so. A state that was just loaded still holds."""
         group = self._framework.group()
-        if group is None or group == (self._rank, self._world_size):
-            return
+        if group is not None and group != (self._rank, self._world_size):
+            self._share_out(*group, self._batches_per_step)
+
+    def _share_out(self, rank: int, world_size: int, batches_per_step: int | None) -> None:
         place = Place(self.epoch) if self._iterator.has_started else self._place()
-        lanes = lanes_of(*group, self._batches_per_step)
-        options = replace(self._options, settings=replace(self._options.settings, lanes=len(lanes) * group[1]))
+        lanes = lanes_of(rank, world_size, batches_per_step)
+        options = replace(self._options, settings=replace(self._options.settings, lanes=len(lanes) * world_size))
         feed = self._feed if options == self._options else feed_of(self._data, options)
-        iterator = iterator_at(place, feed, lanes, group[1])  # If this fails, nothing has changed.
+        iterator = iterator_at(place, feed, lanes, world_size)  # If this fails, nothing has changed.
         self.close()
-        (self._rank, self._world_size), self._lanes = group, lanes
+        self._rank, self._world_size, self._lanes, self._batches_per_step = rank, world_size, lanes, batches_per_step
         self._options, self._feed, self._iterator = options, feed, iterator
 
     def _place(self) -> Place:

@@ -4,26 +4,46 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 
-from .._errors import Error, whole_number
+from .._errors import Error, warn, whole_number
 from .._machine import cores
 
 MOST_BATCHES_PER_STEP = 1 << 20
 _MOST_THREADS = 8
+_ALONE = ("", "0", "1")
+# What srun, Open MPI, MPICH and MVAPICH set. SLURM_NTASKS would not do: a batch script's one process has it too.
+_LAUNCHED = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
 def checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    if rank is None and world_size is None and os.environ.get("WORLD_SIZE", "1") not in ("", "0", "1"):
-        raise Error(
-            f"WORLD_SIZE is {os.environ['WORLD_SIZE']}, so say which share of the data this process takes: pass rank= "
-            "and world_size= of its data-parallel group, or rank=0 and world_size=1 for all of it."
-        )
+    if rank is None and world_size is None:
+        _check_launcher()
     ranks = 1 if world_size is None else whole_number("world_size", world_size)
     if (rank is None and ranks > 1) or (rank and world_size is None):
         raise Error("Pass rank= and world_size= together.")
     if whole_number("rank", rank or 0, 0) >= ranks:
         raise Error(f"rank must be below world_size={ranks}, not {rank}.")
     return int(rank or 0), ranks
+
+
+def _check_launcher() -> None:
+    advice = "pass rank= and world_size= of its data-parallel group, or rank=0 and world_size=1 for all of it."
+    several = {name: os.environ[name] for name in ("WORLD_SIZE", *_LAUNCHED) if os.environ.get(name, "") not in _ALONE}
+    if "WORLD_SIZE" in several:
+        raise Error(
+            f"WORLD_SIZE is {several['WORLD_SIZE']}, so say which share of the data this process takes: {advice}"
+        )
+    if several:
+        name, count = several.popitem()
+        warn(f"{name} is {count}, and each of those processes takes all the data. To give this one a share, {advice}")
+
+
+def data_loader_workers() -> int:
+    """How many workers PyTorch's DataLoader has, if this process is one of them."""
+    get_worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+    worker = get_worker_info and get_worker_info()
+    return worker.num_workers if worker else 0
 
 
 def lanes_of(rank: int, world_size: int, batches_per_step: int | None) -> range:

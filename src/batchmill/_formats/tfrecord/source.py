@@ -1,7 +1,6 @@
 """The examples in TFRecord files."""
 
 from __future__ import annotations
-from .finding import basenji_folder
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from .compression import starts_with_record
 from .decoding import Decoder
 from .encoding import encode_payloads
 from .fields import Catalogue, Field
+from .finding import basenji_folder
 from .indexing import Indexer
 from .opening import Opened, open_files
 from .store import Store

@@ -1,0 +1,1 @@
+"""The parts of `batchmill.torch`: tensors and devices, and one module for each trainer."""

@@ -1,0 +1,165 @@
+"""The adapters for the Hugging Face Trainer, Lightning and Accelerate, and what happens without them."""
+
+import json
+import socket
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import batchmill as bm
+
+from support import python
+
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+
+JOBS = Path(__file__).parent / "jobs"
+DOCUMENTS = bm.from_arrays({"input_ids": [np.full(3 + i % 11, i) for i in range(150)]})
+
+
+def run(job, folder, name, processes, accumulation):
+    """The examples in each step of the optimizer, and those of each evaluation."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = f"-m torch.distributed.run --nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}"
+    launcher = launcher.split() if processes > 1 else []
+    python(*launcher, JOBS / job, folder, name, accumulation, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)})
+    steps = defaultdict(list)
+    for rank in range(processes):
+        report = json.loads((folder / f"{name}-{rank}.json").read_text())
+        for step, examples in report["seen"]:
+            steps[step] += [example for example in examples if example >= 0]
+    return list(steps.items()), report["evaluated"]
+
+
+@pytest.mark.parametrize("job", ["with_trainer.py", "with_lightning.py", "with_accelerate.py"])
+def test_a_run_saved_on_two_processes_resumes_the_same_steps_on_one_and_evaluates_each_example_once(tmp_path, job):
+    loader = bm.Loader(DOCUMENTS, bm.Pack(24, 2), batches_per_step=6, extras=["index"])
+    steps = [step for _ in range(2) for step in loader.steps()]
+    expected = list(enumerate([i for b in step.batches for i in b["index"].flat if i >= 0] for step in steps))
+    assert len(loader) > 4 * 6  # so that the checkpoint is in the middle of an epoch
+
+    first, evaluated = run(job, tmp_path, "first", processes=2, accumulation=3)
+    resumed, evaluated_alone = run(job, tmp_path, "resumed", processes=1, accumulation=6)
+    assert (first, resumed) == (expected, expected[4:])
+    assert {tuple(sorted(each)) for each in evaluated + evaluated_alone} == {tuple(range(17))}
+
+
+def train(folder, rows, accumulation, checkpoint=None, mixin=True, **options):
+    import transformers
+
+    seen, layout = [], bm.transforms.hugging_face()
+
+    class Trainer(*[bm.torch.TrainerMixin] * mixin, transformers.Trainer):
+        def get_train_dataloader(self):
+            transform = lambda batch, rng: layout(batch, rng) | {"index": batch["index"]}  # noqa: E731
+            return bm.torch.Loader(DOCUMENTS, bm.Pack(24, rows), extras=["index"], transform=transform, **options)
+
+        def training_step(self, model, inputs, *others):
+            seen.append([i for i in inputs.pop("index").flatten().tolist() if i >= 0])
+            return super().training_step(model, inputs, *others)
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    quiet = {"use_cpu": True, "report_to": [], "disable_tqdm": True}
+    arguments = transformers.TrainingArguments(
+        folder, num_train_epochs=2, gradient_accumulation_steps=accumulation, save_steps=5, **quiet
+    )
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=150, **sizes))
+    Trainer(model, arguments).train(checkpoint and str(folder / checkpoint))
+    return seen
+
+
+@pytest.mark.parametrize(("rows", "accumulation"), [(2, 2), (1, 1), (5, 3)])
+def test_the_trainer_resumes_under_another_layout_with_each_example_once_an_epoch(tmp_path, rows, accumulation):
+    seen = train(tmp_path, 4, 1)[:5] + train(tmp_path, rows, accumulation, "checkpoint-5")
+    examples = [example for batch in seen for example in batch]
+    assert sorted(examples[:150]) == sorted(examples[150:]) == list(range(150))
+
+
+def test_the_trainer_says_what_it_cannot_resume_or_accumulate(tmp_path):
+    train(tmp_path, 4, 1, mixin=False)
+    with pytest.raises(bm.Error, match="without TrainerMixin"):
+        train(tmp_path, 4, 1, "checkpoint-5")
+    with pytest.warns(UserWarning, match="Resuming after 5 batches"):
+        train(tmp_path, 4, 1, "checkpoint-5", mixin=False)
+    with pytest.raises(bm.Error, match="batches_per_step=3, but the trainer accumulates 2"):
+        train(tmp_path, 4, 2, batches_per_step=3)
+
+
+def fit(folder, rows, accumulation, checkpoint=None, callback=True, **saving):
+    import lightning
+    import torch
+
+    seen = []
+
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1))
+
+        def training_step(self, batch):
+            seen.extend(i for i in batch["index"].tolist() if i >= 0)
+            return self.weight.sum()
+
+        def configure_optimizers(self):
+            assert self.trainer.estimated_stepping_batches
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    callbacks = [lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, **saving)]
+    callbacks += [bm.torch.lightning_callback()] * callback
+    quiet = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(max_epochs=3, accumulate_grad_batches=accumulation, callbacks=callbacks, **quiet)
+    loader = bm.torch.Loader(DOCUMENTS, bm.Fixed(rows), extras=["index"])
+    trainer.fit(Module(), loader, ckpt_path=checkpoint and folder / checkpoint)
+    return seen
+
+
+@pytest.mark.parametrize(("step", "saving"), [(5, 5), (15, 5), (20, 5), (15, None)])
+@pytest.mark.parametrize(("rows", "accumulation"), [(10, 1), (4, 3), (30, 1)])
+def test_lightning_resumes_under_another_layout_at_any_checkpoint(tmp_path, step, saving, rows, accumulation):
+    seen = fit(tmp_path, 10, 1, every_n_train_steps=saving)[: 10 * step]
+    seen += fit(tmp_path, rows, accumulation, f"step={step}.ckpt")
+    assert [sorted(seen[start : start + 150]) for start in range(0, len(seen), 150)] == [list(range(150))] * 3
+
+
+def test_lightning_without_the_callback_warns_when_it_starts_the_loader_too_early(tmp_path):
+    fit(tmp_path, 10, 1, callback=False, every_n_train_steps=5)
+    with pytest.warns(UserWarning, match="estimated_stepping_batches"):
+        fit(tmp_path, 10, 1, "step=5.ckpt", callback=False)
+
+
+UNEVEN = """
+import sys, transformers, batchmill as bm
+
+class Trainer(transformers.Trainer):
+    def get_eval_dataloader(self, data):
+        return bm.torch.Loader(data, bm.Fixed(4), extras=["valid"], transform=bm.transforms.hugging_face())
+
+config = transformers.LlamaConfig(vocab_size=4, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)
+arguments = transformers.TrainingArguments(sys.argv[1], use_cpu=True, report_to=[])
+Trainer(transformers.LlamaForCausalLM(config), arguments, compute_metrics=lambda _: {}).evaluate(bm.from_arrays({"input_ids": [[1, 2]] * 13}))
+"""  # noqa: E501
+
+
+def test_the_plain_trainer_is_refused_an_uneven_step_that_would_abort_it(tmp_path):
+    (job := tmp_path / "job.py").write_text(UNEVEN)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
+    result = python(*launcher, job, tmp_path, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}, check=False)
+    assert "rows in this step, which the Trainer cannot gather" in result.stderr
+
+
+def test_lightning_s_deepspeed_strategy_finds_a_batch_size():
+    assert bm.torch.Loader(DOCUMENTS, bm.Fixed(4)).batch_sampler.batch_size == 1
+
+
+def test_a_distributed_checkpoint_loads_into_a_new_loader(tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    saved, resumed = (bm.torch.Loader(DOCUMENTS, bm.Pack(24, 2), extras=["index"]) for _ in range(2))
+    next(batches := iter(saved))
+    dcp.save({"loader": saved}, checkpoint_id=tmp_path)
+    dcp.load({"loader": resumed}, checkpoint_id=tmp_path)
+    assert [batch["index"].tolist() for batch in resumed] == [batch["index"].tolist() for batch in batches]
