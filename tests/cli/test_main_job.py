@@ -47,7 +47,7 @@ def test_feed_reads_tensor2tensor_s_files(cli):
         (["feed", "algorithmic_reverse"], 1, "Did you mean"),
         (["feed", "no/such-*"], 1, "No files match"),
         (["feed", TINY, "--max-tokens", "0"], 1, "max_tokens must be"),
-        (["feed", TINY, "--batch-size", "2", "--shapes", "4"], 1, "--shapes is for buckets"),
+        (["feed", TINY, "--batch-size", "2", "--shapes", "4"], 1, "--shapes does not go with --batch-size"),
         (["generate", TINY, "--data-dir", "/dev/null/data"], 1, "/dev/null/data"),
         (["generate"], 2, "Missing argument"),
         (["fed"], 2, "No such command"),

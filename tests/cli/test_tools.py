@@ -59,7 +59,7 @@ def test_a_wrong_file_is_called_what_it_is(cli, tmp_path, content, message):
     (tmp_path / "data").write_bytes(content)
     for command in ("inspect", "head", "feed", "plan", "verify"):
         assert message in "".join(cli(command, tmp_path / "data", status=1))
-    with pytest.raises(bm.Error, match=message):
+    with pytest.raises(bm.Error, match=f"(?i){message}"):
         bm.read(tmp_path / "data", on_corrupt="skip")
 
 

@@ -163,3 +163,12 @@ def test_a_distributed_checkpoint_loads_into_a_new_loader(tmp_path):
     dcp.save({"loader": saved}, checkpoint_id=tmp_path)
     dcp.load({"loader": resumed}, checkpoint_id=tmp_path)
     assert [batch["index"].tolist() for batch in resumed] == [batch["index"].tolist() for batch in batches]
+
+
+def test_a_scheduler_that_goes_with_a_data_loader_is_left_as_accelerate_has_it():
+    import accelerate
+    import torch
+
+    optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), 0.1)
+    schedule, accelerator = torch.optim.lr_scheduler.StepLR(optimizer, 1), accelerate.Accelerator(cpu=True)
+    assert not bm.torch.prepare(accelerator, schedule, torch.utils.data.DataLoader(range(4)))[0].split_batches

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import torch
 from accelerate.scheduler import AcceleratedScheduler
 from accelerate.utils import gather_object, is_torch_tensor, recursively_apply, send_to_device
 
@@ -48,13 +49,15 @@ class PreparedLoader:
 
 def prepare(accelerator: Any, objects: tuple[Any, ...]) -> Any:
     prepared = accelerator.prepare(*objects)
+    has_own = any(isinstance(each, seam.FrameworkLoader) for each in objects)
+    is_for_data_loader = not has_own and any(isinstance(each, torch.utils.data.DataLoader) for each in objects)
     results = []
     for each in [prepared] if len(objects) == 1 else prepared:
         if isinstance(each, seam.FrameworkLoader):
             seam.adopt(each, accelerator.gradient_accumulation_steps)
             accelerator.register_for_checkpointing(each)
             each = PreparedLoader(accelerator, each)
-        elif isinstance(each, AcceleratedScheduler):
+        elif isinstance(each, AcceleratedScheduler) and not is_for_data_loader:
             each.split_batches = True  # Otherwise it steps once for each process, as if `len` counted all ranks.
         results.append(each)
     accelerator.gather_for_metrics = partial(_gather_for_metrics, accelerator)
@@ -74,7 +77,6 @@ def _gather_for_metrics(accelerator: Any, input_data: Any, use_gather_object: bo
 
 def gather_rows(accelerator: Any, tensors: Any) -> Any:
     """Each tensor joined to those of the other processes, which may have more or fewer rows."""
-    import torch
 
     def gather(tensor: torch.Tensor) -> torch.Tensor:
         tensor = torch.atleast_1d(tensor)  # type: ignore[no-untyped-call]
