@@ -129,7 +129,7 @@ def test_the_device_to_pin_for_is_asked_when_an_epoch_starts(torch, monkeypatch)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
     monkeypatch.setattr(torch.cuda, "device", lambda index: contextlib.nullcontext(pinned_for.add(index)))
-    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.zeros_like)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor * 0)
     assert not any(batch["input_ids"].any() for batch in loader)
     assert pinned_for == {3}
 
