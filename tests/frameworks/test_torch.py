@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import gc
 import json
 import socket
+import threading
 import types
 
 import numpy as np
@@ -68,6 +70,21 @@ def test_batches_are_moved_to_the_device_after_the_transform(torch):
     options = {"device": "meta", "pin_memory": True, "transform": lambda batch, rng: (batch["input_ids"][::-1], 7)}
     (tensor, number), *_ = bm.torch.Loader(documents(), bm.Fixed(4), **options)
     assert (tensor.device.type, len(tensor), number) == ("meta", 4, 7)
+
+
+def test_breaking_out_of_a_loop_stops_the_threads_at_once(torch):
+    loader = bm.torch.Loader(documents(4000), bm.Fixed(1), threads=2, prefetch=1)
+    before = set(threading.enumerate())
+    gc.disable()
+    try:
+        for _ in loader:
+            started = set(threading.enumerate()) - before
+            break
+        for thread in started:
+            thread.join(30)
+        assert {thread.is_alive() for thread in started} == {False}
+    finally:
+        gc.enable()
 
 
 def test_misuse_inside_a_data_loader_raises(torch):

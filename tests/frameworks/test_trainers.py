@@ -87,7 +87,7 @@ def test_the_trainer_says_what_it_cannot_resume_or_accumulate(tmp_path):
         train(tmp_path, 4, 2, batches_per_step=3)
 
 
-def fit(folder, rows, accumulation, checkpoint=None, callback=True, **saving):
+def fit(folder, rows, accumulation, checkpoint=None, callback=True, max_steps=-1, **saving):
     import lightning
     import torch
 
@@ -109,10 +109,19 @@ def fit(folder, rows, accumulation, checkpoint=None, callback=True, **saving):
     callbacks = [lightning.pytorch.callbacks.ModelCheckpoint(folder, "{step}", save_top_k=-1, **saving)]
     callbacks += [bm.torch.lightning_callback()] * callback
     quiet = {"accelerator": "cpu", "logger": False, "enable_progress_bar": False}
-    trainer = lightning.Trainer(max_epochs=3, accumulate_grad_batches=accumulation, callbacks=callbacks, **quiet)
+    limits = {"max_epochs": 3, "max_steps": max_steps}
+    trainer = lightning.Trainer(accumulate_grad_batches=accumulation, callbacks=callbacks, **limits, **quiet)
     loader = bm.torch.Loader(DOCUMENTS, bm.Fixed(rows), extras=["index"])
     trainer.fit(Module(), loader, ckpt_path=checkpoint and folder / checkpoint)
+    trainer.save_checkpoint(folder / "after.ckpt")
     return seen
+
+
+@pytest.mark.parametrize("steps", [5, 20])
+@pytest.mark.parametrize("checkpoint", ["step={}.ckpt", "after.ckpt"])
+def test_lightning_takes_up_an_epoch_that_max_steps_cut_short(tmp_path, steps, checkpoint):
+    seen = fit(tmp_path, 10, 1, max_steps=steps) + fit(tmp_path, 5, 2, checkpoint.format(steps))
+    assert [sorted(seen[start : start + 150]) for start in range(0, len(seen), 150)] == [list(range(150))] * 3
 
 
 @pytest.mark.parametrize(("step", "saving"), [(5, 5), (15, 5), (20, 5), (15, None)])

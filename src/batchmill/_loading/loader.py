@@ -120,12 +120,13 @@ class Loader:
             self._totals.sources = SourceTokens(
                 list(dataset._sources), Measure.of(census_of(dataset._joined), policy).name
             )
-        self._iterator = EpochIterator(self._feed.course(0), 0, self._lanes)
+        # Not `_iterator`: Lightning sets an attribute of that name to None.
+        self._running = EpochIterator(self._feed.course(0), 0, self._lanes)
 
     @property
     def epoch(self) -> int:
         """The current epoch. It moves on when the last batch is handed out."""
-        return self._iterator.epoch + self._iterator.is_finished
+        return self._running.epoch + self._running.is_finished
 
     @property
     def shapes(self) -> list[dict[str, tuple[int, ...]]] | None:
@@ -135,7 +136,7 @@ class Loader:
     def __len__(self) -> int:
         """This rank's batches in a whole epoch, or in the run of a blend as it now stands."""
         self._follow_group()
-        return len(self._iterator.course if self._feed.is_one_run else self._feed) * len(self._lanes)
+        return len(self._running.course if self._feed.is_one_run else self._feed) * len(self._lanes)
 
     def __bool__(self) -> bool:
         return True
@@ -148,10 +149,10 @@ class Loader:
         self._follow_group()
         self._framework.start_epoch()
         self._check_worker()
-        if self._iterator.has_started:
+        if self._running.has_started:
             self._move_to(self.epoch)
         convert = self._framework.convert
-        with closing(self._iterator.batches(self._delivering, self._totals, with_totals)) as batches:
+        with closing(self._running.batches(self._delivering, self._totals, with_totals)) as batches:
             for batch, examples in batches:
                 if not examples and self._warns_of_filler:
                     self._warn_of_filler()
@@ -182,7 +183,7 @@ class Loader:
         with closing(self._batches(with_totals=True)) as batches:
             for batch in batches:
                 gathered.append(batch)
-                if (iterator := self._iterator).delivered % len(iterator.lanes) == 0:
+                if (iterator := self._running).delivered % len(iterator.lanes) == 0:
                     step, gathered = Step(iterator.step - 1, gathered, *iterator.step_totals[iterator.step - 1]), []
                     yield step
 
@@ -190,7 +191,7 @@ class Loader:
         """Make the next iterator start at this step of the current epoch. Nothing is read."""
         course = self._course_with(step, may_be_the_end=True)
         self.close()
-        self._iterator = EpochIterator(course, self.epoch, self._lanes, int(step) * len(self._lanes))
+        self._running = EpochIterator(course, self.epoch, self._lanes, int(step) * len(self._lanes))
 
     def locate(self, step: int) -> list[dict[str, int]]:
         """What a step of the current epoch holds, over all ranks: each example's or piece's "source", "index", "offset"
@@ -212,8 +213,8 @@ class Loader:
     def _course_with(self, step: int, may_be_the_end: bool = False) -> Course:
         """A step before the one that the epoch was resumed at is that of an unbroken epoch under these settings."""
         self._follow_group()
-        course = self._iterator.course
-        if whole_number("step", step, 0) < course.first_step or self._iterator.is_finished:
+        course = self._running.course
+        if whole_number("step", step, 0) < course.first_step or self._running.is_finished:
             course = self._feed.course(self.epoch)
         if not isinstance(self._data, Stream) and step >= len(course) + may_be_the_end:
             raise Error(f"There is no step {step:,}: the epoch has {len(course):,}.")
@@ -228,8 +229,8 @@ class Loader:
 
     def _summary(self) -> Summary:
         self._follow_group()
-        is_under_way = self._feed.is_one_run and not self._iterator.is_finished
-        return (self._iterator.course if is_under_way else self._feed.course(self.epoch)).summary()
+        is_under_way = self._feed.is_one_run and not self._running.is_finished
+        return (self._running.course if is_under_way else self._feed.course(self.epoch)).summary()
 
     def _warn_of_filler(self) -> None:
         self._warns_of_filler = False
@@ -242,7 +243,7 @@ class Loader:
     def epochs(self, count: int | None = None) -> Iterator[Batch]:
         """The batches of `count` epochs, starting with the current one. None goes on for ever."""
         for _ in itertools.count() if count is None else range(whole_number("count", count, 0)):
-            before, is_resuming = self._totals.batches, self._iterator.delivered and not self._iterator.has_started
+            before, is_resuming = self._totals.batches, self._running.delivered and not self._running.has_started
             yield from self
             if count is None and self._totals.batches == before and not is_resuming:
                 raise Error("An epoch has no batches, so repeating it for ever would never yield one.")
@@ -255,7 +256,7 @@ class Loader:
 
     def _move_to(self, epoch: int, delivered: int = 0) -> None:
         self.close()
-        self._iterator = EpochIterator(self._feed.course(epoch), epoch, self._lanes, delivered)
+        self._running = EpochIterator(self._feed.course(epoch), epoch, self._lanes, delivered)
 
     def _follow_group(self) -> None:
         """Take another share of the data if the framework says so. A state that was just loaded still holds."""
@@ -264,17 +265,17 @@ class Loader:
             self._share_out(*group, self._batches_per_step)
 
     def _share_out(self, rank: int, world_size: int, batches_per_step: int | None) -> None:
-        place = Place(self.epoch) if self._iterator.has_started else self._place()
+        place = Place(self.epoch) if self._running.has_started else self._place()
         lanes = lanes_of(rank, world_size, batches_per_step)
         options = replace(self._options, settings=replace(self._options.settings, lanes=len(lanes) * world_size))
         feed = self._feed if options == self._options else feed_of(self._data, options)
         iterator = iterator_at(place, feed, lanes, world_size)  # If this fails, nothing has changed.
         self.close()
         self._rank, self._world_size, self._lanes, self._batches_per_step = rank, world_size, lanes, batches_per_step
-        self._options, self._feed, self._iterator = options, feed, iterator
+        self._options, self._feed, self._running = options, feed, iterator
 
     def _place(self) -> Place:
-        iterator = self._iterator
+        iterator = self._running
         if (iterator.is_finished and not self._feed.is_one_run) or not iterator.delivered:
             return Place(self.epoch)
         batches = iterator.delivered % len(iterator.lanes)
@@ -283,14 +284,14 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         """Launchers that spawn their processes send them a copy. It has the position, and plans for itself."""
-        return vars(self) | {"_feed": None, "_iterator": (self._place(), self._iterator.has_started)}
+        return vars(self) | {"_feed": None, "_running": (self._place(), self._running.has_started)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        place, has_started = state["_iterator"]
+        place, has_started = state["_running"]
         self._feed = feed_of(self._data, self._options)
-        self._iterator = iterator_at(place, self._feed, self._lanes, self._world_size)
-        self._iterator.has_started = has_started
+        self._running = iterator_at(place, self._feed, self._lanes, self._world_size)
+        self._running.has_started = has_started
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches delivered so far, as JSON values. It is the same on every rank."""
@@ -306,7 +307,7 @@ class Loader:
         except (ValueError, TypeError, LookupError, OverflowError, zlib.error) as error:
             raise Error(f"The loader state is damaged ({error}).") from error
         self.close()
-        self._iterator = iterator
+        self._running = iterator
 
     def stats(self) -> dict[str, float]:
         """A flat mapping of numbers, ready to log.
@@ -315,14 +316,14 @@ class Loader:
         out. If `wait_seconds` keeps growing and `queue_fill` is near 0, data is the bottleneck. The other counts
         are for the latest epoch, over all ranks. A blend adds `tokens/NAME` for each source, of what was handed out.
         """
-        return {"epoch": self.epoch, **self._totals.stats(), **self._iterator.course.counts()}
+        return {"epoch": self.epoch, **self._totals.stats(), **self._running.course.counts()}
 
     def close(self) -> None:
         """Stop the threads of a running iterator. The position stays, and the loader can be used again."""
-        self._iterator.close()
+        self._running.close()
 
     def __repr__(self) -> str:
-        step = 0 if self._iterator.is_finished else self._iterator.step
+        step = 0 if self._running.is_finished else self._running.step
         share = f"rank {self._rank} of {self._world_size}"
         return f"<Loader of {self._options.settings.policy}: {share}, epoch {self.epoch}, step {step}>"
 

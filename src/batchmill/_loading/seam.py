@@ -61,7 +61,7 @@ def is_generator(loader: Loader) -> bool:
 
 def is_resuming(loader: Loader) -> bool:
     """Whether the next iterator starts in the middle of an epoch."""
-    return bool(loader._iterator.delivered) and not loader._iterator.has_started
+    return bool(loader._running.delivered) and not loader._running.has_started
 
 
 def batches_behind(loader: Loader) -> int:
@@ -71,7 +71,7 @@ def batches_behind(loader: Loader) -> int:
     """
     if not is_resuming(loader):
         return 0
-    iterator = loader._iterator
+    iterator = loader._running
     if is_generator(loader):
         return iterator.delivered
     left = len(iterator.course) * len(iterator.lanes) - iterator.delivered

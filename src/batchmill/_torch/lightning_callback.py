@@ -22,15 +22,30 @@ class LoaderCallback(_Callback):  # type: ignore[misc]
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         """Put Lightning's count of batches where the loader's state says the epoch is."""
-        loop = trainer.fit_loop
-        loop._load_combined_loader_states()  # Lightning leaves this out if it made the loader before it resumed.
+        loop, loader = trainer.fit_loop, trainer.train_dataloader
+        if not loop.is_resuming:
+            return
+        # Lightning leaves the state unloaded if it made the loader early, or takes the epoch to be over.
+        while loop._combined_loader_states_to_load:
+            loader.load_state_dict(loop._combined_loader_states_to_load.pop())
+        behind = seam.batches_behind(loader) if seam.is_resuming(loader) else trainer.num_training_batches
+        if behind < trainer.num_training_batches:
+            _reopen_epoch(loop, loader.epoch)
         counts = loop.epoch_loop.batch_progress.current
-        if loop.restarting and counts.processed:
-            loader = trainer.train_dataloader
-            behind = seam.batches_behind(loader) if seam.is_resuming(loader) else trainer.num_training_batches
+        if loop.epoch_loop.restarting and counts.processed:
             shift = behind - counts.processed
             for name in ("ready", "started", "processed", "completed"):
                 setattr(counts, name, getattr(counts, name) + shift)
+
+
+def _reopen_epoch(loop: Any, epoch: int) -> None:
+    """Lightning counts an epoch as over even if `max_steps` or an early stop cut it short."""
+    loop.epoch_loop.restarting = True
+    loop.epoch_loop.update_restart_stage()
+    has_begun = loop.restarted_mid_epoch or loop.restarted_on_epoch_end  # Otherwise it is about to count a beginning.
+    for counts in (loop.epoch_progress.current, loop.epoch_progress.total):
+        counts.ready = counts.started = epoch + has_begun
+        counts.processed = counts.completed = epoch
 
 
 def _adopted_loader(source: Any, accumulation: int) -> seam.FrameworkLoader:

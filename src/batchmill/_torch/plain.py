@@ -18,7 +18,7 @@ def watched(batches: Iterator[Any]) -> Iterator[Any]:
     """The batches of a loader that no adapter has taken on."""
     callers = {
         (frame.f_globals.get("__name__", "").partition(".")[0], frame.f_code.co_name): frame
-        for frame, _ in traceback.walk_stack(sys._getframe())
+        for frame, _ in traceback.walk_stack(sys._getframe(1))  # Holding its own frame would keep `batches` alive.
     }
     packages = {package for package, _ in callers}
     for package in ("lightning", "pytorch_lightning"):
