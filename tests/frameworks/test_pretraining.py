@@ -2,14 +2,13 @@
 
 import ast
 import re
-import socket
 
 import numpy as np
 import pytest
 
 import batchmill as bm
 
-from support import ROOT, python
+from support import ROOT, python, torchrun
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 
@@ -47,10 +46,7 @@ def test_a_run_on_two_processes_that_resumes_on_one_ends_with_the_weights_of_an_
     rng = np.random.default_rng(0)
     bm.write(tmp_path / "data", ({"input_ids": rng.integers(1, 50, rng.integers(2, 60))} for _ in range(100)))
     (job := tmp_path / "job.py").write_text(JOB)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    python(*launcher, job, tmp_path, "none", "half", 4, env={"GLOO_SOCKET_IFNAME": "lo"})
+    torchrun(2, job, tmp_path, "none", "half", 4)
     python(job, tmp_path, "half", "resumed", 5)
     python(job, tmp_path, "none", "unbroken", 9)
     half, resumed, unbroken = (torch.load(tmp_path / name)[0] for name in ("half", "resumed", "unbroken"))

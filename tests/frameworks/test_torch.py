@@ -13,7 +13,7 @@ import pytest
 
 import batchmill as bm
 
-from support import DATA, ROOT, python, surface
+from support import DATA, ROOT, python, surface, torchrun
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 
@@ -174,12 +174,7 @@ def test_a_job_stopped_on_two_processes_and_resumed_on_three_sees_each_example_o
     bm.write(tmp_path / "data", documents(500), shards=3)
     (tmp_path / "job.py").write_text(JOB)
     for processes, steps in ((2, "9"), (3, "null")):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        launch = f"-m torch.distributed.run --nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}"
-        python(
-            *launch.split(), tmp_path / "job.py", tmp_path, steps, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-        )
+        torchrun(processes, tmp_path / "job.py", tmp_path, steps)
     shares = [json.loads(path.read_text()) for path in tmp_path.glob("seen-*")]
     assert [len(share) > 50 for share in shares] == [True] * 5
     assert sorted(i for share in shares for i in share if i >= 0) == list(range(500))

@@ -1,8 +1,8 @@
 """The adapters for the Hugging Face Trainer, Lightning and Accelerate, and what happens without them."""
 
 import json
-import socket
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import pytest
 
 import batchmill as bm
 
-from support import python
+from support import python, torchrun
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 
@@ -20,11 +20,8 @@ DOCUMENTS = bm.from_arrays({"input_ids": [np.full(3 + i % 11, i) for i in range(
 
 def run(job, folder, name, processes, accumulation):
     """The examples in each step of the optimizer, and those of each evaluation."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = f"-m torch.distributed.run --nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}"
-    launcher = launcher.split() if processes > 1 else []
-    python(*launcher, JOBS / job, folder, name, accumulation, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)})
+    launch = partial(torchrun, processes) if processes > 1 else python
+    launch(JOBS / job, folder, name, accumulation)
     steps = defaultdict(list)
     for rank in range(processes):
         report = json.loads((folder / f"{name}-{rank}.json").read_text())
@@ -153,10 +150,7 @@ Trainer(transformers.LlamaForCausalLM(config), arguments, compute_metrics=lambda
 
 def test_the_plain_trainer_is_refused_an_uneven_step_that_would_abort_it(tmp_path):
     (job := tmp_path / "job.py").write_text(UNEVEN)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}".split()
-    result = python(*launcher, job, tmp_path, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}, check=False)
+    result = torchrun(2, job, tmp_path, check=False)
     assert "rows in this step, which the Trainer cannot gather" in result.stderr
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -34,3 +35,11 @@ def python(*arguments, env=None, check=True, **options):
     )
     assert not (check and result.returncode), result.stdout[-3000:] + result.stderr[-3000:]
     return result
+
+
+def torchrun(processes, *arguments, **options):
+    """Run Python in several processes, whose group meets on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = f"-m torch.distributed.run --nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}"
+    return python(*launcher.split(), *arguments, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}, **options)

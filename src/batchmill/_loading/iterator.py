@@ -53,6 +53,11 @@ class EpochIterator:
         """The whole steps that have been delivered."""
         return self.delivered // len(self.lanes)
 
+    @property
+    def is_resuming(self) -> bool:
+        """Whether it is yet to start, and will do so in the middle of its epoch."""
+        return bool(self.delivered) and not self.has_started
+
     def batches(self, how: Delivering, totals: Totals, with_totals: bool) -> Generator[tuple[Batch, int], None, None]:
         """Each batch that is left, with the number of its examples. `with_totals` keeps `step_totals` up."""
         self.has_started = True

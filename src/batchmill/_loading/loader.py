@@ -243,7 +243,7 @@ class Loader:
     def epochs(self, count: int | None = None) -> Iterator[Batch]:
         """The batches of `count` epochs, starting with the current one. None goes on for ever."""
         for _ in itertools.count() if count is None else range(whole_number("count", count, 0)):
-            before, is_resuming = self._totals.batches, self._running.delivered and not self._running.has_started
+            before, is_resuming = self._totals.batches, self._running.is_resuming
             yield from self
             if count is None and self._totals.batches == before and not is_resuming:
                 raise Error("An epoch has no batches, so repeating it for ever would never yield one.")

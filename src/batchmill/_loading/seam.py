@@ -61,7 +61,7 @@ def is_generator(loader: Loader) -> bool:
 
 def is_resuming(loader: Loader) -> bool:
     """Whether the next iterator starts in the middle of an epoch."""
-    return bool(loader._running.delivered) and not loader._running.has_started
+    return loader._running.is_resuming
 
 
 def batches_behind(loader: Loader) -> int:

@@ -11,7 +11,7 @@ from accelerate.scheduler import AcceleratedScheduler
 from accelerate.utils import gather_object, is_torch_tensor, recursively_apply, send_to_device
 
 from .._loading import seam
-from .tensors import mapped, rows_of
+from .tensors import leaves_of, rows_of
 
 
 class PreparedLoader:
@@ -68,9 +68,7 @@ def _gather_for_metrics(accelerator: Any, input_data: Any, use_gather_object: bo
     loader = accelerator.gradient_state.active_dataloader
     if not isinstance(loader, PreparedLoader):
         return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
-    leaves: list[Any] = []
-    mapped(input_data, leaves.append)
-    if use_gather_object or not all(map(is_torch_tensor, leaves)):
+    if use_gather_object or not all(map(is_torch_tensor, leaves_of(input_data))):
         return gather_object(loader.without_filler(input_data) if isinstance(input_data, list) else input_data)
     return gather_rows(accelerator, recursively_apply(loader.without_filler, input_data))
 

@@ -45,11 +45,15 @@ def _of_type(container: Any, items: Any) -> Any:
         return items
 
 
+def leaves_of(value: Any) -> list[Any]:
+    leaves: list[Any] = []
+    mapped(value, leaves.append)
+    return leaves
+
+
 def rows_of(batch: Any) -> int:
     """The length of the batch's first tensor."""
-    leaves: list[Any] = []
-    mapped(batch, leaves.append)
-    return next((len(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor) and leaf.ndim), 0)
+    return next((len(leaf) for leaf in leaves_of(batch) if isinstance(leaf, torch.Tensor) and leaf.ndim), 0)
 
 
 class Mover:
