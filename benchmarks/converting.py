@@ -1,31 +1,44 @@
-"""The memory that converting 1 GB of JSONL takes, and tokenising beside the tokenizer on its own."""
+"""The memory that converting 1 GB of JSONL takes, and tokenising beside the tokenizer and Hugging Face `datasets`."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
-from pydoc_data.topics import topics
-
-import numpy as np
 
 from harness import DATA, in_turns, isolated, seconds, show
 
-OUT, GPT2 = DATA / "scratch", "openai-community/gpt2"
+OUT, GPT2, SMOL = DATA / "scratch", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def _jsonl(megabytes):
-    """Documents of random paragraphs from Python's own help text."""
-    path, rng = DATA / f"text{megabytes}.jsonl", np.random.default_rng(0)
-    paragraphs = [" ".join(paragraph.split()) for topic in topics.values() for paragraph in topic.split("\n\n")]
+def _paragraphs():
+    """Each distinct paragraph of Python's standard library, once. Repeats would flatter our table of known words."""
+    files = sorted(
+        path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts
+    )
+    texts = (path.read_text(errors="replace").replace("\0", "") for path in files)
+    return list(dict.fromkeys(part.strip() for text in texts for part in text.split("\n\n") if part.strip()))
+
+
+def _jsonl(name, row_of, megabytes=0):
+    """Rows of six paragraphs each. They repeat until the file has that size."""
+    path = DATA / f"{name}.jsonl"
     if not path.exists():
+        paragraphs = _paragraphs()
+        rows = "".join(json.dumps(row_of(paragraphs[i : i + 6])) + "\n" for i in range(0, len(paragraphs) - 5, 6))
         with path.open("w") as file:
-            size = 0
-            while size < megabytes * 1e6:
-                size += file.write(
-                    json.dumps({"text": "\n".join(paragraphs[i] for i in rng.integers(0, len(paragraphs), 16))}) + "\n"
-                )
+            file.writelines(itertools.repeat(rows, 1 + megabytes * 10**6 // len(rows)))
     return str(path)
+
+
+def _document(paragraphs):
+    return {"text": "\n\n".join(paragraphs)}
+
+
+def _chat(paragraphs):
+    return {"messages": [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(paragraphs)]}
 
 
 def convert(path, *options):
@@ -52,13 +65,45 @@ def tokenizer_alone(path):
     }
 
 
+def datasets_map(path, processes):
+    """Batched, with the tokenizer loaded beforehand. It makes no mask, and keeps only the ids."""
+    import datasets
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+
+    def encode(rows):
+        return {"input_ids": tokenizer.apply_chat_template(rows["messages"], return_dict=False)}
+
+    def job():
+        chats = datasets.Dataset.from_json(path, cache_dir=str(OUT / "datasets"))
+        chats.map(encode, batched=True, num_proc=processes, remove_columns="messages")
+
+    shutil.rmtree(OUT / "datasets", ignore_errors=True)
+    return {"seconds": seconds(job)}
+
+
 def run():
-    large = isolated(convert, _jsonl(1000), "--tokenizer", "bytes", "--shuffle")
-    own, peer = in_turns((convert, _jsonl(100), "--tokenizer", GPT2), (tokenizer_alone, _jsonl(100)))
+    texts, chats = _jsonl("documents", _document), _jsonl("chats", _chat)
+    large = isolated(convert, _jsonl("gigabyte", _document, 1000), "--tokenizer", "bytes", "--shuffle")
+    own, alone = in_turns((convert, texts, "--tokenizer", GPT2), (tokenizer_alone, texts))
+    own_chats, *mapped = in_turns(
+        (convert, chats, "--chat", "messages", "--tokenizer", SMOL),
+        (datasets_map, chats, None),
+        (datasets_map, chats, 2),
+    )
+    best = min(each["seconds"] for each in mapped)
     rows = [
         ["1 GB of JSONL to shuffled byte ids", f"{large['seconds']:.0f} s, peak {large['peak_mb']:.0f} MB"],
-        ["100 MB of JSONL to GPT-2 ids", f"{own['seconds']:.0f} s, peak {own['peak_mb']:.0f} MB"],
-        ["the same, against the tokenizer alone", f"{peer['seconds'] / own['seconds']:.0%} of its speed"],
+        [
+            f"{_size(texts)} of JSONL to GPT-2 ids",
+            f"{own['seconds']:.1f} s; the tokenizer alone {alone['seconds']:.1f} s",
+        ],
+        [f"{_size(chats)} of chats to ids and labels", f"{own_chats['seconds']:.1f} s; `datasets.map` {best:.1f} s"],
     ]
     show("Converting", ["", ""], rows)
     shutil.rmtree(OUT)
+
+
+def _size(path):
+    return f"{Path(path).stat().st_size / 1e6:.0f} MB"

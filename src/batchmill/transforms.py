@@ -11,10 +11,9 @@ from ._columns.column import Array, UnfitValueError, cast
 from ._errors import Error, one_of
 from ._loading.delivery import Transform
 from ._loading.filling import Batch
+from ._vocabulary import IGNORED_LABEL
 
 __all__ = ["hugging_face", "maxtext"]
-
-_IGNORED = -100
 
 
 def _segments(batch: Batch, feature: str) -> Array:
@@ -69,11 +68,11 @@ def _hugging_face(feature: str, labels: str | None, batch: Batch, rng: Any) -> B
     if _goes_with(batch, "loss_mask", segments):
         learned &= batch["loss_mask"] != 0
     tokens = batch[feature].astype(np.int64, copy=False)
-    targets = np.where(learned, batch[labels].astype(np.int64, copy=False), _IGNORED)
+    targets = np.where(learned, batch[labels].astype(np.int64, copy=False), IGNORED_LABEL)
     if f"{feature}_segment_ids" not in batch:
         return {"input_ids": tokens, "attention_mask": segments.astype(np.int64), "labels": targets}
     starts = _starts(segments)  # A row's padding counts as one more document.
-    targets[starts] = _IGNORED
+    targets[starts] = IGNORED_LABEL
     edges = np.append(np.flatnonzero(starts), starts.size).astype(np.int32)
     longest = int(np.diff(edges).max())
     return {

@@ -14,23 +14,6 @@ import batchmill as bm
 
 from support import plain, protos
 
-
-@pytest.fixture
-def convert(cli, tmp_path, monkeypatch):
-    """Saves files, converts them, and returns the examples or, if it must fail, the message."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(files, options="", fails=False):
-        for name, content in files.items():
-            if content is not None:
-                (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        output = cli("convert", *files, "--out", "out/data", "--overwrite", *options.split(), status=int(fails))
-        assert not (fails and list(tmp_path.glob("out/data*")))
-        return output.err if fails else plain(bm.read("out"))
-
-    return run
-
-
 ROWS = [
     {"id": "007", "text": "Zoë, 音符", "label": 1, "score": 0.5},
     {"id": "12", "text": '"Hi" she said', "label": -2, "score": 3.0},
@@ -82,21 +65,20 @@ def test_titles_encodings_and_compression(convert, files, options):
         ({"a.csv": 'a,b\n"two\nlines",1\nx,2,3\n'}, "a.csv: line 4: it has 3 cells, but the header has 2"),
         ({"a.csv": "a,b\n1,2,3\n4,5,6\n7,8,9\n"}, "a.csv: line 2: it has 3 cells"),
         ({"a.csv": 'a,b\nx,1\n"open,2\ny,3\n'}, "a.csv: line 3: a quote is not closed"),
-        ({"a.csv": "a;b\nx;1\ny;2,5\n"}, "line 3: column 'b' has '2,5', which may be a number in a local style"),
-        ({"a.csv": "a,b\nx,1\ny,#DIV/0!\nz,3\n"}, "line 3: column 'b' has '#DIV/0!', which is no number"),
+        ({"a.csv": "a;b\nx;1\ny;2,500\n"}, "line 3: column 'b' has '2,500', which may be a number in a local style"),
+        ({"a.csv": "a,b\nx,1\ny,#DIV/0!\nz,3\n"}, "line 3: column 'b': '#DIV/0!' is not of type int64"),
         ({"a.csv": "0.5,1.2\n0.7,3.4\n"}, "line 1 does not look like a header"),
-        ({"a.csv": "id,x\n123456789012345678,a\n,b\n"}, "123456789012345678, which a float cannot hold"),
+        ({"a.csv": "id,x\n123456789012345678,a\n,b\n"}, "'123456789012345678', which a float cannot hold"),
         ({"a.csv": "x,1\ny,2\n"}, "line 1 does not look like a header"),
         ({"a.csv": "a,a\n1,2\n"}, "two columns named 'a'"),
         ({"a.csv": "a,b\nok,1\nZoë,2\n".encode("cp1252")}, "line 3: the bytes are not text in this encoding"),
         ({"a.tsv": TSV.encode("utf-16")}, "line 1: the bytes are not text in this encoding"),
         ({"a.txt": "Zoë\n".encode("utf-16-le")}, "line 1: the bytes are not text in this encoding"),
         ({"a.jsonl": '{"a": 1}\n\n{"a": \n'}, "a.jsonl: line 3: it is not JSON"),
-        ({"a.json": '[{"a": 1}]'}, "line 1: it is a JSON list, but JSONL"),
-        ({"a.jsonl": '{"a": 1}\n{"b": 1}'}, "line 2: it lacks the key 'a'"),
-        ({"a.jsonl": '{"a": 1}\n{"a": 1, "b": 1}'}, "line 2: it has the key 'b'"),
-        ({"a.jsonl": '{"a": 1}\n{"a": "1"}'}, "line 2: column 'a': found '1', after 1"),
-        ({"a.jsonl": '{"a": 1}\n{"a": null}'}, "line 2: column 'a': the value is missing"),
+        ({"a.jsonl": '{"a": 1}\n[1]'}, "line 2: it is a JSON list, but a row must be an object"),
+        ({"a.json": '[\n{"a": 1},\n{"a": 2} {"a": 3}]'}, "a.json: line 3: it is not JSON (expected a comma"),
+        ({"a.jsonl": '{"a": 1}\n{"a": "1"}'}, "line 2: column 'a': found '1', where a number is expected"),
+        ({"a.jsonl": '{"a": 9007199254740993}\n{"a": null}'}, "line 1: column 'a' has 9007199254740993, which a"),
         ({"a.jsonl": '{"a": "\\ud83d"}'}, "line 1: column 'a': the text has half of a surrogate pair"),
         ({"a.jsonl.gz": gzip.compress(JSONL.encode())[:-5]}, "a.jsonl.gz: Compressed file ended"),
         ({"a.jsonl.zst": ZSTD[:-3]}, "a.jsonl.zst: Truncated"),
@@ -139,7 +121,7 @@ def test_bad_rows_are_skipped_and_counted_on_request(convert, cli):
 def test_parquet_with_chosen_and_renamed_columns(convert):
     table = pa.table({"ids": [[1], [], [2, 3]], "meta": [{"source": s, "n": 0} for s in "abc"], "gap": [1, 2, None]})
     pq.write_table(table, "a.parquet", row_group_size=2)
-    assert "a.parquet: row 2: column 'gap': the value is missing" in convert({"a.parquet": None}, fails=True)
+    assert "row 2: column 'gap': the value is missing" in convert({"a.parquet": None}, "--type gap=int8", fails=True)
     rows = convert({"a.parquet": None}, "--column ids --column meta.source --rename meta.source=from --type ids=uint8")
     assert rows == [{"ids": [1], "from": "a"}, {"ids": [], "from": "b"}, {"ids": [2, 3], "from": "c"}]
 

@@ -11,13 +11,16 @@ from .._building.output import Output
 from .._building.splitting import Splitter
 from .._building.workers import Workers
 from .._converting import convert as conversion
+from .._converting.lines import TEXT_UNITS
 from .._converting.recipe import Recipe
 from .._converting.rows import Reading
-from .._converting.tokenizing import Tokenizer
-from .._errors import Error, one_of, whole_number
+from .._converting.tokens.chats import LEARNED, TOKENS, Chats
+from .._converting.tokens.tokenizing import DOUBLED, Tokenizer
+from .._errors import Error, one_of, warn, whole_number
 from .._formats.format import Request
 from .._opening.reading import token_options
 from .._schema import Feature, schema_to_json
+from .._text import counted
 from . import options, stored
 from .rendering import complain, say, show_json, show_table
 
@@ -62,7 +65,7 @@ def convert(
     kind: Annotated[
         str | None,
         typer.Option(
-            "--format", help="jsonl, csv, tsv, text, aligned, or one that read() knows.  [default: recognised]"
+            "--format", help="json, jsonl, csv, tsv, text, aligned, or one that read() knows.  [default: recognised]"
         ),
     ] = None,
     columns: options.Columns = None,
@@ -73,12 +76,30 @@ def convert(
         list[str] | None, _many("--tokenize", "A column to tokenise, if it is not clear which.")
     ] = None,
     append: Annotated[str | None, typer.Option(help="A token to end each text with; for bytes, <EOS>.")] = None,
+    special_tokens: Annotated[bool, typer.Option(help="Add the tokenizer's own start and end tokens to texts.")] = True,
+    chats: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--chat",
+            "--completion",
+            help="A column of messages or, after --prompt, of answers. Repeat it for chosen and rejected.",
+        ),
+    ] = None,
+    prompts: Annotated[
+        list[str] | None, _many("--prompt", "A column that comes before --chat, and is not learned.")
+    ] = None,
+    template: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A chat template, in place of the model's.")
+    ] = None,
     splits: Annotated[list[str] | None, _many("--split", "NAME=SHARE goes to PREFIX-NAME, the rest to train.")] = None,
     split_by: Annotated[list[str] | None, _many("--split-by", "A column whose value decides the split.")] = None,
     names: Annotated[
         str | None, typer.Option(help="Columns of aligned files, or of a table with no header: a,b.")
     ] = None,
     delimiter: Annotated[str | None, typer.Option(help="Between a table's cells.  [default: detected]")] = None,
+    decimal: Annotated[str | None, typer.Option(help="A table's decimal mark, . or ,  [default: detected]")] = None,
+    keep_empty_rows: Annotated[bool, typer.Option("--keep-empty-rows", help="In tables and lines of text.")] = False,
+    per: Annotated[str, typer.Option(help="An example of plain text is a line, a paragraph or a file.")] = "line",
     skip_rows: Annotated[int | None, typer.Option(min=0, help="Lines above the header.  [default: detected]")] = None,
     encoding: Annotated[str, typer.Option(help="Of text inputs.")] = "utf-8",
     shards: Annotated[int, typer.Option(help="Files for each split.")] = 1,
@@ -96,36 +117,56 @@ def convert(
     begin: stored.Begin = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a dataset of text, tables or stored examples of any format.
+    """Make a dataset of text, chats, tables or stored examples of any format.
 
     TFRecords can be resharded, shuffled, recompressed or salvaged.
     """
     one_of("--on-error", on_error, ("raise", "skip"))
-    if (tokenized or append) and not tokenizer:
-        raise Error("--tokenize and --append need a --tokenizer.")
+    one_of("--per", per, TEXT_UNITS)
+    one_of("--decimal", decimal, (None, ".", ","))
+    chats, prompts = list(dict.fromkeys(chats or [])), prompts or []
+    if (tokenized or append or chats) and not tokenizer:
+        raise Error("--tokenize, --append and --chat need a --tokenizer.")
+    if (prompts or template) and not chats:
+        raise Error("--prompt and --template need --chat, or --completion, to name the column with the answers.")
+    if chats and append and not tokenized:
+        raise Error("--append does not go with --chat, whose template ends each turn. See --template.")
+    loaded = Tokenizer.named(tokenizer, append, special_tokens) if tokenizer else None
     reading = Reading(
         columns=list(dict.fromkeys(columns or [])),
         types={name: Feature(dtype).dtype for name, dtype in options.pairs("--type", types).items()},
         names=names.split(",") if names else [],
+        chats=chats + prompts,
         encoding=_encoding(encoding),
         delimiter=_delimiter(delimiter),
+        decimal=decimal,
         skip_rows=skip_rows,
+        keeps_empty_rows=keep_empty_rows,
+        quotes_are_text=kind == "tsv",
+        text_unit=per,
+        max_errors=whole_number("--max-errors", max_errors, 0) if on_error == "skip" else None,
     )
     recipe = Recipe(
         reading=reading,
         renames=options.pairs("--rename", renames),
-        tokenizer=Tokenizer.named(tokenizer, append) if tokenizer else None,
+        tokenizer=loaded,
+        chats=Chats.of(chats, prompts, loaded, template) if chats and loaded else None,
         tokenized=tokenized or [],
         splitter=_splitter(splits, seed),
         split_by=split_by or [],
-        max_errors=whole_number("--max-errors", max_errors, 0) if on_error == "skip" else None,
     )
     output = Output(out, shards, "shuffled" if shuffle else "runs", compression)
     request = Request(split=input_split, tokens=token_options(dtype, end, begin))
     with options.cluster(scheduler) as executor:
         done = conversion.convert(inputs, kind, request, recipe, output, seed, overwrite, Workers(workers, executor))
+    for name, count in done.counts.items():
+        if name.startswith(DOUBLED):
+            token = name.removeprefix(DOUBLED)
+            warn(f"{token} comes twice in a row in {counted(count, 'example')}. Remove one from the text.")
     if as_json:
-        show_json({"records": done.records, "skipped": done.skipped, "features": schema_to_json(done.schema or {})})
+        learned = {name: done.counts[name] for name in (TOKENS, LEARNED) if chats}
+        features = schema_to_json(done.schema or {})
+        show_json({"records": done.records, "skipped": done.skipped, "features": features, **learned})
     else:
         _show(done)
 
@@ -136,5 +177,7 @@ def _show(done: conversion.Converted) -> None:
     show_table(["dataset", "records"], done.records.items())
     for name, feature in (done.schema or {}).items():
         say(f"  {name}: {feature}")
+    if tokens := done.counts[TOKENS]:
+        say(f"{done.counts[LEARNED]:,} of {tokens:,} tokens are learned ({done.counts[LEARNED] / tokens:.1%}).")
     if done.skipped:
         say(f"Skipped {len(done.skipped):,} bad rows or damaged places.")

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import cache
 from itertools import islice
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from .._dataset import Dataset
@@ -24,6 +26,7 @@ from .._formats.tfrecord.verifying import verify as find_faults
 from .._storage.paths import Listing
 from .._text import counted
 from . import options, stored
+from .learned import masked_labels, recorded_tokenizer
 from .rendering import say, shortened, show_example, show_json, show_table
 from .stored import Stored
 
@@ -116,6 +119,11 @@ def _records(listing: Listing) -> Iterator[Any]:
                 yield payload
 
 
+def _tokenizer_of(found: Stored) -> Any:
+    manifests = find_dataset(found.listing)[1].values() if found.format is TFRECORD else ()
+    return next((recorded_tokenizer(manifest.metadata.get("tokenizer")) for manifest in manifests), None)
+
+
 def head(
     files: options.Files,
     count: Annotated[int, typer.Option("--count", "-n", min=0, help="How many records.")] = 3,
@@ -127,16 +135,21 @@ def head(
     begin: stored.Begin = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list of the records.")] = False,
 ) -> None:
-    """Show the first records."""
+    """Show the first records and, where labels are masked, the parts that are learned."""
     found = Stored.at(files, format, split, (dtype, end, begin), is_looking=True)
     records = islice(_records(found.listing), count) if found.format is TFRECORD else found.open()[:count]
     if as_json:
         show_json([record if full else shortened(record) for record in records])
         return
+    tokenizer = cache(lambda: _tokenizer_of(found))
     for number, record in enumerate(records):
         is_example = not isinstance(record, bytes)
         say(f"record {number:,}" + ("" if is_example else " (not an Example)"))
         show_example(record if is_example else {"bytes": record}, full)
+        for name, runs in masked_labels(record).items() if is_example else ():
+            for run in runs:
+                learned = tokenizer().decode(run, skip_special_tokens=False) if tokenizer() else np.array(run)
+                show_example({f"{name} learn": learned}, full)
 
 
 def verify(

@@ -15,7 +15,7 @@ import numpy as np
 from .._kernels.codes import Ints
 from .._schema import Feature, element_shape, fixed_length, is_text, is_variable
 from .column import Array, Column, UnfitValueError
-from .inferring import column_of
+from .inferring import LARGEST_EXACT_FLOAT, column_of
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _with_gaps(present: HeldColumn, missing: Array) -> HeldColumn:
     if present.feature.shape:
         raise UnfitValueError(int(missing.argmax()), "the list is missing. Make it an empty one, or drop the row")
     if values.dtype.kind in "iub":
-        if values.itemsize == 8 and (inexact := (values > 1 << 53) | (values < -(1 << 53))).any():
+        if values.itemsize == 8 and (inexact := (values > LARGEST_EXACT_FLOAT) | (values < -LARGEST_EXACT_FLOAT)).any():
             cause = f"the column has missing values, so it must be float64, which cannot hold {values[inexact][0]}"
             raise UnfitValueError(int(np.flatnonzero(~missing)[inexact.argmax()]), cause)
         values = values.astype(np.float64)
@@ -140,7 +140,7 @@ def flattened(table: Any) -> Any:
 
 
 def from_arrow(array: Any) -> HeldColumn:
-    """A column in several chunks is concatenated_compact, which copies it."""
+    """A column in several chunks is joined, which copies it."""
     import pyarrow as pa
 
     types = pa.types
@@ -157,8 +157,10 @@ def from_arrow(array: Any) -> HeldColumn:
         return from_arrow(array.dictionary_decode())
     if types.is_string_view(kind) or types.is_binary_view(kind):
         return from_arrow(array.cast(pa.large_string() if types.is_string_view(kind) else pa.large_binary()))
-    if types.is_decimal(kind) or types.is_null(kind):
+    if types.is_null(kind):
         return from_arrow(array.cast(pa.float64()))
+    if types.is_decimal(kind):
+        return _from_decimals(array)
     if array.null_count:
         return _with_gaps(from_arrow(array.drop_null()), array.is_null().to_numpy(zero_copy_only=False))
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
@@ -169,6 +171,20 @@ def from_arrow(array: Any) -> HeldColumn:
     if values.dtype.hasobject:
         return HeldColumn(Feature("str" if "string" in str(kind) else "bytes", ()), values, None, len(values))
     return _from_numpy(values)
+
+
+def _from_decimals(array: Any) -> HeldColumn:
+    """Those with no digits after the point are int64, and the rest float64. A whole number is never rounded."""
+    import pyarrow as pa
+
+    rough = array.cast(pa.float64())
+    is_whole = array.type.scale <= 0
+    limit = 1 << 63 if is_whole else LARGEST_EXACT_FLOAT
+    for row in np.flatnonzero(abs(rough.to_numpy(zero_copy_only=False)) >= limit // 2).tolist():
+        if not -limit <= (value := array[row].as_py()) < limit:
+            dtype = "int64" if is_whole else "float64 without rounding"
+            raise UnfitValueError(row, f"{value} does not fit in {dtype}. Convert the column to text")
+    return from_arrow(array.cast(pa.int64()) if is_whole else rough)
 
 
 def _in_one_chunk(chunked: Any) -> Any:

@@ -13,6 +13,7 @@ from .._schema import Feature
 from .column import Array, Column, UnfitValueError, offsets_of
 
 TEXT_TYPES = (str, bytes)
+LARGEST_EXACT_FLOAT = 1 << 53  # Past this, float64 does not have every whole number.
 _EXACTLY: dict[type, Any] = {str: str.__str__, bytes: bytes}  # str() would give an enum's name
 
 
@@ -31,6 +32,13 @@ def column_of(cells: Sequence[Any]) -> Column:
         raise UnfitValueError(0, f"only the first axis may be empty, but the rest are {values.shape[1:]}")
     length = lengths[0] if lengths.count(lengths[0]) == len(lengths) else None
     return Column(Feature(dtype, (length, *values.shape[1:])), values, offsets_of(lengths))
+
+
+def whole_dtype(least: int, greatest: int) -> str | None:
+    """The 64-bit integers that hold that range, if any do."""
+    return next(
+        (each for each in ("int64", "uint64") if np.iinfo(each).min <= least <= greatest <= np.iinfo(each).max), None
+    )
 
 
 def _joined(cells: Sequence[Any]) -> tuple[Array, list[int] | None]:
@@ -68,7 +76,7 @@ def _scalars(cells: Sequence[Any], kinds: set[type]) -> Array:
     if not times and not all(issubclass(kind, (int, float, complex, np.number, np.bool_)) for kind in kinds):
         raise TypeError("values must be numbers, times, bytes or strings, and not a mixture or None")
     values = np.array(cells)
-    inexact = (cell for cell in cells if isinstance(cell, (int, np.integer)) and abs(int(cell)) > 1 << 53)
+    inexact = (cell for cell in cells if isinstance(cell, (int, np.integer)) and abs(int(cell)) > LARGEST_EXACT_FLOAT)
     if values.dtype.hasobject or (values.dtype.kind == "f" and kinds != {float} and any(inexact)):
         raise OverflowError("no one type holds all these numbers exactly")
     return values

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from .._building.engine import build
 from .._building.identity import Identity, identify
@@ -28,9 +30,9 @@ from .._storage.storage import File
 from .copying import copy_tasks
 from .formats import READERS, find_inputs
 from .recipe import Recipe
-from .tasks import ConvertPiece
+from .tables import table_tasks
 
-_HEAVY_BYTES = 32 << 20
+_HEAVY_BYTES, _HEAVY_BYTES_TO_TOKENISE = 32 << 20, 8 << 20
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Converted:
     records: dict[str, int]  # by prefix
     skipped: list[str]
     schema: dict[str, Feature] | None
+    counts: Counter[str]  # what the tokenizer counted
 
 
 def _recorded_tokenizer(files: list[RecordFile], manifests: dict[str, Manifest]) -> object:
@@ -49,7 +52,7 @@ def _recorded_tokenizer(files: list[RecordFile], manifests: dict[str, Manifest])
 
 def _record_tasks(listing: Listing, recipe: Recipe, skipped: list[str]) -> tuple[list[Task], object]:
     """The tasks, and the tokenizer that the records were made with."""
-    reading, salvage = recipe.reading, recipe.max_errors is not None
+    reading, salvage = recipe.reading, recipe.reading.max_errors is not None
     if not recipe.changes_examples:
         files, manifests = find_dataset(listing, salvage)
         return copy_tasks(files, manifests, recipe.splitter.names[0], salvage), _recorded_tokenizer(files, manifests)
@@ -88,6 +91,13 @@ def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object
     return outputs
 
 
+def _releases_gil(recipe: Recipe, is_text: bool) -> bool:
+    """A Hugging Face tokenizer uses all cores by itself, but templates and the lookup of words are Python."""
+    if recipe.tokenizer and recipe.tokenizer.definition:
+        return not (recipe.chats or recipe.tokenizer.encoder.goes_by_words)
+    return not is_text
+
+
 def convert(
     inputs: list[str],
     kind: str | None,
@@ -105,6 +115,10 @@ def convert(
     if kind == "aligned" and recipe.tokenizer and not recipe.tokenized:
         recipe = replace(recipe, tokenized=recipe.reading.columns or recipe.reading.names or ["inputs", "targets"])
     is_text = kind in READERS and bool(files)
+    if recipe.chats and not is_text:
+        raise Error(f"--chat reads JSON, JSONL, Parquet and CSV, but {listing.paths[0]} is read as {kind}.")
+    if recipe.reading.text_unit != "line" and kind != "text":
+        raise Error(f"--per is for plain text, but {listing.paths[0]} is read as {kind}. See --format.")
     if not files:
         source = _stored(listing, kind, request, recipe)
         files, tasks = files_of(source), range_tasks(source, recipe.write)
@@ -112,19 +126,21 @@ def convert(
     elif kind == "tfrecord":
         tasks, recorded = _record_tasks(listing, recipe, skipped)
     else:
-        tasks = (ConvertPiece(recipe, piece) for piece in READERS[kind](files, recipe.reading))
+        tasks = table_tasks(listing, files, kind, recipe, workers)
         recorded = None
     outputs = _outputs(output, recipe, files, recorded)
-    before = len(skipped)
+    before, max_errors = len(skipped), recipe.reading.max_errors
+    counts: Counter[str] = Counter()
 
-    def on_report(report: list[str] | None) -> None:
-        skipped.extend(report or ())
-        if len(skipped) > (recipe.max_errors or 0):
-            raise Error(f"More than --max-errors {recipe.max_errors} rows are bad. One of them: {skipped[0]}")
+    def on_report(report: dict[str, Any]) -> None:
+        skipped.extend(report.get("skipped", ()))
+        counts.update(report.get("counts"))
+        if len(skipped) > (max_errors or 0):
+            raise Error(f"More than --max-errors {max_errors} rows are bad. One of them: {skipped[0]}")
 
-    def finish(reports: list[list[str] | None]) -> Summary:
-        on_report([])
-        skipped[before:] = [line for report in reports for line in report or ()]  # in the order of the inputs
+    def finish(reports: list[dict[str, Any]]) -> Summary:
+        on_report({})
+        skipped[before:] = [line for each in reports for line in each.get("skipped", ())]  # in the inputs' order
         return Summary({"skipped": len(skipped)})
 
     identity = Identity(
@@ -133,7 +149,7 @@ def convert(
         ).digest,
         [],
     )
-    heavy = sum(file.size for file in files) > _HEAVY_BYTES
+    heavy = sum(file.size for file in files) > (_HEAVY_BYTES_TO_TOKENISE if recipe.tokenizer else _HEAVY_BYTES)
     job = Job(
         outputs,
         tasks,
@@ -145,9 +161,7 @@ def convert(
         finish=finish,
         needs_records=True,
     )
-    # A Hugging Face tokenizer uses all cores without the GIL, so more processes would only each load it again.
-    threads = not is_text or bool(recipe.tokenizer and recipe.tokenizer.definition)
-    built = build(job, replace(workers, threads=threads))
+    built = build(job, replace(workers, threads=_releases_gil(recipe, is_text)))
     assert built is not None
     schema = next(filter(None, built.schemas.values()), None)
-    return Converted({outputs[name].prefix: count for name, count in built.records.items()}, skipped, schema)
+    return Converted({outputs[name].prefix: count for name, count in built.records.items()}, skipped, schema, counts)

@@ -24,7 +24,7 @@ class _CopyRecords(Task):
     schema: Schema | None
     salvage: bool
 
-    def run(self, sink: Sink) -> list[str]:
+    def run(self, sink: Sink) -> dict[str, list[str]]:
         losses = losses_in(self.file)[1] if self.salvage else []
         damaged = np.array([loss.byte for loss in losses], np.int64)
         for chunk in read_chunks(self.file, [] if self.salvage else None):
@@ -32,7 +32,7 @@ class _CopyRecords(Task):
             for before, stop in pairwise([-1, *left_out, len(chunk.crcs)]):
                 part = Chunk(chunk.data, chunk.offsets[before + 1 : stop + 1], chunk.crcs[before + 1 : stop])
                 sink.add_chunk(self.output, part, self.schema)
-        return [loss.describe(self.file.path) for loss in losses]
+        return {"skipped": [loss.describe(self.file.path) for loss in losses]}
 
 
 def copy_tasks(files: list[RecordFile], manifests: dict[str, Manifest], output: str, salvage: bool) -> list[Task]:

@@ -1,146 +1,133 @@
-"""CSV and TSV files. DuckDB finds the separator and any title, and the csv module reads the rows with their lines."""
+"""CSV and TSV files: their headers, the types of their columns, and their rows."""
 
 from __future__ import annotations
 
-import csv
 import re
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice, takewhile
-from typing import Any
+from functools import partial
 
-from .._errors import Error, require, warn
-from .._formats.tfrecord.stream import MAX_RECORD_BYTES
+from .._errors import Error, warn
 from .._storage.storage import File
-from .._storage.text import is_garbled, lines_of
-from .numbers import Evidence, is_number, value_of
-from .pieces import NOT_TEXT, Cells, in_pieces
-from .rows import Piece, Reading, Rows
+from .._text import counted
+from .dialect import SEPARATORS, Dialect, dialect_of
+from .numbers import Evidence, in_plain_style, is_number
+from .pieces import Cells, in_pieces
+from .rows import ColumnType, Piece, Reading, Rows, Table
 
-_SAMPLE_LINES = 200
 _TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_BYTES_PER_CELL = 48
+_Records = Iterator[tuple[int, list[str] | str]]
 
 
-@dataclass(frozen=True)
-class _Table:
-    file: File
-    reading: Reading
-    dialect: dict[str, Any]
-    skip: int
-
-    @staticmethod
-    def of(file: File, reading: Reading, is_tsv: bool) -> _Table:
-        with closing(lines_of(file, reading.encoding)) as lines:
-            sample = list(islice(lines, _SAMPLE_LINES))
-        if sample and is_garbled(sample[0]):
-            raise Error(f"{file.path}: line 1: {NOT_TEXT}.")
-        csv.field_size_limit(MAX_RECORD_BYTES)
-        given = "\t" if is_tsv and not reading.delimiter else reading.delimiter
-        delimiter, skip = _sniffed(sample, given, is_tsv) if given is None or reading.skip_rows is None else (given, 0)
-        dialect: dict[str, Any] = {"delimiter": delimiter, "quoting": csv.QUOTE_NONE if is_tsv else csv.QUOTE_MINIMAL}
-        if reading.names or reading.skip_rows is not None:
-            return _Table(file, reading, dialect, reading.skip_rows or 0)
-        # A title fills the first cell only. If a spreadsheet pads it with separators, DuckDB takes it for the header.
-        rows = [next(csv.reader([line], **dialect), []) for line in sample]
-        titles = list(takewhile(lambda row: not any(row[1:]), rows))
-        if not (skip or any(len(row) > 1 for row in titles)) or len(titles) == len(rows):
-            titles = []
-        for row in filter(any, titles):
-            warn(f"{file.path}: {max(row)!r:.60} is taken for a title. See --skip-rows.")
-        later_names = rows[len(titles)][1:] if rows else []
-        dialect["skipinitialspace"] = bool(later_names) and all(name.startswith(" ") for name in later_names)
-        return _Table(file, reading, dialect, len(titles))
-
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """The header and the rows, each with the line that it starts on."""
-        lines = islice(lines_of(self.file, self.reading.encoding, ""), self.skip, None)
-        reader, line = csv.reader(lines, strict=True, **self.dialect), self.skip + 1
-        if self.reading.names:
-            yield 0, self.reading.names
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    yield line, cells
-                line = self.skip + reader.line_num + 1
-        except csv.Error as error:
-            raise Error(f"{self.file.path}: line {line:,}: a quote is not closed, or not doubled ({error}).") from None
-
-    def header(self, rows: Iterator[tuple[int, list[str]]]) -> list[str]:
-        line, cells = next(rows, (0, []))
-        names, where = [cell.strip() for cell in cells], f"{self.file.path}: line {line:,}"
-        while len(names) > 2 and not names[-1] and names[1]:
-            names.pop()
-        if any(len(name) > 1 and name[0] == name[-1] == '"' for name in names):
-            raise Error(f"{where}: the header is quoted, but in TSV quotes are text. Pass --format csv to remove them.")
-        if len(names) == 1 and (other := re.search("[,;\t|]", names[0])):
-            raise Error(
-                f"{where}: the header is one column with {other[0]!r} in it. "
-                "Pass --delimiter, or --skip-rows if it is a title."
-            )
-        if not all(names[1:]) or any(is_number(name) for name in names if line):
-            raise Error(
-                f"{where} does not look like a header: {cells!r:.100}. "
-                "Pass --skip-rows to pass a title, or --names if there is none."
-            )
-        return [name or "column0" for name in names]
+def _header(dialect: Dialect, records: _Records) -> list[str]:
+    """Take the header from the records, unless the options give the names."""
+    reading = dialect.reading
+    if reading.names:
+        return reading.names
+    line, cells = next(((line, cells) for line, cells in records if any(map(str.strip, cells))), (0, []))
+    where = f"{dialect.file.path}: line {line:,}"
+    if isinstance(cells, str):
+        raise Error(f"{where}: {cells}. If it is a title, pass --skip-rows.")
+    names = [cell.strip() for cell in cells]
+    while len(names) > 2 and not names[-1] and names[1]:
+        names.pop()
+    if not dialect.has_quotes and any(len(name) > 1 and name[0] == name[-1] == '"' for name in names):
+        raise Error(f"{where}: the header is quoted, but in TSV quotes are text. Pass --format csv to remove them.")
+    if len(names) == 1 and reading.skip_rows is None and (other := re.search(f"[{SEPARATORS}]", names[0])):
+        raise Error(
+            f"{where}: the header is one column with {other[0]!r} in it. "
+            f"Pass --delimiter, or --skip-rows {line} if it is a title, or --skip-rows {line - 1} if it is right."
+        )
+    first_named = next((place for place, name in enumerate(names) if name), 0)  # Those before it are a frame's index.
+    is_numbered = names[first_named:] == [str(number) for number in range(len(names) - first_named)]  # as by pandas
+    has_numbers = any(map(is_number, names)) and not (is_numbered and (first_named or len(names) > 2))
+    if (has_numbers or not all(names[first_named:])) and reading.skip_rows is None:
+        raise Error(
+            f"{where} does not look like a header: {cells!r:.100}. Pass --names if there is none, "
+            f"--skip-rows {line} if it is a title, or --skip-rows {line - 1} if it is the header."
+        )
+    return [name or f"column{place}" for place, name in enumerate(names)]
 
 
-def _sniffed(sample: list[str], delimiter: str | None, is_tsv: bool) -> tuple[str, int]:
-    duckdb = require("duckdb", "convert")
-    options = {"quote": "" if is_tsv else '"'} | ({"delim": delimiter} if delimiter else {})
-    settings = ", ".join(["all_varchar=true", "comment=''", *(f"{option}=${option}" for option in options)])
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace") as copy, duckdb.connect() as database:
-        copy.writelines(sample)
-        copy.flush()
-        for leniency in ("", ", ignore_errors=true"):
-            try:
-                query = f"select Delimiter, SkipRows from sniff_csv($path, {settings}{leniency})"
-                found, skip = database.execute(query, options | {"path": copy.name}).fetchone()
-            except duckdb.Error:
-                continue
-            if found in "".join(sample[skip : skip + 1]):
-                return found, skip
-    return delimiter or ",", 0
+def _rows(dialect: Dialect, passed_over: list[int] | None = None) -> tuple[list[str], _Records]:
+    """The header, and the rows under it. The lines of empty ones that a later row follows go to `passed_over`."""
+    records = dialect.records(dialect.reading.max_errors or 0)
+    header = _header(dialect, records)
+
+    def rows() -> _Records:
+        empty: list[int] = []
+        for line, cells in records:
+            could_be_row = len(cells) == len(header) or (not cells and len(header) == 1)
+            if any(map(str.strip, cells)) or cells == [""] == [""] * len(header):  # The latter is "" on its own.
+                if passed_over is not None:
+                    passed_over.extend(empty)
+                empty.clear()
+                yield line, cells
+            elif could_be_row and dialect.reading.keeps_empty_rows:
+                yield line, cells or [""]
+            elif could_be_row:
+                empty.append(line)
+
+    return header, rows()
 
 
-def _column_types(tables: list[_Table], reading: Reading) -> dict[str, str]:
-    """Look at every row, since a sample could take a column for numbers and then misread a later 007."""
+def _column_types(dialects: list[Dialect], reading: Reading) -> tuple[dict[str, ColumnType], dict[str, str]]:
+    """Each column's type, and the decimal mark of those whose numbers are in a local style.
+
+    It looks at every row, since a sample could take a column for numbers and then misread a later 007.
+    """
     evidence: dict[str, Evidence] = {}
-    for table in tables:
-        header = table.header(rows := table.rows())
-        chosen = reading.chosen(header, table.file.path) if header else []
-        unsettled = [(header.index(n), evidence.setdefault(n, Evidence(n))) for n in chosen if n not in reading.types]
+    for dialect in dialects:
+        header, rows = _rows(dialect)
+        path = dialect.file.path
+        chosen = reading.chosen(header, path) if header else list(evidence)
+        if evidence and (odd := evidence.keys() ^ set(chosen)):
+            raise Error(f"{path} and the files before it differ in the column {min(odd)!r}. Choose with --column.")
+        columns = [evidence.setdefault(name, Evidence(name, reading.types.get(name))) for name in chosen]
+        unsettled = [(header.index(column.name), column) for column in columns if header]
         for line, cells in rows:
             if not (unsettled := [(place, column) for place, column in unsettled if not column.is_text]):
                 break
-            if len(cells) >= len(header):
+            if not isinstance(cells, str) and len(cells) >= len(header) and not any(cells[len(header) :]):
                 for place, column in unsettled:
-                    column.add(cells[place], table.file.path, line)
-    return {name: column.dtype() for name, column in evidence.items()} | reading.types
+                    column.add(cells[place], path, line)
+    # Semicolons are the sign of a spreadsheet whose decimal mark is the comma. Elsewhere 1,2 may be a list.
+    has_semicolons = all(dialect.delimiter == ";" for dialect in dialects)
+    proven = {column.proven_mark for column in evidence.values()} - {None, "." if has_semicolons else ","}
+    mark = reading.decimal or (proven.pop() if proven else None)
+    decided = {name: column.decide(mark, is_told=reading.decimal is not None) for name, column in evidence.items()}
+    types = {name: ColumnType(dtype, takes_any_form=True) for name, (dtype, _) in decided.items()}
+    return types, {name: own for name, (_, own) in decided.items() if own}
 
 
 @dataclass(frozen=True)
-class _Typed(Piece):
-    cells: Cells
-    types: dict[str, str]
+class _LocalNumbers(Cells):
+    marks: dict[str, str]
 
     def read(self) -> Iterator[Rows]:
-        for rows in self.cells.read():
-            for name in rows.columns.keys() & self.types.keys():
-                rows.columns[name] = [value_of(cell, self.types[name]) for cell in rows.columns[name]]
+        for rows in super().read():
+            for name, mark in self.marks.items():
+                rows.columns[name] = [in_plain_style(cell, mark) for cell in rows.columns[name]]
             yield rows
 
 
-def delimited_pieces(files: list[File], reading: Reading, is_tsv: bool = False) -> Iterator[Piece]:
-    tables = [_Table.of(file, reading, is_tsv) for file in files]
-    types = _column_types(tables, reading)
-    for table in tables:
-        header, last = table.header(rows := table.rows()), None
-        for piece in in_pieces((line, sum(map(len, cells)) + 48 * len(cells), cells) for line, cells in rows):
-            yield _Typed(Cells(table.file.path, header, reading.chosen(header, table.file.path), piece), types)
+def _pieces(dialects: list[Dialect], marks: dict[str, str]) -> Iterator[Piece]:
+    for dialect in dialects:
+        passed_over: list[int] = []
+        (header, rows), path, last = _rows(dialect, passed_over), dialect.file.path, None
+        sized = ((line, sum(map(len, cells)) + _BYTES_PER_CELL * len(cells), cells) for line, cells in rows)
+        for piece in in_pieces(sized):
+            yield _LocalNumbers(path, header, dialect.reading, piece, marks)
             last = piece[-1]
+        if passed_over:
+            count = counted(len(passed_over), "row")
+            warn(f"{path}: line {passed_over[0]:,}: passed over {count} with no value. See --keep-empty-rows.")
         if last and _TOTALS.fullmatch(last[1][0].strip()):
-            where = f"{table.file.path}: line {last[0]:,}"
-            warn(f"{where} looks like a row of totals, but is read as an example.")
+            warn(f"{path}: line {last[0]:,} looks like a row of totals, but is read as an example.")
+
+
+def delimited_table(files: list[File], reading: Reading, is_tsv: bool = False) -> Table:
+    dialects = [dialect_of(file, reading, is_tsv) for file in files]
+    types, marks = _column_types(dialects, reading)
+    return Table(partial(_pieces, dialects, marks), types)

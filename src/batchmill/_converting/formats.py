@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 from .._errors import Error, one_of
 from .._formats.format import Request
+from .._formats.parquet import parquet_files
 from .._formats.table import FORMATS, format_of
 from .._storage.decompressing import DECOMPRESSORS
-from .._storage.paths import COMPANIONS, Listing
+from .._storage.paths import COMPANIONS, Listing, files_below
 from .._storage.storage import File
-from .delimited import delimited_pieces
-from .jsonl import jsonl_pieces
-from .lines import aligned_pieces, text_pieces
-from .parquet import parquet_pieces
-from .rows import Piece, Reading
+from .delimited import delimited_table
+from .jsonl import json_table
+from .lines import aligned_table, text_table
+from .parquet import parquet_table
+from .rows import Reading, Table
 
-READERS: dict[str, Callable[[list[File], Reading], Iterator[Piece]]] = {
-    "jsonl": jsonl_pieces,
-    "csv": delimited_pieces,
-    "tsv": partial(delimited_pieces, is_tsv=True),
-    "parquet": parquet_pieces,
-    "text": text_pieces,
-    "aligned": aligned_pieces,
+READERS: dict[str, Callable[[list[File], Reading], Table]] = {
+    "jsonl": json_table,
+    "json": json_table,
+    "csv": delimited_table,
+    "tsv": partial(delimited_table, is_tsv=True),
+    "parquet": parquet_table,
+    "text": text_table,
+    "aligned": aligned_table,
 }
 
 
@@ -41,6 +43,10 @@ _EXTENSIONS = {
 
 def _files(listing: Listing, kind: str | None) -> list[File]:
     """A folder's .txt and .json files are passed over beside TFRecords, but anywhere else they are data."""
+    if not any(found.files for found in listing.found.values()):  # There are only folders in the folders.
+        below = [file for path in listing.paths for file in files_below(path) if _format(file) != "tfrecord"]
+        if below:
+            return below
     formats = {_format(file) for file in listing.in_folders() if not file.name.endswith(COMPANIONS)}
     are_records = kind == "tfrecord" or (kind is None and formats == {"tfrecord"})
     return listing.files() if are_records else listing.files(passed_over=(".md",))
@@ -59,8 +65,9 @@ def find_inputs(listing: Listing, kind: str | None, request: Request) -> tuple[l
         one_of("format", kind, dict.fromkeys([*READERS, *(each.name for each in FORMATS)]))
     if kind is None or kind not in READERS or kind == "parquet":
         found = format_of(listing, request, kind).name
-        is_table = found == "parquet" and request.split is None and listing.first_file is not None
-        if found != "tfrecord" and not is_table:
+        if found == "parquet" and (request.split is not None or listing.first_file is None):
+            return parquet_files(listing, request), found
+        if found not in ("tfrecord", "parquet"):
             return [], found
     files = _files(listing, kind)
     if kind is None and len(kinds := {_format(file): file.path for file in files}) > 1:

@@ -1,75 +1,88 @@
-"""JSONL files: an object on each line."""
+"""JSON files: an object for each row."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from .._storage.storage import File
-from .._storage.text import is_garbled, lines_of
+from .._storage.text import is_garbled
+from .json_values import json_rows
 from .pieces import NOT_TEXT, in_pieces
-from .rows import Piece, Reading, Rows
+from .rows import BadRowError, Piece, Reading, Rows, Table
+from .survey import MOST_OPTIONAL_COLUMNS, too_many_keys
 
 
-def _flat(row: dict[str, Any]) -> dict[str, Any]:
-    """The keys of nested objects are joined with dots."""
-    if dict not in map(type, row.values()):
+def _flat(row: dict[str, Any], whole: Collection[str], prefix: str = "") -> dict[str, Any]:
+    """The keys of nested objects are joined with dots, except for the objects that are wanted `whole`."""
+    if not prefix and dict not in map(type, row.values()):
         return row
     flat = {}
     for key, value in row.items():
-        if type(value) is dict:
-            flat.update({f"{key}.{inner}": each for inner, each in _flat(value).items()})
+        if type(value) is dict and prefix + key not in whole:
+            flat.update(_flat(value, whole, f"{prefix}{key}."))
         else:
-            flat[key] = value
+            flat[prefix + key] = value
     return flat
 
 
-def _parsed(line: str) -> dict[str, Any] | str:
-    """The row, or what is wrong with it."""
-    if is_garbled(line):
-        return NOT_TEXT
+def _parsed(text: str, whole: Collection[str]) -> dict[str, Any]:
+    if is_garbled(text):
+        raise BadRowError(NOT_TEXT)
     try:
-        row = json.loads(line)
+        row = json.loads(text)
         if not isinstance(row, dict):
-            return f"it is a JSON {type(row).__name__}, but JSONL has an object on each line"
-        return _flat(row)
+            raise BadRowError(f"it is a JSON {type(row).__name__}, but a row must be an object")
+        return _flat(row, whole)
     except (ValueError, RecursionError) as error:
         detail = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-        return f"it is not JSON ({detail}); JSONL has a whole object on each line"
+        raise BadRowError(f"it is not JSON ({detail}); JSONL has a whole object on each line") from None
 
 
 @dataclass(frozen=True)
-class _JsonLines(Piece):
+class _JsonRows(Piece):
+    """A key that a row lacks counts as null, but a row must have at least one of those that are asked for."""
+
     path: str
-    columns: list[str]
-    allows_others: bool
-    lines: list[tuple[int, str]]
+    unit: str
+    reading: Reading
+    texts: list[tuple[int, str]]
 
     def read(self) -> Iterator[Rows]:
-        rows, wanted = Rows(self.path, "line", [], {name: [] for name in self.columns}), set(self.columns)
-        for number, line in self.lines:
-            row = _parsed(line)
-            if isinstance(row, str):
-                rows.bad.append((number, row))
-            elif not row.keys() >= wanted:
-                rows.bad.append((number, f"it lacks the key {min(wanted - row.keys())!r}; it has {list(row)!r:.100}"))
-            elif len(row) > len(wanted) and not self.allows_others:
-                other = min(row.keys() - wanted)
-                rows.bad.append((number, f"it has the key {other!r}, which the first row lacks. Choose with --column"))
-            else:
-                rows.numbers.append(number)
-                for name, cells in rows.columns.items():
-                    cells.append(row[name])
+        reading, rows, objects = self.reading, Rows(self.path, self.unit, [], {}), []
+        asked = reading.chats or reading.columns
+        whole = {*reading.untyped, *reading.columns, *reading.types}
+        keys: dict[str, Any] = {}
+        widest = 0
+        for number, text in self.texts:
+            try:
+                row = _parsed(text, whole)
+                if asked and row.keys().isdisjoint(asked):
+                    raise BadRowError(f"it lacks the key {asked[0]!r}; it has {list(row)!r:.100}")
+            except BadRowError as error:
+                rows.bad.append((number, str(error)))
+                continue
+            rows.numbers.append(number)
+            objects.append(row)
+            keys.update(row)
+            widest = max(widest, len(row))
+            if reading.takes_all and len(keys) > widest + MOST_OPTIONAL_COLUMNS:
+                raise too_many_keys(rows.place(number))
+        names = keys if reading.takes_all else [name for name in reading.columns if name in keys]
+        rows.columns = {name: [row.get(name) for row in objects] for name in names}
+        rows.chats = {name: [row.get(name) for row in objects] for name in reading.untyped}
         yield rows
 
 
-def jsonl_pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
-    columns = reading.columns and reading.chosen(reading.columns, "the --column list")
+def _pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
     for file in files:
-        lines = enumerate(lines_of(file, reading.encoding), 1)
-        for piece in in_pieces((number, len(line), line) for number, line in lines if not line.isspace()):
-            if not columns and (first := next((r for _, line in piece if isinstance(r := _parsed(line), dict)), None)):
-                columns = reading.chosen(list(first), file.path)
-            yield _JsonLines(file.path, columns, bool(reading.columns), piece)
+        unit, texts = json_rows(file, reading.encoding)
+        for piece in in_pieces((number, len(text), text) for number, text in texts):
+            yield _JsonRows(file.path, unit, reading, piece)
+
+
+def json_table(files: list[File], reading: Reading) -> Table:
+    return Table(partial(_pieces, files, reading))

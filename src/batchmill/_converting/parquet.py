@@ -4,38 +4,71 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from .._columns.foreign import flattened
-from .._errors import require
+from .._errors import one_of, require
 from .._formats.parquet import opened_parquet
 from .._storage.storage import File
-from .rows import PIECE_BYTES, Piece, Reading, Rows
+from .rows import PIECE_BYTES, Piece, Reading, Rows, Table, check_distinct
+
+
+def _columns(batch: Any, reading: Reading) -> dict[str, Any]:
+    """A struct's fields are joined to its name with dots, unless the options name the struct itself."""
+    arrow = require("pyarrow", "convert")
+    columns: dict[str, Any] = {}
+    whole = {*reading.untyped, *reading.columns, *reading.types}
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        table = arrow.table({name: column})
+        table = table if name in whole else flattened(table)
+        columns.update(zip(table.column_names, table.columns, strict=True))
+    return columns
+
+
+def _without_nulls(cell: Any) -> Any:
+    """Parquet gives every object the keys of all objects in the column."""
+    if type(cell) is dict:
+        return {key: _without_nulls(value) for key, value in cell.items() if value is not None or key == "content"}
+    return list(map(_without_nulls, cell)) if type(cell) is list else cell
 
 
 @dataclass(frozen=True)
 class _RowGroup(Piece):
+    path: str
     file: File
     group: int
     first: int
-    columns: list[str]
+    reading: Reading
+    wanted: list[str]
 
     def read(self) -> Iterator[Rows]:
         with opened_parquet(self.file) as parquet:
             group, first = parquet.metadata.row_group(self.group), self.first
             size = max(1, min(1 << 14, group.num_rows * PIECE_BYTES // max(1, group.total_byte_size)))
-            for batch in parquet.iter_batches(size, [self.group], self.columns):
-                table = flattened(require("pyarrow", "convert").table(batch))
-                numbers = list(range(first, first + len(table)))
-                yield Rows(self.file.path, "row", numbers, {name: table[name] for name in self.columns})
-                first += len(table)
+            for batch in parquet.iter_batches(size, [self.group], self.wanted):
+                columns, numbers = _columns(batch, self.reading), list(range(first, first + len(batch)))
+                chats = {n: _without_nulls(columns[n].to_pylist()) for n in self.reading.untyped if n in columns}
+                kept = {n: own for n, own in columns.items() if self.reading.takes_all or n in self.reading.columns}
+                yield Rows(self.path, "row", numbers, kept, chats=chats)
+                first += len(batch)
 
 
-def parquet_pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
+def _pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
     for file in files:
         with opened_parquet(file) as parquet:
-            columns = reading.chosen(flattened(parquet.schema_arrow.empty_table()).column_names, file.path)
+            arrow_schema = parquet.schema_arrow
             sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
+        check_distinct(flattened(arrow_schema.empty_table()).column_names, file.path)
+        present = list(_columns(arrow_schema.empty_table(), reading))
+        wanted = [name for name in present if reading.takes_all or name in (*reading.columns, *reading.untyped)]
+        for name in reading.chats if wanted else (*reading.chats, *reading.columns):  # A file may lack some columns.
+            one_of(f"column of {file.path}:", name, present)
         first = 0
         for group, size in enumerate(sizes):
-            yield _RowGroup(file, group, first, columns)
+            yield _RowGroup(file.path, file, group, first, reading, wanted)
             first += size
+
+
+def parquet_table(files: list[File], reading: Reading) -> Table:
+    return Table(partial(_pieces, files, reading))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from .._storage.text import is_garbled
-from .rows import PIECE_BYTES, Piece, Rows
+from .rows import PIECE_BYTES, Piece, Reading, Rows
 
 T = TypeVar("T")
 NOT_TEXT = "the bytes are not text in this encoding. Name the right one with --encoding, as in utf-16 or cp1252"
@@ -27,22 +27,29 @@ def in_pieces(rows: Iterable[tuple[int, int, T]]) -> Iterator[list[tuple[int, T]
 
 @dataclass(frozen=True)
 class Cells(Piece):
-    """Rows of strings, each with its line."""
+    """Rows of strings, each with its line. A row that could not be cut into cells is the cause of that."""
 
     path: str
     header: list[str]
-    columns: list[str]
-    rows: list[tuple[int, list[str]]]
+    reading: Reading
+    rows: Sequence[tuple[int, list[str] | str]]
 
     def read(self) -> Iterator[Rows]:
         good, bad = [], []
         for number, cells in self.rows:
-            if any(map(is_garbled, cells)):
+            if isinstance(cells, str):
+                bad.append((number, cells))
+            elif any(map(is_garbled, cells)):
                 bad.append((number, NOT_TEXT))
             elif len(cells) < len(self.header) or any(cells[len(self.header) :]):
-                bad.append((number, f"it has {len(cells):,} cells, but the header has {len(self.header):,}"))
+                count = f"it has {len(cells):,} cells, but the header has {len(self.header):,}"
+                bad.append((number, f"{count}. If the header was misread, see --delimiter and --skip-rows"))
             else:
                 good.append((number, cells))
-        places = {name: self.header.index(name) for name in self.columns}
-        columns = {name: [cells[place] for _, cells in good] for name, place in places.items()}
-        yield Rows(self.path, "line", [number for number, _ in good], columns, bad)
+
+        def columns(names: Iterable[str]) -> dict[str, list[str]]:
+            places = {name: place for place, name in enumerate(self.header)}
+            return {name: [cells[places[name]] for _, cells in good] for name in names if name in places}
+
+        chosen = columns(self.header if self.reading.takes_all else self.reading.columns)
+        yield Rows(self.path, "line", [number for number, _ in good], chosen, bad, columns(self.reading.untyped))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,27 +14,33 @@ from .._errors import Error, one_of
 from .._sources.arrays import Arrays
 from .._sources.blocks import read_block
 from .rows import Reading
-from .tokenizing import Tokenizer
+from .tokens.chats import Chats
+from .tokens.tokenizing import Tokenizer
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Columns go by their names in the input throughout. With `max_errors`, that many bad rows may be skipped."""
+    """Columns go by their names in the input throughout."""
 
     reading: Reading
     renames: dict[str, str]
     tokenizer: Tokenizer | None
     tokenized: list[str]
+    chats: Chats | None
     splitter: Splitter
     split_by: list[str]
-    max_errors: int | None
 
     @property
     def changes_examples(self) -> bool:
         chooses = self.reading.columns or self.reading.types or self.renames
         return bool(chooses or self.tokenizer) or len(self.splitter.names) > 1
 
-    def write(self, block: Block, sink: Sink) -> None:
+    def write(self, block: Block, sink: Sink, chats: Block | None = None) -> Counter[str]:
+        """`chats` are the features that the rows' chats gave. Return what the tokenizer counted."""
+        if clashes := block.keys() & (chats or {}).keys():
+            raise Error(f"--chat writes the feature {min(clashes)!r}, so leave that --column out.")
+        block = (chats or {}) | block
+        counts: Counter[str] = Counter()
         for name in (*self.renames, *self.tokenized, *self.split_by):
             one_of("column", name, block)
         splits = None
@@ -41,23 +48,26 @@ class Recipe:
             keys = zip(*(block[name].examples() for name in self.split_by or sorted(block)), strict=True)
             splits = np.array([self.splitter.choose(key) for key in keys])
         if self.tokenizer:
-            block = block | {name: self.tokenizer.encode(block[name].examples()) for name in self._texts(block)}
+            block = block | {name: self.tokenizer.encode(block[name].examples(), counts) for name in self._texts(block)}
         renamed = {self.renames.get(name, name): column for name, column in block.items()}
         if len(renamed) != len(block):
             raise Error("After renaming, two columns have the same name.")
         if splits is None:
             sink.add_block(self.splitter.names[0], renamed)
-            return
+            return counts
         whole = Arrays.of(renamed)
         for name in self.splitter.names:
             sink.add_block(name, read_block(whole, np.flatnonzero(splits == name)))
+        return counts
 
     def _texts(self, block: Block) -> list[str]:
         texts = [name for name, column in block.items() if (column.feature.dtype, column.feature.shape) == ("str", ())]
         for name in self.tokenized:
             one_of("column of text", name, texts)
-        if not self.tokenized and len(texts) != 1 and not (texts and texts == self.reading.columns):
+        if self.tokenized or self.chats:
+            return self.tokenized
+        if len(texts) != 1 and not (texts and texts == self.reading.columns):
             raise Error(
                 f"Say which columns to tokenise with --tokenize. Those of text are: {', '.join(texts) or 'none'}."
             )
-        return self.tokenized or texts
+        return texts

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
-from urllib.parse import unquote
 
 from .._columns.column import constant, offsets_of
 from .._columns.foreign import held_column
 from .._errors import Error, require
 from .._storage import storage
 from .._storage.fileset import FileSet
+from .._storage.partitions import partition_columns
 from .._storage.paths import Listing, files_below
 from .._storage.staging import PlainFile
 from .._storage.storage import File
@@ -31,7 +31,6 @@ _NAME = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 _BATCH_BYTES = 4 << 20  # as encoded, which for tokens is a quarter of their size or more
 _MOST_BATCH_ROWS = 1 << 13
 _BUFFER_BYTES = 1 << 20
-_MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def _in_folder(path: str) -> list[File]:
@@ -73,16 +72,8 @@ def _batches(file: File, name: str) -> Iterator[Any]:
             yield from parquet.iter_batches(rows, [number], [name], use_threads=False)
 
 
-def _partitions(file: File, folder: str) -> dict[str, str]:
-    """The values that a file has from the names of its folders, as in lang=de."""
-    pairs = (part.partition("=") for part in file.path[len(folder) :].split("/")[:-1])
-    return {unquote(name): unquote(value) for name, is_pair, value in pairs if name and is_pair}
-
-
-def _partition_column(name: str, files: list[File], values: list[str | None], counts: list[int]) -> SpanColumn:
-    present = [None if value == _MISSING_PARTITION else value for value in values]
-    are_numbers = all(value is None or re.fullmatch(r"0|-?[1-9][0-9]{0,14}", value) for value in present)
-    each = Spans.inlined(held_column([int(v) if v is not None and are_numbers else v for v in present]))
+def _partition_column(name: str, files: list[File], values: list[Any], counts: list[int]) -> SpanColumn:
+    each = Spans.inlined(held_column(values))
     indexes = []
     for number, count in enumerate(counts):
         start = int(each.starts[number])
@@ -94,25 +85,29 @@ def _partition_column(name: str, files: list[File], values: list[str | None], co
     return joined_column(name, FileSet([PlainFile(file, 0) for file in files]), indexes, f"partition {values}")
 
 
-def _open(listing: Listing, request: Request) -> SpanSource:
-    partitions: dict[File, dict[str, str]] = {}
+def parquet_files(listing: Listing, request: Request) -> list[File]:
+    files: list[File] = []
     for path, (found, is_folder) in listing.found.items():
         if is_folder or not found:
-            partitions |= {file: _partitions(file, path) for file in of_split(path, _in_folder(path), request)}
+            files += of_split(path, _in_folder(path), request)
         else:
-            fixed = re.split(r"[*?[]", path)[0].rpartition("/")[0]
-            partitions |= {file: _partitions(file, fixed) for file in of_split(path, found, request, may_mix=True)}
-    files = list(partitions)
+            files += of_split(path, found, request, may_mix=True)
+    return list(dict.fromkeys(files))
+
+
+def _open(listing: Listing, request: Request) -> SpanSource:
+    files = parquet_files(listing, request)
+    partitions = partition_columns(listing, files)
     footers = for_each_file("opening", files, lambda number: _footer(files[number]), light=True)
-    counts, keys = [count for _, count in footers], [key for own in partitions.values() for key in own]
+    counts = [count for _, count in footers]
     for file, count in zip(files, counts, strict=True):
         if count < 0:
             raise Error(f"{file.path} is damaged: its footer has {count:,} rows.")
-    names, features = common_columns(files, [schema for schema, _ in footers], request, _KIND, more=keys)
+    names, features = common_columns(files, [schema for schema, _ in footers], request, _KIND, more=list(partitions))
     stored = {name: features[0][name] for name in names if name in features[0]}
     columns = decoded_columns(files, counts, stored, _batches, _KIND, request)
     for name in set(names) - stored.keys():
-        columns[name] = _partition_column(name, files, [own.get(name) for own in partitions.values()], counts)
+        columns[name] = _partition_column(name, files, partitions[name], counts)
     return SpanSource(files, offsets_of(counts), {name: columns[name] for name in names}, request)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from .._columns.column import UnfitValueError
 from .._columns.foreign import HeldColumn, flattened, held_column
 from .._dataset import Dataset
-from .._errors import Error, require
+from .._errors import Error, require, warn
 from .._sources.arrays import Arrays
 
 
@@ -32,6 +32,12 @@ def _named_columns(data: Any) -> Iterable[tuple[Any, Any]]:
     if hasattr(data, "with_format") and hasattr(data, "features"):  # Hugging Face; slicing applies any selection
         if not hasattr(data, "__len__"):
             raise Error("A streaming dataset has no arrays. Use from_generator(lambda: dataset).")
+        if data.format["type"] == "custom":
+            warn(
+                "The dataset's transform is not applied, so these are its stored values. "
+                "Apply the function with the dataset's map() first, or with Dataset.map() afterwards.",
+                stacklevel=3,
+            )
         data = data.with_format("arrow")[:]
     if hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"):
         table = flattened(require("pyarrow", "arrow").table(data))

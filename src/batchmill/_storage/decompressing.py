@@ -5,7 +5,8 @@ from __future__ import annotations
 import bz2
 import gzip
 import lzma
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import IO, Any
 
@@ -32,19 +33,31 @@ DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 _APPENDED_BYTES = 1 << 20
 
 
-def append_decompressed(file: File, extension: str, append: Append, expected: int | None = None) -> None:
-    """Hand on the plain bytes of a file that is compressed as that extension says. Their size may be `expected`."""
-    size = 0
+@contextmanager
+def opened_plain(file: File, extension: str) -> Iterator[Any]:
+    """The file's bytes, decompressed if that extension is a compression's."""
     try:
-        with storage.open_file(file) as source, DECOMPRESSORS[extension](source) as plain:
-            while data := plain.read(_APPENDED_BYTES):
-                size += len(data)
-                if expected is not None and size > expected:
-                    break
-                append(np.frombuffer(data, np.uint8))
+        with storage.open_file(file) as source, DECOMPRESSORS.get(extension, nullcontext)(source) as plain:
+            yield plain
     except Error:
         raise
     except Exception as error:  # Each decompressor has its own.
+        if "too much memory" in str(error):
+            raise Error(
+                f"{file.path} was compressed with zstd --long, and its window is over the limit of 128 MiB. "
+                "Compress it again: zstd -dc --long=31 OLD.zst | zstd -o NEW.zst"
+            ) from error
         raise failure(file.path, error) from error
+
+
+def append_decompressed(file: File, extension: str, append: Append, expected: int | None = None) -> None:
+    """Hand on the plain bytes of a file that is compressed as that extension says. Their size may be `expected`."""
+    size = 0
+    with opened_plain(file, extension) as plain:
+        while data := plain.read(_APPENDED_BYTES):
+            size += len(data)
+            if expected is not None and size > expected:
+                break
+            append(np.frombuffer(data, np.uint8))
     if expected not in (None, size):
         raise Error(f"{file.path} is cut short or damaged: it does not decompress to {expected:,} bytes.")

@@ -1,0 +1,34 @@
+"""Showing the part of an example that its labels learn."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from .._converting.tokens.files import load_tokenizer
+from .._errors import Error
+from .._vocabulary import IGNORED_LABEL
+
+
+def recorded_tokenizer(recorded: Any) -> Any:
+    """The tokenizer that a manifest names, if the very same is on this machine. Nothing is fetched for it."""
+    with suppress(Error, LookupError, TypeError, AttributeError):
+        tokenizer = load_tokenizer(recorded["name"], is_offline=True)
+        if hashlib.sha256(tokenizer.to_str().encode()).hexdigest() == recorded["sha256"]:
+            return tokenizer
+    return None
+
+
+def masked_labels(example: Mapping[str, Any]) -> dict[str, list[list[int]]]:
+    """For each feature of labels that ignores some tokens, the runs of those that it does not."""
+    return {
+        name: [list(run) for is_learned, run in groupby(value.tolist(), IGNORED_LABEL.__ne__) if is_learned]
+        for name, value in example.items()
+        if name.endswith("labels") and isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "i"
+        if IGNORED_LABEL in value
+    }

@@ -1,0 +1,57 @@
+"""From files of text or tables to the tasks that convert them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .._building.job import Task
+from .._building.workers import Workers
+from .._storage.partitions import partition_columns
+from .._storage.paths import Listing
+from .._storage.storage import File
+from .formats import READERS
+from .recipe import Recipe
+from .rows import Piece, Rows
+from .survey import column_types, type_of
+from .tasks import ConvertPiece
+
+
+@dataclass(frozen=True)
+class _Partitioned(Piece):
+    """Adds the columns that the file has in the names of its folders, unless it has them itself."""
+
+    path: str
+    piece: Piece
+    values: dict[str, Any]
+
+    def read(self) -> Iterator[Rows]:
+        for rows in self.piece.read():
+            rows.columns = {name: [value] * len(rows.numbers) for name, value in self.values.items()} | rows.columns
+            yield rows
+
+
+def table_tasks(listing: Listing, files: list[File], kind: str, recipe: Recipe, workers: Workers) -> Iterator[Task]:
+    reading = recipe.reading
+    partitions = {} if kind in ("text", "aligned") else partition_columns(listing, files)
+    partitions = {name: values for name, values in partitions.items() if reading.takes_all or name in reading.columns}
+    in_files = replace(
+        reading,
+        columns=[name for name in reading.columns if name not in partitions],
+        types={name: dtype for name, dtype in reading.types.items() if name not in partitions},
+    )
+    table = READERS[kind](files, in_files)
+    types = table.types
+    if types is None:  # Arrow releases the GIL, and the json module does not.
+        types = column_types(table, in_files, Workers(workers.count, threads=kind == "parquet"))
+    types = {name: type_of(name, values, reading.types.get(name), files) for name, values in partitions.items()} | types
+    order = reading.columns or [*(name for name in types if name not in partitions), *partitions]
+    types = {name: types[name] for name in order if name in types}
+    numbers = {file.path: number for number, file in enumerate(files)}
+    for piece in table.pieces():
+        if partitions:
+            piece = _Partitioned(
+                piece.path, piece, {name: own[numbers[piece.path]] for name, own in partitions.items()}
+            )
+        yield ConvertPiece(recipe, types, piece)
