@@ -28,6 +28,7 @@ PARTS = [
     "'s",
 ]
 PARTS += ["'LL", "12345", "7", ".", "?!", "é", "e\u0301", "\u0301", "音符", "🎵", "<s>", "</s>"]
+PARTS += ["'", "s", "_", ":", "(", "-", "\n    ", "\u0663", "<", ">"]
 BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
 STEPS = {
     "GPT-2": [pre_tokenizers.ByteLevel(add_prefix_space=False)],
@@ -41,7 +42,7 @@ STEPS = {
 
 def random_texts(seed):
     rng = random.Random(seed)
-    return ["".join(rng.choices(PARTS, k=rng.randrange(30))) for _ in range(1500)]
+    return ["".join(rng.choices(PARTS, k=rng.randrange(30))) for _ in range(3000)]
 
 
 def trained(kind):

@@ -113,9 +113,9 @@ class Chats:
 
     def encode(self, rows: list[list[Rendered]], counts: Counter[str]) -> Block:
         block: Block = {}
+        encoder = self.tokenizer.encoder
         for number, name in enumerate(self.columns):
-            texts, spans = zip(*(row[number] for row in rows), strict=True)
-            encoded = self.tokenizer.encoder.encode_spans(texts, spans)
+            encoded = [encoder.encode_with_spans(*row[number]) for row in rows]
             ids = column_of_ids([own for own, _ in encoded])
             labels, edges = np.full_like(ids.values, IGNORED_LABEL), set(ids.values[ids.offsets[:-1]].tolist())
             for first, (_, learned) in zip(ids.offsets[:-1].tolist(), encoded, strict=True):

@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer's ids, several times faster than it gives them.
+"""A Hugging Face tokenizer's ids, faster than it gives them.
 
 Most language models' tokenizers never join a word to the space after it. Their ids for "to be or not to be" are
 those of "to", " be", " or", " not", " to" and " be", end to end. So each distinct word is tokenised once, and looked
@@ -12,22 +12,38 @@ import multiprocessing
 import os
 import re
 from array import array
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, chain
 from typing import Any
 
 from ..._errors import require
+
+Span = tuple[int, int]
 
 ID_BYTES = 4  # Ids travel as the bytes of int32 values, which are quick to join.
 _REMEMBERED_BYTES = 48 << 20
 _BYTES_PER_ENTRY = 160  # a dict's slot, a str and a bytes object
 _BYTES_PER_CHARACTER = 4
 
-# A word is any white space, and the text from there to the next space that follows something else.
-_WORD = re.compile(r"(?s).[^ ]*+(?:(?<=[\s\u180e]) [^ ]*+)*+")
-# How Llama 3 and Qwen cut text. No alternative can match a space after something else, and none looks behind.
+# Any text may be a word, as long as the tokenizer is sure to cut where it ends. Short ones repeat most. Only ASCII is
+# looked into, since Python and the tokenizer may disagree on what else is a letter.
+_MARK, _NO_UNICODE = r"[!-/:-@\[-`{-~]", r"(?![^\x00-\x7f])"
+_WORD = re.compile(
+    "|".join(
+        [
+            rf" ?{_MARK}*+[A-Za-z]++{_NO_UNICODE}",  # to the end of the letters
+            rf" ?[0-9]++{_NO_UNICODE}",  # to the end of the digits
+            rf" ?{_MARK}++(?![^ 0-9])",  # punctuation, before a space or a digit
+            rf" ?{_MARK}*+[ \t\r\n]+(?= (?:[A-Za-z]|{_MARK}))",  # white space, but its last goes with what follows
+            rf" ?{_MARK}*+[ \t\r\n]++{_MARK}*+[A-Za-z]++{_NO_UNICODE}",  # the first letters of a line
+            r".[^ ]*+(?:(?<=[\s\u180e]) [^ ]*+)*+",  # anything, to the next space that follows something else
+        ]
+    ),
+    re.DOTALL,
+)
+# How Llama 3 and Qwen cut text. Like GPT-2's pattern, these cut at the end of every `_WORD`.
 _KNOWN_PATTERNS = [
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
     + digits
@@ -48,12 +64,30 @@ def _keeps_words_apart(definition: dict[str, Any]) -> bool:
             cuts = True
         elif step["type"] != "Digits":
             return False
-    reaches_over = any(
-        token["rstrip"] or token["single_word"] or re.search(r"\S ", token["content"])
-        for token in definition["added_tokens"]
-    )
-    is_normalized = definition["normalizer"] not in (None, {"type": "NFC"})
-    return cuts and not (reaches_over or is_normalized or definition["model"].get("dropout"))
+    added, normalizer = definition["added_tokens"], definition["normalizer"]
+    reaches_over = any(token["lstrip"] or token["rstrip"] or token["single_word"] for token in added)
+    are_found_at_once = {token["normalized"] for token in added} in (set(), {False}, {normalizer is None})
+    is_plain = normalizer in (None, {"type": "NFC"}) and not definition["model"].get("dropout")
+    return cuts and is_plain and are_found_at_once and not reaches_over
+
+
+def as_bytes(ids: list[int]) -> bytes:
+    return array("i", ids).tobytes()
+
+
+class _KnownWords(dict[str, bytes]):
+    """The ids of each word that was asked for. It forgets them all when it has grown too large."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer, self._bytes = tokenizer, 0
+
+    def __missing__(self, word: str) -> bytes:
+        if self._bytes > _REMEMBERED_BYTES:
+            self.clear()
+            self._bytes = 0
+        self._bytes += _BYTES_PER_ENTRY + _BYTES_PER_CHARACTER * len(word)
+        ids = self[word] = as_bytes(self._tokenizer.encode(word, add_special_tokens=False).ids)
+        return ids
 
 
 class Encoder:
@@ -68,8 +102,9 @@ class Encoder:
         self.start, self.end = self._added_around()
         self.tokenizer.post_processor = None  # It would also leave spaces out of the offsets.
         self.goes_by_words = _keeps_words_apart(json.loads(definition))
-        self._known: dict[str, bytes] = {}
-        self._known_bytes = 0
+        added = sorted((token.content for token in self.tokenizer.get_added_tokens_decoder().values()), key=len)
+        self._added = re.compile(f"({'|'.join(map(re.escape, reversed(added))) or '(?!)'})")
+        self._known = _KnownWords(self.tokenizer)
 
     def _added_around(self) -> tuple[list[int], list[int]]:
         if not self.tokenizer.num_special_tokens_to_add(False):
@@ -78,57 +113,45 @@ class Encoder:
         own = [place for place, sequence in enumerate(sample.sequence_ids) if sequence is not None]
         return sample.ids[: own[0]], sample.ids[own[-1] + 1 :]
 
-    def _words(self, text: str) -> list[str]:
-        return _WORD.findall(text) if self.goes_by_words else [text]
-
-    def _ids_of(self, words: Iterable[str], encoded: dict[str, Any]) -> dict[str, bytes]:
-        """A table with the ids of at least these words, of which some are `encoded` already."""
-        if self._known_bytes > _REMEMBERED_BYTES:
-            self._known, self._known_bytes = {}, 0  # Another thread may still be using the old table.
-        known = self._known if self.goes_by_words else {}
-        new = list(set(words).difference(known).difference(encoded))
-        encoded = encoded | dict(zip(new, self.tokenizer.encode_batch_fast(new, add_special_tokens=False), strict=True))
-        known.update({word: array("i", each.ids).tobytes() for word, each in encoded.items()})
-        self._known_bytes += _BYTES_PER_ENTRY * len(encoded) + _BYTES_PER_CHARACTER * sum(map(len, encoded))
-        return known
+    def _parts(self, text: str) -> Iterator[tuple[int, list[str]]]:
+        """The text in parts, each as its length and its words. An added token, such as <|im_end|>, is a part."""
+        for number, part in enumerate(self._added.split(text) if self.goes_by_words else ["", text]):
+            yield len(part), [part] if number % 2 else _WORD.findall(part)
 
     def encode(self, texts: Sequence[str]) -> list[bytes]:
-        words = list(map(self._words, texts))
-        ids_of = self._ids_of(chain.from_iterable(words), {}).__getitem__
-        return [b"".join(map(ids_of, own)) for own in words]
+        if self.goes_by_words:
+            return [self.encode_with_spans(text, [])[0] for text in texts]
+        return [as_bytes(each.ids) for each in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
-    def encode_spans(
-        self, texts: Sequence[str], spans: Sequence[Sequence[tuple[int, int]]]
-    ) -> list[tuple[bytes, list[tuple[int, int]]]]:
-        """Each text's ids, and for each of its spans of characters, the span of the tokens that overlap it."""
-        words = list(map(self._words, texts))
-        ends = [_words_at_ends(own, own_spans) for own, own_spans in zip(words, spans, strict=True)]
-        divided = list({own[word] for own, places in zip(words, ends, strict=True) for word, _ in places})
-        encoded = dict(zip(divided, self.tokenizer.encode_batch(divided, add_special_tokens=False), strict=True))
-        offsets = {word: each.offsets for word, each in encoded.items()}
-        ids_of = self._ids_of(chain.from_iterable(words), encoded).__getitem__
-        results = []
-        for own, places in zip(words, ends, strict=True):
-            ids, edges = list(map(ids_of, own)), []
-            tokens_before = counted = 0
-            for number, (word, character) in enumerate(places):
-                tokens_before += sum(map(len, ids[counted:word])) // ID_BYTES
-                counted = word
-                if number % 2 == 0:  # the first token that ends after the span's first character begins
-                    within = bisect_right(offsets[own[word]], character, key=lambda token: token[1])
-                else:  # the first that starts after its last character
-                    within = bisect_left(offsets[own[word]], character + 1, key=lambda token: token[0])
-                edges.append(tokens_before + within)
-            results.append((b"".join(ids), list(zip(edges[::2], edges[1::2], strict=True))))
-        return results
+    def encode_with_spans(self, text: str, spans: Sequence[Span]) -> tuple[bytes, list[Span]]:
+        """The ids, and for each of the ascending spans of characters, the span of the tokens that overlap it."""
+        ends = deque(character for start, stop in spans for character in (start, stop - 1))
+        ids, edges, part_end = bytearray(), list[int](), 0
+        for length, words in self._parts(text):
+            rest, at, part_end = iter(words), part_end, part_end + length
+            while ends and ends[0] < part_end:  # Go word by word while a span starts or stops in this part.
+                word = next(rest)
+                if ends[0] < at + len(word):
+                    own, offsets = self._with_offsets(word)
+                    while ends and ends[0] < at + len(word):
+                        edges.append(len(ids) // ID_BYTES + _edge(offsets, ends.popleft() - at, len(edges) % 2 == 0))
+                else:
+                    own = self._known[word]
+                ids += own
+                at += len(word)
+            ids += b"".join(map(self._known.__getitem__, rest))
+        return bytes(ids), list(zip(edges[::2], edges[1::2], strict=True))
+
+    def _with_offsets(self, word: str) -> tuple[bytes, list[Span]]:
+        encoded = self.tokenizer.encode(word, add_special_tokens=False)
+        return as_bytes(encoded.ids), encoded.offsets
 
 
-def _words_at_ends(words: list[str], spans: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-    """For the first and the last character of each span, its word's number and its place in that word."""
-    starts = list(accumulate(map(len, words), initial=0))
-    characters = [character for start, stop in spans for character in (start, stop - 1)]
-    numbers = [bisect_right(starts, character) - 1 for character in characters]
-    return [(number, character - starts[number]) for number, character in zip(numbers, characters, strict=True)]
+def _edge(offsets: list[Span], character: int, is_first: bool) -> int:
+    """The number of the first token that reaches a span's first character, or that lies after its last."""
+    if is_first:
+        return bisect_right(offsets, character, key=lambda token: token[1])
+    return bisect_right(offsets, character, key=lambda token: token[0])
 
 
 @lru_cache(maxsize=1)

@@ -20,10 +20,9 @@ from itertools import takewhile
 from typing import Any
 
 from ..rows import BadRowError
+from .encoder import Span
 from .messages import Message
 from .rendering import STAND_IN, Renderer
-
-Span = tuple[int, int]
 
 _TOKEN = r"<[^<>\s]+>|\[/?[A-Z_]+\]"  # how special tokens are spelled
 _LEXEME = re.compile(rf"{_TOKEN}|\w+|.", re.DOTALL)

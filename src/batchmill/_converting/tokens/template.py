@@ -9,7 +9,8 @@ from typing import Any
 
 from ..._errors import Error
 from ..rows import BadRowError
-from .markup import Span, find_markup
+from .encoder import Span
+from .markup import find_markup
 from .messages import Message, called_function
 from .rendering import MARK_END, MARK_START, Renderer
 

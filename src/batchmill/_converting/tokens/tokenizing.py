@@ -15,7 +15,7 @@ from ..._columns.column import Column, offsets_of
 from ..._errors import one_of
 from ..._schema import Feature
 from ..._vocabulary import EOS, RESERVED, RESERVED_NAMES
-from .encoder import ID_BYTES, Encoder, encoder_of
+from .encoder import ID_BYTES, Encoder, as_bytes, encoder_of
 from .files import load_tokenizer
 
 DOUBLED = "doubled "  # The counts with this prefix are of examples that have the named token twice in a row.
@@ -24,10 +24,6 @@ DOUBLED = "doubled "  # The counts with this prefix are of examples that have th
 def column_of_ids(examples: list[bytes]) -> Column:
     lengths = np.fromiter(map(len, examples), np.int64, len(examples)) // ID_BYTES
     return Column(Feature("int32"), np.frombuffer(b"".join(examples), np.int32), offsets_of(lengths))
-
-
-def _as_bytes(ids: list[int]) -> bytes:
-    return array("i", ids).tobytes()
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ class Tokenizer:
         return {"name": self.name, "vocab_size": size, "end_id": self.end, "sha256": digest}
 
     def encode(self, texts: list[str], counts: Counter[str]) -> Column:
-        appended = _as_bytes([] if self.end is None else [self.end])
+        appended = as_bytes([] if self.end is None else [self.end])
         if self.definition is None:
             encoded = [text.encode() for text in texts]
             ids = np.frombuffer(b"".join(encoded), np.uint8).astype(np.int32) + RESERVED
@@ -74,7 +70,7 @@ class Tokenizer:
                 ids, offsets = np.insert(ids, offsets[1:], self.end), offsets + np.arange(len(offsets))
             return Column(Feature("int32"), ids, offsets)
         encoder, examples = self.encoder, []
-        start, end = (_as_bytes(encoder.start), _as_bytes(encoder.end)) if self.adds_own else (b"", b"")
+        start, end = (as_bytes(encoder.start), as_bytes(encoder.end)) if self.adds_own else (b"", b"")
         is_special = self.end in self._special_ids()  # An ordinary token, such as a full stop, may well come twice.
         for own in encoder.encode(texts):
             own = own if own.endswith(end) else own + end
