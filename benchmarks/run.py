@@ -15,6 +15,7 @@ SUITES = (
     "batching",
     "memory_feeding",
     "building",
+    "speech",
     "genomics",
     "converting",
 )

@@ -6,15 +6,18 @@ import operator
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from ._columns.column import Array
 from ._errors import Error, one_of, whole_number
 from ._planning.census import MAX_LISTED_EXAMPLES, check_count, chunks
-from ._schema import Feature, array_dtype
-from ._sources.blocks import block_ranges, read_block
+from ._schema import Feature, array_dtype, checked_schema
+from ._sources.blocks import block_ranges, examples_in, read_block
+from ._sources.calling import Caller, Function
+from ._sources.computed import unbounded
+from ._sources.mapped import Mapped, checked_bounds
 from ._sources.mixed import schemas
 from ._sources.source import Source
 from ._sources.views import View
@@ -60,12 +63,12 @@ class Dataset:
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for examples in block_ranges(self._source, 0, len(self)):
-            block = read_block(self._source, examples)
-            rows = zip(examples, *(column.examples() for column in block.values()), strict=True)
-            yield from (dict(zip(block, row[1:], strict=True)) for row in rows)
+            yield from examples_in(read_block(self._source, examples, may_skip=True), len(examples))
 
     def lengths(self, name: str) -> Array:
         """Each example's length in a feature, as int64. They come from the index, so no example is read.
+
+        After `map`, they are the upper bounds.
 
         >>> from batchmill import from_arrays
         >>> data = from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]})
@@ -75,6 +78,8 @@ class Dataset:
         one_of("feature", name, self.schema)
         if not self.schema[name].shape:
             raise Error(f"Feature {name!r} is a scalar, so it has no lengths. column() gives its values.")
+        if name in unbounded(self._source):
+            raise Error(f"The lengths of {name!r} are not known, since map() was given no bounds for it.")
         check_count("The dataset", len(self), MAX_LISTED_EXAMPLES)
         lengths, result = self._source.lengths(name), np.empty(len(self), np.int64)
         for part in chunks(len(self)):
@@ -127,6 +132,47 @@ class Dataset:
         if len(self) * whole_number("times", times, 0) > sys.maxsize:
             raise Error(f"times={times:,} makes more examples than len() can count.")
         return Dataset._over(View(self._source, None, int(times)))
+
+    def map(
+        self,
+        fn: Function,
+        *,
+        lengths: Mapping[str, Any] | None = None,
+        features: Mapping[str, Feature] | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        processes: int = 0,
+        version: str = "",
+    ) -> Dataset:
+        """A view in which each example goes through a function when it is loaded, such as to decode and augment it.
+
+        Batches are planned from `lengths`, and padded or packed by the real lengths. `Chunk` and `too_long="split"`
+        need exact lengths, so they refuse it. Indexing and `write` give what a loader would under seed 0 in epoch 0.
+
+        Args:
+            fn: A function of `(example, rng)` that returns an example, in arrays that it does not change afterwards.
+                `rng` depends on the loader's seed, the epoch and the example, and never on the rank or the thread.
+            lengths: For each feature to batch by, an upper bound on each example's length, or one for all. They are
+                rounded up. A longer result is an error.
+            features: All the features of the results. By default `fn` is tried on the first example, and every array
+                is taken to vary in length.
+            on_error: With "skip", an example for which `fn` raises is left out of its batch, named in a warning, and
+                counted in the loader's `stats()["skipped"]`.
+            processes: Run `fn` in so many worker processes, if it holds the GIL. Otherwise it runs on threads.
+            version: Change this when `fn` changes, so that a loader refuses states from before.
+
+        >>> from batchmill import from_arrays
+        >>> data = from_arrays({"count": [2, 3]})
+        >>> ones = data.map(lambda example, rng: {"ids": [1] * example["count"]}, lengths={"ids": data.column("count")})
+        >>> ones[1]
+        {'ids': array([1, 1, 1])}
+        """
+        if not callable(fn):
+            raise Error(f"map() takes a function of (example, rng), not {fn!r:.60}.")
+        one_of("on_error", on_error, ("raise", "skip"))
+        caller = Caller(fn, whole_number("processes", processes, 0))
+        bounds = checked_bounds(self._source, {} if lengths is None else lengths)
+        schema = checked_schema(features)
+        return Dataset._over(Mapped(self._source, caller, bounds, schema, on_error == "skip", str(version)))
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} examples: {dict(self.schema)}>"

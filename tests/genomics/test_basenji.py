@@ -15,10 +15,7 @@ import batchmill as bm
 from batchmill.genomics import build, read_basenji, reverse_complement
 
 from support import plain, protos
-
-
-def letters(indices):
-    return np.frombuffer(b"ACGTN", np.uint8)[indices].tobytes().decode()
+from support.genomes import letters, write_track
 
 
 def test_the_real_folder_gives_its_digests_and_coordinates(corpus):
@@ -44,21 +41,6 @@ def test_real_tracks_are_chosen_with_their_strand_pairs(corpus):
     assert all(np.array_equal(twice[name], plain_batch[name]) for name in plain_batch)
     with pytest.raises(bm.Error, match="'CNhs10752\\+' is stranded, but its pair"):
         _ = read_basenji(folder, "valid", tracks=["CNhs10752+", 5]).strand_pairs
-
-
-@pytest.fixture
-def genome(tmp_path):
-    rng = np.random.default_rng(0)
-    chroms = {
-        name: "".join(rng.choice(list("ACGTacgtN"), size))
-        for name, size in (("chr1", 30_000), ("chr2", 9000), ("chrM", 100))
-    }
-    lines = (
-        f">{name} note\n" + "".join(f"{dna[i : i + 60]}\n" for i in range(0, len(dna), 60))
-        for name, dna in chroms.items()
-    )
-    (tmp_path / "genome.fa").write_text("".join(lines))
-    return {name: dna.upper() for name, dna in chroms.items()}
 
 
 @pytest.fixture
@@ -116,16 +98,6 @@ def test_a_folder_that_does_not_add_up(published, genome):
     with pytest.raises(bm.Error, match="10 rows of 'fold0', but the shards have 9"):
         read_basenji(published, "fold0")
     assert len(read_basenji(published, "fold0", coordinates=False)) == 9
-
-
-def write_track(path, lengths, seed=0, most=90):
-    rng = np.random.default_rng(seed)
-    with pyBigWig.open(str(path), "w") as file:
-        file.addHeader(list(lengths.items()))
-        for chrom, length in lengths.items():
-            starts, ends = np.sort(rng.choice(length, length // 20 * 2, replace=False)).reshape(-1, 2).T.tolist()
-            file.addEntries([chrom] * len(starts), starts, ends=ends, values=(rng.random(len(starts)) * most).tolist())
-    return path
 
 
 def expected_bins(path, chrom, start, end, width, stat="sum", scale=1, soft=math.inf, clip=math.inf, borzoi=False):
@@ -204,9 +176,9 @@ def test_a_build_from_real_files(corpus, tmp_path, fasta, track, chrom, alias, s
         f'browser hide all\r\ntrack name="a b"\r\n# note\r\n\r\n'
         f"{chrom}\t0\t{size}\r\n{chrom}\t8\t{size + 8}\tx\t0\t+\r\n".encode()
     )
-    with pytest.raises(bm.Error, match=f"there is no chromosome '{chrom}' in .*bw"):
-        build(tmp_path / "out", fasta, track, bed=bed, pool_width=8)
-    build(tmp_path / "out", fasta, track, bed=bed, pool_width=8, aliases={chrom: alias})
+    build(tmp_path / "out", fasta, track, bed=bed, pool_width=8, aliases={chrom: alias}, max_n=1)
+    in_place = bm.genomics.read_windows(fasta, bed, track, pool_width=8, aliases={chrom: alias})
+    assert plain(in_place) == plain(read_basenji(tmp_path / "out", "train"))
     text = (gzip.decompress if fasta.suffix == ".gz" else bytes)(fasta.read_bytes()).decode()
     dna = "".join(text.split(f">{chrom}")[1].split(">")[0].split("\n")[1:]).upper()
     for start, example in zip((0, 8), read_basenji(tmp_path / "out", "train"), strict=True):
@@ -218,19 +190,20 @@ def test_a_build_from_real_files(corpus, tmp_path, fasta, track, chrom, alias, s
 @pytest.mark.parametrize(
     ("bed", "options", "message"),
     [
-        ("1\t0\t256", {}, "line 1: there is no chromosome '1' in .*genome.fa. It calls it 'chr1'"),
+        ("3\t0\t256", {}, "line 1: there is no chromosome '3' in .*genome.fa. It has 'chr1', 'chr2'"),
         ("chr1\t0\t256\nchr2\t8900\t9156", {}, r"line 2: the window ends at 9,156, off the end of chr2 \(9,000\)"),
         ("chr1\t0\t256\nchr1\t0\t128", {}, "line 2: the window has 128 bases, but the first has 256"),
         ("chr1,0,256", {}, "line 1: expected a chromosome, a start and a later end"),
         ("# nothing", {}, "no windows"),
         (None, {"length": 1 << 20}, "no windows"),
         (None, {"length": 200}, "not a whole number of bins"),
-        (None, {"length": 256, "valid": ["2"]}, "there is no chromosome '2'.* It calls it 'chr2'"),
+        (None, {"length": 256, "valid": ["X"]}, "there is no chromosome 'X'"),
         (None, {"length": 256, "scale": 1000}, "too large for float16"),
         (None, {"length": 256, "scale": -1, "sum_stat": "sum_sqrt"}, "is NaN"),
         (None, {"length": 256, "aliases": {"chr1": "chr2"}}, "off the end of chr2 in .*track.bw"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Left out")
 def test_bad_input_is_named_and_leaves_no_dataset(tmp_path, genome, bed, options, message):
     if bed:
         (options := {"bed": tmp_path / "windows.bed"})["bed"].write_text(bed)
@@ -247,17 +220,17 @@ def test_bad_input_is_named_and_leaves_no_dataset(tmp_path, genome, bed, options
 
 def test_files_of_the_wrong_kind(tmp_path, genome):
     track = write_track(tmp_path / "track.bw", {"chr1": 30_000})
-    (tmp_path / "plain.fa.gz").write_bytes(gzip.compress(b">chr1\nACGT\n"))
+    (tmp_path / "plain.fa.gz").write_bytes(gzip.compress(b"@read\nACGT\n"))
     for fasta, tracks, message in (
         ("genome.fa", "genome.fa", "cannot be read as bigWig"),
-        ("plain.fa.gz", track, "bgzip"),
+        ("plain.fa.gz", track, "cannot be read as FASTA: line 1 must start with >"),
     ):
         with pytest.raises(bm.Error, match=message):
             build(tmp_path / "out", tmp_path / fasta, tmp_path / tracks, length=128)
 
 
 def test_a_damaged_block_in_a_bigwig_file_names_the_file(tmp_path, genome):
-    track = Path(write_track(tmp_path / "track.bw", {"chr1": 30_000}))
+    track = Path(write_track(tmp_path / "track.bw", {"chr1": 30_000, "chr2": 9000}))
     data = bytearray(track.read_bytes())
     blocks = int.from_bytes(data[16:24], "little")
     data[blocks + 20 : blocks + 60] = bytes(40)

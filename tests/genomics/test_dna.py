@@ -124,3 +124,32 @@ def test_shifts_move_only_the_dna_and_a_resumed_run_sees_the_same():
     assert {by for by, *_ in rows} == moved.keys()
     assert 15 < len(forward := [row for row in rows if not row[1]]) < 39
     assert all((dna, [target]) == (bases(moved[by]), plain(BATCH["target"])) for by, _, dna, target in forward)
+
+
+RAGGED = bm.from_arrays({"sequence": [bases("CCG"), bases("AAAAT")], "target": [[[1, 2]], [[3, 4], [5, 6]]]})
+
+
+@pytest.mark.parametrize("extra", ["valid", "length"])
+def test_padding_stays_where_it_is(extra):
+    flip = reverse_complement([1, 0], probability=1)
+    (batch,) = bm.Loader(RAGGED, bm.Fixed(2), shuffle=False, extras=[extra], transform=flip)
+    assert plain(batch["sequence"]) == [[*bases("CGG"), 0, 0], bases("ATTTT")]
+    assert plain(batch["target"]) == [[[2, 1], [0, 0]], [[6, 5], [4, 3]]]
+    shifted = bm.Loader(RAGGED, bm.Fixed(2), shuffle=False, extras=[extra], transform=shift(1)).epochs(30)
+    assert {tuple(each["sequence"][0]) for each in shifted} == {(*bases(dna), 0, 0) for dna in ("CGN", "CCG", "NCC")}
+
+
+def test_packed_examples_are_reversed_one_by_one():
+    (batch,) = bm.Loader(RAGGED, bm.Pack(9, 1), transform=reverse_complement(None, probability=1))
+    assert plain(batch["sequence"]) == [[*bases("ATTTTCGG"), 0]]
+
+
+def test_what_cannot_be_known_gets_a_warning_and_named_targets_swap_their_strands():
+    with pytest.warns(UserWarning, match="take its padding for data"):
+        bm.Loader(RAGGED, bm.Fixed(2), transform=reverse_complement(None))
+    batch, rng = {"sequence": BATCH["sequence"], "rna": BATCH["target"]}, np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="leaves 'rna' as it is"):
+        reverse_complement([2, 1, 0])(batch, rng)
+    assert plain(reverse_complement([2, 1, 0], probability=1, binned="rna")(batch, rng)["rna"]) == [
+        [[6, 5, 4], [3, 2, 1]]
+    ]

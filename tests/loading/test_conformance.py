@@ -86,7 +86,22 @@ def generator(rows, folder):
     return bm.from_generator(lambda: rows, buffer=16, features=FEATURES)
 
 
-INDEXED = [files, view, mixture, unlike_sources, arrays]
+def mapped(rows, folder, processes=0, base=None):
+    """The function makes each example from its number alone. Some bounds are loose, where that crosses no limit."""
+    bounds = {name: [len(row[name]) + (len(row[name]) in (3, 13, 21, 31)) for row in rows] for name in "ab"}
+    base = bm.from_arrays({"id": np.arange(len(rows))}) if base is None else base
+    return base.map(lambda example, rng: rows[example["id"]], lengths=bounds, features=FEATURES, processes=processes)
+
+
+def mapped_on_processes(rows, folder):
+    return mapped(rows, folder, processes=2)
+
+
+def mapped_windows(rows, folder):
+    return mapped(rows, folder, base=windows(rows, folder))
+
+
+INDEXED = [files, view, mixture, unlike_sources, arrays, mapped]
 SOURCES = [*INDEXED, generator, windows]
 
 
@@ -157,7 +172,7 @@ def every_pair(sources):
 
 
 def supported(make, name):
-    return make in INDEXED or name != "shapes"
+    return make not in (generator, windows, mapped_windows) or name != "shapes"
 
 
 @every_pair(SOURCES)
@@ -274,3 +289,16 @@ def test_all_that_holds_on_the_paths_of_large_data(tmp_path, make, name, monkeyp
     check_stops(tmp_path, make, name, case, every=4)
     if make in INDEXED:
         check_resizes(tmp_path, make, name, case, [(2, 5, 2), (1, 2, 3)])
+
+
+@pytest.mark.parametrize("make", [mapped_on_processes, mapped_windows])
+def test_all_that_holds_for_a_function_on_processes_and_over_windows(tmp_path, make):
+    """One dataset serves every policy, since its workers take a while to start."""
+    case = Case(DISTINCT, size=3, ranks=2)
+    source = make(case.rows, tmp_path)
+    for name in POLICIES:
+        if supported(make, name):
+            check_epochs(source, make, name, case)
+            check_stops(tmp_path, lambda *_: source, name, case, every=4)
+        if make is mapped_on_processes:
+            check_resizes(tmp_path, lambda *_: source, name, case, [(2, 5, 2), (1, 2, 3)])

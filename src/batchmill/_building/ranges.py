@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from .._columns.column import Block
+from .._columns.column import Block, block_length
 from .._sources.blocks import block_ranges, read_block
 from .._sources.source import Source
 from .arranging import even_edges
@@ -31,7 +31,8 @@ class _WriteRange(Task):
         counts: Counter[str] = Counter()
         sink.describe = lambda output, number: self.source.describe(self.start + number)
         for examples in block_ranges(self.source, self.start, self.stop):
-            counts.update(self.write(read_block(self.source, examples), sink))
+            if block_length(block := read_block(self.source, examples, may_skip=True)):
+                counts.update(self.write(block, sink))
         return {"counts": counts}
 
 

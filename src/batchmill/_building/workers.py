@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 
 from .._errors import Error, whole_number
 from .._machine import cores
+from .._processes import LocalProcesses
 from .._threads import ThreadPool
-from .processes import LocalProcesses
 
 W = TypeVar("W", bound=Callable[[], Any])
 

@@ -11,12 +11,12 @@ from . import options
 from .rendering import say, show_json, show_table
 
 app = typer.Typer(help="Regulatory genomics.", rich_markup_mode=None)
-Chromosomes = Annotated[list[str] | None, typer.Option(help="Chromosomes to hold out, apart by commas.")]
+Chromosomes = Annotated[list[str] | None, typer.Option(help="Chromosomes or folds to hold out, apart by commas.")]
 
 
 @app.command()
 def build(
-    fasta: Annotated[str, typer.Argument(help="The genome, plain or bgzipped.")],
+    fasta: Annotated[str, typer.Argument(help="The genome, plain or compressed.")],
     tracks: Annotated[list[str], typer.Argument(help="bigWig files, or a targets.txt.")],
     out: Annotated[str, typer.Option(help="The folder or URL to write.")],
     bed: Annotated[str | None, typer.Option(help="A BED file of windows.")] = None,
@@ -26,6 +26,8 @@ def build(
     crop: Annotated[int, typer.Option(help="Bases at each end that get no bins.")] = 0,
     valid: Chromosomes = None,
     test: Chromosomes = None,
+    exclude: Annotated[str | None, typer.Option(help="A BED file of regions that no window may touch.")] = None,
+    max_n: Annotated[float | None, typer.Option(help="The greatest share of N in a window, as in 0.5.")] = None,
     alias: Annotated[list[str] | None, typer.Option(help="FASTA_NAME=TRACK_NAME of a chromosome. Repeatable.")] = None,
     transform: Annotated[str, typer.Option(help="current, or borzoi as in the published Borzoi data.")] = "current",
     sum_stat: Annotated[str, typer.Option(help="sum, mean, max, sum_sqrt or mean_sqrt.")] = "sum",
@@ -50,6 +52,8 @@ def build(
             crop=crop,
             valid=[name for names in valid or () for name in names.split(",")],
             test=[name for names in test or () for name in names.split(",")],
+            exclude=exclude,
+            max_n=max_n,
             aliases=options.pairs("--alias", alias),
             transform=transform,
             sum_stat=sum_stat,

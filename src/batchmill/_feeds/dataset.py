@@ -66,7 +66,7 @@ class DatasetFeed:
 
 class _Course:
     def __init__(self, feed: DatasetFeed, epoch: int, remaining: Remaining) -> None:
-        self._feed, self._remaining, self._crop_key = feed, remaining, feed.options.crop_key(epoch)
+        self._feed, self._remaining, self._chance_key = feed, remaining, feed.options.chance_key(epoch)
         self._source, self.first_step = mixed.in_epoch(feed.source, epoch), remaining.first_step
         # A position in a mixture holds another example in each epoch, and only some of those may pass the filters.
         self._has_moved = self._source is not feed.source
@@ -93,7 +93,7 @@ class _Course:
         plan = self._remaining.order.plan
         if self._has_moved and plan.cells.grouping.filters:
             draw = draw.only(~np.logical_or(*plan.cells.grouping.drops(self._census, draw.examples)))
-        return plan.pieces(draw, self._crop_key, self._census)
+        return plan.pieces(draw, self._chance_key, self._census)
 
     def locate(self, step: int) -> tuple[Measure, Draw]:
         stretch = self._remaining.order.stretch(step - self.first_step, step - self.first_step + 1)

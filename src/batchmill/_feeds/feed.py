@@ -14,7 +14,7 @@ import numpy as np
 
 from .._kernels.codes import Ints, Table
 from .._planning.draw import Draw, Outlines
-from .._planning.keys import key_of
+from .._planning.keys import chance_key, key_of
 from .._planning.measuring import LOSSES, Measure
 from .._planning.plan import Settings, Shapes
 from .._planning.policy import Form
@@ -40,8 +40,8 @@ class FeedOptions:
         """The key of a shuffle, or 0 for none."""
         return key_of(self.seed, *parts) if self.shuffle else 0
 
-    def crop_key(self, *parts: int | str) -> int:
-        return key_of(self.seed, "crop", *parts)
+    def chance_key(self, *parts: int | str) -> int:
+        return chance_key(self.seed, *parts)
 
 
 @dataclass(frozen=True)

@@ -61,13 +61,13 @@ class _Buffer:
     numbers: Ints
     offsets: Ints
     order: Order
-    crop_key: int
+    chance_key: int
 
     def finished(self, draw: Draw) -> Draw:
         plan = self.order.plan
         if isinstance(plan.cutter, Cropper):  # Its places go by the row, in whichever buffer that is.
             draw = replace(draw, tags={"index": self.numbers[draw.examples]})
-        draw = plan.pieces(draw, self.crop_key)
+        draw = plan.pieces(draw, self.chance_key)
         tags = {"index": self.numbers[draw.examples], "offset": draw.offsets() + self.offsets[draw.examples]}
         return replace(draw, tags=draw.tags | tags)
 
@@ -145,7 +145,7 @@ class _Course:
             order, new = Order(plan, self._options.key(self._epoch, number)), census_of(View(source, old + fresh))
             counts.update(filtered(new, settings.policy, cutter_for(new, settings)))
             counts.update(left_out(plan, order.left_over()) if is_last else {})
-            yield (buffer := _Buffer(source, numbers, offsets, order, self._options.crop_key(self._epoch)))
+            yield (buffer := _Buffer(source, numbers, offsets, order, self._options.chance_key(self._epoch)))
             if not is_last:
                 carried, numbers, offsets = buffer.carried()
             read, has_begun = read + len(fresh), has_begun or len(order) > 0

@@ -64,7 +64,7 @@ class _Window:
     examples: Ints
     stretch: Stretch | None
     batches: Batches
-    crop_key: int
+    chance_key: int
 
     @property
     def stop(self) -> int:
@@ -78,7 +78,7 @@ class _Window:
         draw, plan = self.stretch.draw(self.batches[own]), self.stretch.plan
         if isinstance(plan.cutter, Cropper):  # Its places go by the example, in whichever window that is.
             draw = replace(draw, tags={"index": self.examples[draw.examples]})
-        draw = plan.pieces(draw, self.crop_key)
+        draw = plan.pieces(draw, self.chance_key)
         tags = {name: values for name, values in draw.tags.items() if name != "index"}
         return replace(draw, examples=self.examples[draw.examples], tags=tags)
 
@@ -174,7 +174,7 @@ class _Course:
 
     def __init__(self, feed: WindowFeed, epoch: int, mark: CountMark) -> None:
         self._feed, self._epoch, self._mark = feed, epoch, mark
-        self._crop_key, self._all_lanes = feed.options.crop_key(epoch), range(feed.options.settings.lanes)
+        self._chance_key, self._all_lanes = feed.options.chance_key(epoch), range(feed.options.settings.lanes)
 
     def __len__(self) -> int:
         return len(self._feed)
@@ -225,12 +225,12 @@ class _Course:
                 stretch = order.stretch(0, len(order))
                 batches = stretch.batches(range(1)).halved(lacking)[: steps - first]
                 yield _Window(
-                    first, order.plan.outlines(batches.lead, batches.used), examples, stretch, batches, self._crop_key
+                    first, order.plan.outlines(batches.lead, batches.used), examples, stretch, batches, self._chance_key
                 )
                 first, lacking, filler = first + len(batches), lacking + len(order) - len(batches), _filler(order.plan)
         if first < steps and filler is not None:
             zeros = np.zeros(steps - first, np.int64)
-            yield _Window(first, filler[zeros], zeros[:0], None, Batches(zeros, zeros, zeros), self._crop_key)
+            yield _Window(first, filler[zeros], zeros[:0], None, Batches(zeros, zeros, zeros), self._chance_key)
 
     def _staged(self, lane: int, step: int, stop: Stop) -> Iterator[tuple[_Window, _Lease]]:
         for window in self._windows(lane):

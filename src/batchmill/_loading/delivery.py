@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.random import default_rng  # Not on a thread: a fork in mid-import would hang the child.
 
-from .._errors import Error
+from .._errors import Error, warn
 from .._kernels.codes import Ints
 from .._planning.draw import Draw
+from .._planning.policy import Form
+from .._schema import Schema, is_variable
 from .._threads import Stop, call_user
 from .filling import Batch
 from .runs import Run
@@ -27,12 +30,25 @@ def transform_list(transform: Transform | Sequence[Transform] | None) -> list[Tr
     return transforms
 
 
+def warn_of_hidden_padding(transforms: list[Transform], schema: Schema, form: Form, extras: tuple[str, ...]) -> None:
+    """A transform of ours names in `moves` the features whose padding it must be able to tell from their values."""
+    moved = [name for transform in transforms for name in getattr(transform, "moves", ())]
+    padded = [name for name in moved if name in schema and is_variable(schema[name])]
+    if padded and not (form.packed or {"valid", "length"} & set(extras)):
+        warn(
+            f"Feature {padded[0]!r} varies in length, and a transform would take its padding for data. "
+            'Pass extras=["valid"].',
+            stacklevel=3,
+        )
+
+
 @dataclass
 class Delivery:
     """The batches of a run, up to the first that failed. Its `error` is raised when their turn is over.
 
     `step_totals` has, if they were asked for, the tokens and the examples of the steps that the batches belong to.
     From a blend, `origins` has the source of each example, and `takes` their lengths, in a part for each fill.
+    `skipped` says why a mapped dataset left examples out.
     """
 
     epoch_ends_at: int = -1
@@ -41,25 +57,22 @@ class Delivery:
     counts: list[list[int]] = field(default_factory=list)
     error: Exception | None = None
     step_totals: dict[int, list[int]] = field(default_factory=dict)
-    origins: Ints | None = None
+    origins: list[Ints] = field(default_factory=list)
+    skipped: list[Error] = field(default_factory=list)
     takes: list[dict[str, Ints]] = field(default_factory=list)
 
 
 def deliver(run: Run, transforms: list[Transform], lane_keys: list[int], with_totals: bool, stop: Stop) -> Delivery:
     """A transform's random numbers are keyed on the batch's step and on its lane's key."""
     draw = run.draw()
-    delivery = Delivery(run.first + len(draw) if run.ends_epoch else -1, origins=draw.tags.get("origin"))
+    delivery = Delivery(run.first + len(draw) if run.ends_epoch else -1)
     if with_totals:  # A step's are needed only when its last batch is handed out.
         start, end = run.first // len(lane_keys), (run.first + len(draw)) // len(lane_keys)
         delivery.step_totals = dict(enumerate(run.lineup.totals(start, end).tolist(), start)) if start < end else {}
     try:
-        _fill(run, draw, delivery)
-    except Exception:  # Find the batch at fault: the ones before it are good.
-        try:
-            for number in range(len(draw)):
-                _fill(run, draw[number : number + 1], delivery)
-        except Exception as error:
-            delivery.error = error
+        _fill_to_first_fault(run, draw, delivery)
+    except Exception as error:
+        delivery.error = error
     if transforms:
         filled, delivery.batches, delivery.size = delivery.batches, [], 0
         try:
@@ -73,12 +86,25 @@ def deliver(run: Run, transforms: list[Transform], lane_keys: list[int], with_to
     return delivery
 
 
+def _fill_to_first_fault(run: Run, draw: Draw, delivery: Delivery) -> None:
+    """If the batches fail together, they are filled one by one, since those before the faulty one are good."""
+    if len(draw) == 1:
+        return _fill(run, draw, delivery)
+    with suppress(Exception):
+        return _fill(run, draw, delivery)
+    for number in range(len(draw)):
+        _fill(run, draw[number : number + 1], delivery)
+
+
 def _fill(run: Run, draw: Draw, delivery: Delivery) -> None:
     filled = run.batcher.fill(draw)
     delivery.batches += filled.batches
     delivery.counts += filled.counts
     delivery.size += filled.size
     delivery.takes.append(filled.takes)
+    delivery.skipped += filled.skipped
+    if filled.origins is not None:
+        delivery.origins.append(filled.origins)
 
 
 def _transformed(batch: Batch, transforms: list[Transform], rng: np.random.Generator) -> Any:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,10 +14,12 @@ from .. import _kernels as kernels
 from .._columns.column import Array, offsets_of
 from .._errors import Error, one_of
 from .._kernels.codes import Ints
+from .._planning.cutting import cropped
 from .._planning.draw import Draw
 from .._planning.policy import Form
 from .._schema import Feature, Schema, element_shape, element_values, is_text, is_variable
 from .._sources import mixed
+from .._sources.computed import Results, is_computed
 from .._sources.source import Source, lengths_of
 from .layout import Layout, layout_of
 from .outputs import Output, output_of
@@ -49,6 +50,8 @@ class Filled:
     counts: list[list[int]]
     size: int
     takes: dict[str, Ints]  # of each example
+    origins: Ints | None  # of each example, in a blend
+    skipped: list[Error]
 
 
 class Batcher:
@@ -83,16 +86,35 @@ class Batcher:
             for name, output in self._outputs[variant].items()
         }
 
-    def layout(self, draw: Draw, name: str) -> Layout:
+    def layout(self, draw: Draw, name: str, results: Results | None = None) -> Layout:
         feature = self._outputs[draw.outlines.variants[0]][name].feature
-        return layout_of(draw, name, feature, draw.takes(name, partial(lengths_of, self.source, name, feature)))
+
+        def lengths(examples: Ints) -> Ints:
+            return results.lengths(name) if results else lengths_of(self.source, name, feature, examples)
+
+        return layout_of(draw, name, feature, draw.takes(name, lengths))
+
+    def _computed(self, draw: Draw) -> tuple[Draw, Results | None]:
+        """For a mapped dataset, its results, and the draw without the examples that were skipped."""
+        if not (is_computed(self.source) and len(draw.examples)):
+            return draw, None
+        schema, form = mixed.schemas(self.source)[draw.outlines.variants[0]], draw.outlines.form
+        results = Results(self.source, schema, draw.examples, self.source.compute(draw.examples, draw.tags["key"]))
+        if results.skipped:
+            draw = draw.only(results.kept)
+        if "chance" in draw.tags and (first := form.cut[0]) in schema:
+            draw = cropped(draw, draw.tags["chance"], results.lengths(first), form.limits[first])
+        return draw, results
 
     def fill(self, draw: Draw) -> Filled:
         """The draw's batches must all have one schema."""
         outputs, form = self._outputs[draw.outlines.variants[0]], draw.outlines.form
-        layouts = {name: self.layout(draw, name) for name in outputs}
+        draw, results = self._computed(draw)
+        layouts = {name: self.layout(draw, name, results) for name in outputs}
         targets = {name: layouts[name].padded(o.dtype, o.pad, element_shape(o.feature)) for name, o in outputs.items()}
-        if len(draw.examples):
+        if results:
+            results.fill(targets)
+        elif len(draw.examples):
             self.source.fill(draw.examples, targets)
         columns = {name: layouts[name].split(target.out) for name, target in targets.items()}
         if self._extras or form.packed:
@@ -108,6 +130,8 @@ class Batcher:
             _counts(draw, [layouts[name] for name in layouts.keys() & sequences]),
             size,
             {name: layout.takes for name, layout in layouts.items()},
+            draw.tags.get("origin"),
+            results.skipped if results else [],
         )
 
     def _extra_columns(

@@ -9,6 +9,7 @@ from functools import partial
 from .._errors import Error
 from .._feeds.feed import Course, Feed, Lineup
 from .._planning.keys import key_of
+from .._sources.computed import warn_of_skipped
 from .._threads import Stop
 from .delivery import Delivery, Transform, deliver
 from .filling import Batch, Batcher, BatchOptions
@@ -107,6 +108,9 @@ class EpochIterator:
         totals.takes += 1
         if delivery:
             self.step_totals = delivery.step_totals
+            totals.skipped += len(delivery.skipped)
+            for error in delivery.skipped:
+                warn_of_skipped(error)
             if totals.sources:
                 totals.sources.begin(delivery, totals.examples)
         return delivery

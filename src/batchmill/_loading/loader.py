@@ -25,7 +25,7 @@ from .._planning.policy import Policy
 from .._sources import mixed
 from .._sources.generator import Stream
 from .._sources.mixed import census_of
-from .delivery import Transform, transform_list
+from .delivery import Transform, transform_list, warn_of_hidden_padding
 from .filling import EXTRAS, Batch, Batcher, BatchOptions
 from .framework import Framework
 from .iterator import Delivering, EpochIterator, iterator_at
@@ -116,6 +116,7 @@ class Loader:
         self._feed = feed_of(dataset, self._options)
         if preview := self._feed.preview():
             Batcher(*preview, self._delivering.batch_options)  # It refuses options that do not fit the data.
+            warn_of_hidden_padding(self._delivering.transforms, preview[0].schema, preview[1], extras)
         if isinstance(dataset, Blend):
             self._totals.sources = SourceTokens(
                 list(dataset._sources), Measure.of(census_of(dataset._joined), policy).name
@@ -312,9 +313,10 @@ class Loader:
     def stats(self) -> dict[str, float]:
         """A flat mapping of numbers, ready to log.
 
-        `batches`, `examples`, `tokens` and `padding` (a share of positions) cover all that this loader has handed
-        out. If `wait_seconds` keeps growing and `queue_fill` is near 0, data is the bottleneck. The other counts
-        are for the latest epoch, over all ranks. A blend adds `tokens/NAME` for each source, of what was handed out.
+        `batches`, `examples`, `tokens`, `padding` (a share of positions) and `skipped` (by `Dataset.map`) cover all
+        that this loader has handed out. If `wait_seconds` keeps growing and `queue_fill` is near 0, data is the
+        bottleneck. The other counts are for the latest epoch, over all ranks. A blend adds `tokens/NAME` for each
+        source, of what was handed out.
         """
         return {"epoch": self.epoch, **self._totals.stats(), **self._running.course.counts()}
 

@@ -12,6 +12,7 @@ import numpy as np
 from .._columns.column import offsets_of
 from .._feeds.feed import Lineup
 from .._planning.draw import Draw
+from .._sources.computed import is_computed
 from .filling import Batcher
 
 _ROW_BYTES = 64  # for the arrays that plan a row
@@ -57,7 +58,11 @@ def runs_of(
                 while sizes and start < end:
                     count, size = sizes.fitting(start, min(start + most, end), limits.size)
                     yield Run(lineup, batcher, start, start + count, before + start, size)
-                    start, most = start + count, min(_GROWTH * count, limits.batches)
+                    # A mapped function is slow, so each thread takes one batch, and none is ever made twice.
+                    start, most = (
+                        start + count,
+                        1 if is_computed(lineup.source) else min(_GROWTH * count, limits.batches),
+                    )
             sizes = None
             del lineup  # It can keep staged files alive, and the wait for the next may be long.
 

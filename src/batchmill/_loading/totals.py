@@ -21,7 +21,7 @@ class SourceTokens:
     def begin(self, delivery: Delivery, examples: int) -> None:
         """`examples` is the loader's total so far, which tells how much of the last run was handed out."""
         self._sums, self._examples_before = self._so_far(examples), examples
-        self._origins = self._origins[:0] if delivery.origins is None else delivery.origins
+        self._origins = np.concatenate([self._origins[:0], *delivery.origins])
         parts = [takes[self._feature] for takes in delivery.takes] if self._feature else [np.ones_like(self._origins)]
         self._tokens = np.concatenate([self._tokens[:0], *parts])
 
@@ -42,6 +42,7 @@ class Totals:
     examples: int = 0
     tokens: int = 0
     positions: int = 0
+    skipped: int = 0
     wait: float = 0.0
     fill: float = 0.0
     takes: int = 0
@@ -54,6 +55,7 @@ class Totals:
             "examples": self.examples,
             "tokens": self.tokens,
             **{f"tokens/{name}": tokens for name, tokens in by_source.items()},
+            "skipped": self.skipped,
             "padding": 1 - self.tokens / self.positions if self.positions else 0.0,
             "wait_seconds": self.wait,
             "queue_fill": self.fill / max(1, self.takes),

@@ -107,6 +107,9 @@ class Buckets(Policy):
 
     def _by(self, census: Census) -> By:
         """A feature with a smaller budget counts for so much more in an example's length."""
+        is_named = self.by is not None or not isinstance(self.max_tokens, int)
+        if self.shapes or not (is_named or any(is_variable(census.schema[n]) for n, _ in census.sequences(None))):
+            census.require_bounds(census.schema)
         if isinstance(self.max_tokens, int):
             return census.sequences(self.by)
         most = max(self.max_tokens.values())

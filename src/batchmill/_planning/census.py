@@ -88,6 +88,8 @@ class Census:
     variants: Array | None = None
     kept: Callable[[Any, Compute], Sequence[Array]] = in_memory
     inexact: str = ""  # why the lengths are only bounds, if they are
+    is_computed: bool = False  # The examples are made when they are read, and may be shorter than planned.
+    unbounded: frozenset[str] = frozenset()  # the features of which not even a bound is known
     known_histogram: Callable[[By], Histogram | None] = lambda by: None  # if it follows from another census's
     alike: tuple[str, ...] | None = None  # the features to cut alike, if a larger dataset has decided that
     _histograms: dict[By, Histogram] = field(default_factory=dict, init=False)
@@ -95,8 +97,8 @@ class Census:
     def sequences(self, names: str | Sequence[str] | None) -> By:
         """The named features; by default those of variable length or, if there are none, all but scalars."""
         if names is None:
-            variable = [name for name, feature in self.schema.items() if is_variable(feature)]
-            return tuple((name, 1) for name in variable or [n for n, f in self.schema.items() if f.shape])
+            known = {name: f for name, f in self.schema.items() if f.shape and name not in self.unbounded}
+            return tuple((name, 1) for name in [name for name, f in known.items() if is_variable(f)] or known)
         if not self.schema:  # Nothing is known of a dataset with no records.
             return ()
         chosen = [names] if isinstance(names, str) else list(names)
@@ -104,7 +106,15 @@ class Census:
             one_of("feature", name, self.schema)
             if not self.schema[name].shape:
                 raise Error(f"Feature {name!r} is a scalar, so it has no length to batch by.")
+        self.require_bounds(chosen)
         return tuple((name, 1) for name in chosen)
+
+    def require_bounds(self, names: Iterable[str]) -> None:
+        if lacking := self.unbounded.intersection(names):
+            raise Error(
+                f"The policy needs the lengths of {min(lacking)!r}. Give map() upper bounds with lengths=, or a fixed "
+                "shape with features=."
+            )
 
     def lengths(self, name: str) -> Lengths:
         return self.bounds(name)[1]

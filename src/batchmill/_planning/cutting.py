@@ -41,7 +41,8 @@ def alike(census: Census, names: list[str], what: str) -> tuple[str, ...]:
     """The named features, which must have equal lengths, and then the others that vary in just the same way."""
     if census.alike is not None:
         return census.alike
-    first, others = names[0], [name for name in census.schema if name not in names and is_variable(census.schema[name])]
+    varying = [name for name, feature in census.schema.items() if is_variable(feature) and name not in census.unbounded]
+    first, others = names[0], [name for name in varying if name not in names]
     for name in names[1:]:
         if (example := _first_difference(census, first, name)) is not None:
             own = [census.lengths(each)[example : example + 1][0] for each in (first, name)]
@@ -74,10 +75,16 @@ class Cropper:
         self.census, self.names, self._limit = census, names, limit
 
     def pieces(self, draw: Draw, whole: Census, key: int) -> Draw:
-        choices = np.maximum(0, lengths_at(whole.lengths(self.names[0]), draw.examples) - self._limit) + 1
         chances = draw.tags.get("index", draw.examples).copy()
         kernels.permute(chances, 1 << 62, key)
-        return replace(draw, tags=draw.tags | {"skip": chances % choices})
+        if whole.is_computed:  # The places have to wait for the real lengths.
+            return replace(draw, tags=draw.tags | {"chance": chances})
+        return cropped(draw, chances, lengths_at(whole.lengths(self.names[0]), draw.examples), self._limit)
+
+
+def cropped(draw: Draw, chances: Ints, lengths: Ints, limit: int) -> Draw:
+    """`chances` has a large random number for each example."""
+    return replace(draw, tags=draw.tags | {"skip": chances % (np.maximum(0, lengths - limit) + 1)})
 
 
 class Splitter:

@@ -69,7 +69,8 @@ class Draw:
 
     `tags` has further values for each example. "index" is its number for the user, where that is another, and
     "origin" that of its source in a blend. A piece has a "skip" and perhaps a "length", and an "offset" for the user if
-    its example is itself a piece.
+    its example is itself a piece. An example that is yet to be computed has the "key" of its random numbers, and a
+    "chance" in place of the skip of a crop.
     """
 
     outlines: Outlines

@@ -16,6 +16,11 @@ def key_of(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 1 | 1
 
 
+def chance_key(seed: int, *parts: int | str) -> int:
+    """The key of what is random about each example: where it is cropped, and what a mapped function draws."""
+    return key_of(seed, "crop", *parts)
+
+
 def permutation(size: int, key: int) -> Ints:
     positions = np.arange(size)
     kernels.permute(positions, size, key)

@@ -33,7 +33,8 @@ class Measure:
     @staticmethod
     def of(census: Census, policy: Policy) -> Measure:
         """The feature is "input_ids" if there is one, and otherwise the first that the policy batches by."""
-        preferred = ["input_ids"] if "input_ids" in census.schema and census.schema["input_ids"].shape else []
+        has_ids = "input_ids" in census.schema.keys() - census.unbounded and census.schema["input_ids"].shape
+        preferred = ["input_ids"] if has_ids else []
         names = [*preferred, *policy._limits(census), *(name for name, _ in census.sequences(None))]
         return Measure(census, names[0] if names else None)
 

@@ -45,11 +45,11 @@ def cutter_for(
     """None if nothing is to be cut. Where nothing is too long, that is so unless one is `always` wanted."""
     policy = settings.policy
     way = "chunk" if isinstance(policy, Chunk) else getattr(policy, "too_long", None)
+    what = "Chunk" if way == "chunk" else f'too_long="{way}"'
+    if way in ("chunk", "split") and census.inexact:
+        raise Error(f"{what} needs every example's exact length, but {census.inexact}.")
     if way not in ("chunk", "split", "crop") or not (limits := policy._limits(census)):
         return None
-    what = "Chunk" if way == "chunk" else f'too_long="{way}"'
-    if way != "crop" and census.inexact:
-        raise Error(f"{what} needs every example's exact length, but {census.inexact}.")
     if isinstance(policy, Chunk):
         multiple = policy.rows * settings.lanes if open_ended else None
         return Chunker(census, alike(census, list(limits), what), policy.length, policy.overlap, multiple, has_begun)
@@ -90,6 +90,8 @@ class Plan:
 
     def pieces(self, draw: Draw, key: int, whole: Census | None = None) -> Draw:
         """A draw of the cells' members as one of examples, or of pieces of them."""
+        if self.whole.is_computed:
+            draw = replace(draw, tags=draw.tags | {"key": np.full(len(draw.examples), key)})
         return self.cutter.pieces(draw, whole or self.whole, key) if self.cutter else draw
 
     def rest(self, cells: Cells, cursors: Ints) -> Plan:

@@ -63,6 +63,7 @@ class Pack(Policy):
         object.__setattr__(self, "length", length)
 
     def _limits(self, census: Census) -> dict[str, int]:
+        census.require_bounds(census.schema)
         if isinstance(self.length, int):
             return {name: self.length for name, _ in census.sequences(None)}
         return {name: self.length[name] for name, _ in census.sequences(list(self.length))}
@@ -117,7 +118,7 @@ class Chunk(Policy):
             raise Error(f"overlap={self.overlap:,} must be less than the length, {self.length:,}.")
 
     def _limits(self, census: Census) -> dict[str, int]:
-        if census.schema and not census.sequences(None):
+        if census.schema and not census.sequences(None) and not census.unbounded:
             raise Error("Chunk needs a sequence, but every feature is a scalar.")
         if census.variants is not None:
             raise Error("Chunk joins examples, so the sources of a mixture must have the same features.")

@@ -45,6 +45,7 @@ class BatchingScheme(Policy):
     def _grouping(self, census: Census) -> Grouping:
         if not census.schema:
             return Grouping()
+        census.require_bounds(census.schema)
         shapes = {name: feature.shape for name, feature in census.schema.items() if feature.shape}
         by = tuple((name, shape[1] or 1 if len(shape) > 2 else 1) for name, shape in shapes.items())
         for name, length in self.padded_shapes.items():

@@ -9,35 +9,63 @@ import numpy as np
 
 from .._columns.column import Block, Column, Target, UnfitValueError, offsets_of
 from .._kernels.codes import Ints
+from .._planning.keys import chance_key
 from .._schema import array_dtype, element_shape, element_values
+from .computed import Example, Outcome, Results, is_computed, warn_of_skipped
 from .mixed import schemas, variants
 from .source import Source, lengths_of
 
+FIRST_KEY = chance_key(0, 0)  # Outside a loader, a mapped dataset is as under seed 0 in epoch 0.
 _BLOCK_BYTES = 8 << 20
 _BLOCK_EXAMPLES = 1 << 14
+_COMPUTED_BLOCK_EXAMPLES = 64  # Each may be slow to make, and may come from a large stored one.
 _STRING_BYTES = 1024  # a guess, since lengths count strings and not their bytes
 
 
-def read_block(source: Source, examples: Ints, columns: list[str] | None = None) -> Block:
-    """These examples, which must have one schema."""
+def read_block(source: Source, examples: Ints, columns: list[str] | None = None, may_skip: bool = False) -> Block:
+    """These examples, which must have one schema. If it `may_skip`, a mapped dataset may give fewer."""
     own = variants(source)
     schema = schemas(source)[0 if own is None else own[examples[:1]][0]]
+    results = None
+    if is_computed(source):
+        results = Results(source, schema, examples, source.compute(examples, np.full(len(examples), FIRST_KEY)))
+        for error in results.skipped:
+            if not may_skip:
+                raise error
+            warn_of_skipped(error)
     block, targets = {}, {}
     for name in schema if columns is None else columns:
         feature = schema[name]
-        lengths = lengths_of(source, name, feature, examples)
+        lengths = results.lengths(name) if results else lengths_of(source, name, feature, examples)
         offsets = offsets_of(lengths)
         block[name] = Column(feature, np.empty((offsets[-1], *element_shape(feature)), array_dtype(feature)), offsets)
         targets[name] = Target(block[name].values, offsets[:-1], lengths)
-    if len(examples) and targets:
+    if results:
+        results.fill(targets)
+    elif len(examples) and targets:
         source.fill(examples, targets)
     return block
 
 
+def examples_in(block: Block, count: int) -> list[Example]:
+    """`count` is how many there are if the block has no features."""
+    columns = [column.examples() for column in block.values()]
+    rows = zip(*columns, strict=True) if columns else [()] * count
+    return [dict(zip(block, row, strict=True)) for row in rows]
+
+
+def outcomes_of(source: Source, examples: Ints, keys: Ints) -> list[Outcome]:
+    """These examples as dicts, whether they are stored or computed."""
+    if is_computed(source):
+        return source.compute(examples, keys)
+    return list(examples_in(read_block(source, examples), len(examples)))
+
+
 def block_ranges(source: Source, start: int, stop: int, columns: list[str] | None = None) -> Iterator[Ints]:
     """The positions from `start` to `stop`, in ranges that make blocks of moderate size."""
-    for first in range(start, stop, _BLOCK_EXAMPLES):
-        yield from _in_blocks(source, np.arange(first, min(stop, first + _BLOCK_EXAMPLES)), columns)
+    most = _COMPUTED_BLOCK_EXAMPLES if is_computed(source) else _BLOCK_EXAMPLES
+    for first in range(start, stop, most):
+        yield from _in_blocks(source, np.arange(first, min(stop, first + most)), columns)
 
 
 def _in_blocks(source: Source, examples: Ints, columns: list[str] | None) -> list[Ints]:

@@ -8,6 +8,7 @@ from typing import Protocol, TypeGuard
 from .._columns.lengths import Lengths
 from .._planning.census import MAX_LISTED_EXAMPLES, Census, check_count
 from .._schema import Schema
+from .computed import is_computed, unbounded
 from .source import Source
 
 
@@ -68,5 +69,12 @@ def census_of(source: Source, *, any_epoch: bool = True) -> Census:
         check_count("The mixture", len(source), MAX_LISTED_EXAMPLES)
     inexact = "this mixture holds other examples in each epoch. Use blend()" * (any_epoch and changes_by_epoch(source))
     return Census(
-        source.schema, len(source), bounds_of, source.describe, None if own is None else own[:], inexact=inexact
+        source.schema,
+        len(source),
+        bounds_of,
+        source.describe,
+        None if own is None else own[:],
+        inexact="map() gives only upper bounds. Store its results with write()" if is_computed(source) else inexact,
+        is_computed=is_computed(source),
+        unbounded=unbounded(source),
     )

@@ -15,16 +15,20 @@ from .._errors import Error
 from .._kernels.codes import Ints
 from .._schema import Feature, Schema, merge_schemas
 from . import mixed
+from .blocks import outcomes_of
+from .computed import Outcome, is_computed, unbounded
 from .shares import Share
 from .source import ShardedFiles, Source, files_in_any_order, lengths_of
 
 
 class Mixture:
-    """The sources' shares, end to end. It is a `Mixed` source."""
+    """The sources' shares, end to end. It is a `Mixed` source, and a `Computed` one if any of them is."""
 
     def __init__(self, names: list[str], shares: list[Share]) -> None:
         self._names, self._shares, self._epoch = names, shares, 0
         self._edges = offsets_of([share.size for share in shares])
+        self.is_computed = any(is_computed(share.source) for share in shares)
+        self.unbounded = frozenset().union(*(unbounded(share.source) for share in shares))
         used = [share.source.schema for share in shares if share.size] or [shares[0].source.schema]
         try:
             self.schema = dict(reduce(merge_schemas, used))
@@ -67,6 +71,14 @@ class Mixture:
         for source, which, own in self._split(examples):
             parts = {name: target.only(which) for name, target in targets.items()}
             source.fill(own, {name: part for name, part in parts.items() if part.takes.any()})
+
+    def compute(self, examples: Ints, keys: Ints) -> list[Outcome]:
+        """Each repeat of an example gets other random numbers."""
+        positions, outcomes = examples - self._edges[self._origins_of(examples)], dict[int, Outcome]()
+        for source, which, own in self._split(examples):
+            repeats = positions[which] - positions[which] % len(source)
+            outcomes.update(zip(which.tolist(), outcomes_of(source, own, keys[which] + repeats), strict=True))
+        return [outcomes[place] for place in range(len(examples))]
 
     def fingerprint(self, thorough: bool = False) -> str:
         return digest([[share.source.fingerprint(thorough), share.size] for share in self._shares])

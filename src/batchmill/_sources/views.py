@@ -15,14 +15,19 @@ from .._planning.census import chunks
 from .._schema import Schema
 from .._threads import cached_property
 from . import mixed
+from .blocks import outcomes_of
+from .computed import Outcome, is_computed, unbounded
 from .source import ShardedFiles, Source, files_in_any_order
 
 
 class View:
-    """The examples of `base` at `positions`, or else all of them `times` over. It is `Mixed` if its base is."""
+    """The examples of `base` at `positions`, or else all of them `times` over. It is `Mixed` or `Computed` if
+    its base is.
+    """
 
     def __init__(self, base: Source, positions: Ints | range | None, times: int = 1) -> None:
         self._base, self._positions, self._times, self.schema = base, positions, times, base.schema
+        self.is_computed, self.unbounded = is_computed(base), unbounded(base)
 
     def __len__(self) -> int:
         return len(self._base) * self._times if self._positions is None else len(self._positions)
@@ -44,6 +49,11 @@ class View:
 
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         self._base.fill(self._in_base(examples), targets)
+
+    def compute(self, examples: Ints, keys: Ints) -> list[Outcome]:
+        """Each repeat of an example gets other random numbers."""
+        in_base = self._in_base(examples)
+        return outcomes_of(self._base, in_base, keys + examples - in_base if self._positions is None else keys)
 
     def fingerprint(self, thorough: bool = False) -> str:
         if thorough and isinstance(own := self._positions, range):

@@ -38,7 +38,7 @@ class Basenji(Dataset):
     def strand_pairs(self) -> list[int]:
         """For each column of "target", that of the other strand. `reverse_complement` takes this."""
         if not self.tracks:
-            raise Error("The folder has no targets.txt to say which tracks are stranded.")
+            raise Error("There is no targets.txt to say which tracks are stranded.")
         return strand_pairs(self.tracks)
 
 
@@ -78,10 +78,7 @@ class BasenjiRecords:
             self.schema["target"] = Feature("float16", (self.stored["target"].shape[0], len(columns)))
 
     def locate(self, intervals: list[Interval], genome: Genome | None, length: int) -> None:
-        self._intervals, self._genome = intervals, genome
-        if genome:
-            for interval in intervals:
-                genome.check(interval)
+        self._intervals, self._genome = list(map(genome.located, intervals)) if genome else intervals, genome
         starts, ends = (np.array([interval[i] for interval in intervals], np.int64) for i in (1, 2))
         columns = {"chrom": [i.chrom for i in intervals], "start": starts, "end": ends}
         self._coordinates = from_arrays(columns | {"sequence_start": _centred(starts, ends, length)})._source

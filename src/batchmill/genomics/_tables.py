@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,12 @@ from typing import NamedTuple
 from .._errors import Error
 from .._storage import storage
 from .._storage.text import is_garbled, lines_of
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("valid", "val", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
 
 
 def read_lines(path: str) -> list[str]:
@@ -24,7 +31,7 @@ def read_lines(path: str) -> list[str]:
 
 
 class Interval(NamedTuple):
-    """From 0, without `end`. `place` says where it was given."""
+    """From 0, without `end`. `label` is its name or its split, and `place` says where it was given."""
 
     chrom: str
     start: int
@@ -38,9 +45,18 @@ def read_bed(path: str) -> Iterator[Interval]:
         fields, place = line.split(), f"{path}: line {number:,}"
         if not fields or fields[0] in ("track", "browser") or fields[0].startswith("#"):
             continue
+        if [field.lower().removeprefix("chrom") for field in fields[1:3]] == ["start", "end"]:
+            continue
         if len(fields) < 3 or not (fields[1] + fields[2]).isdecimal() or int(fields[1]) >= int(fields[2]):
             raise Error(f"{place}: expected a chromosome, a start and a later end, apart by tabs; found {line[:60]!r}.")
-        yield Interval(fields[0], int(fields[1]), int(fields[2]), "".join(fields[3:4]), place)
+        label = next(filter(split_named, fields[3:]), "".join(fields[3:4]))
+        yield Interval(fields[0], int(fields[1]), int(fields[2]), label, place)
+
+
+def split_named(label: str) -> str | None:
+    """The split that a label stands for, if it does: "train", "valid", "test", or a fold such as "fold3"."""
+    word = label.strip('"').lower()
+    return word if re.fullmatch(r"fold_?\d+", word) else _SPLITS.get(word)
 
 
 @dataclass(frozen=True)

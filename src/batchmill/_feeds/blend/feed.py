@@ -32,11 +32,18 @@ class BlendFeed:
         alone = Settings(
             unit_policy, lanes if is_by_steps else 1, "keep" if options.settings.remainder == "keep" else "pad"
         )
+        joined = census_of(blend._joined)
         ingredients, first = [], 0
         for origin, (name, source) in enumerate(blend._sources.items()):
             check_stop()
             try:
-                plan = Plan.of(replace(kept_census(source), schema=blend._joined.schema), alone, always_cuts=True)
+                census = replace(
+                    kept_census(source),
+                    schema=joined.schema,
+                    is_computed=joined.is_computed,
+                    unbounded=joined.unbounded,
+                )
+                plan = Plan.of(census, alone, always_cuts=True)
             except Error as error:
                 raise Error(f"Source {name!r}: {error}") from None
             ingredients.append(Ingredient(name, source, origin, first, plan, is_by_rows=rows is not None))
@@ -54,7 +61,7 @@ class BlendFeed:
                 blend._tokens,
             ]
         )
-        measure = Measure.of(census_of(blend._joined), policy)
+        measure = Measure.of(joined, policy)
         self._setting = Setting(blend, options, ingredients, self._assembly, measure, self.settings)
         self._whole_run = BlendCourse(self._setting, 0, 0, None)
 

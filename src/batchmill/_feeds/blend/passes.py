@@ -34,12 +34,12 @@ class Supply:
     ingredient: Ingredient
     stretch: Stretch
     first: int
-    crop_key: int
+    chance_key: int
 
     def draw(self, numbers: Ints, lanes: range) -> Draw:
         own = self.ingredient
         draw = self.stretch.plan.pieces(
-            self.stretch.draw(self.stretch.batches(lanes, numbers - self.first)), self.crop_key
+            self.stretch.draw(self.stretch.batches(lanes, numbers - self.first)), self.chance_key
         )
         tags = {"index": draw.examples, "origin": draw.examples * 0 + own.origin}
         return replace(draw, examples=draw.examples + own.first, tags=draw.tags | tags)
@@ -105,6 +105,6 @@ class Passes:
             cursors = before.stretch.cursors_after if before and goes_on else None
             stretch = remaining.order.stretch(first, min(len(remaining.order), first + stop - start), cursors)
             yield Supply(
-                self.ingredient, stretch, start, self._options.crop_key(self._epoch, self.ingredient.name, number)
+                self.ingredient, stretch, start, self._options.chance_key(self._epoch, self.ingredient.name, number)
             )
             start += len(stretch)

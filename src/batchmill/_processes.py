@@ -12,37 +12,42 @@ from typing import Any
 
 import loky
 
-from .._storage.access import configuration, configure
-from .._threads import ThreadPool
+from ._storage.access import configuration, configure
+from ._threads import ThreadPool
 
 
 class LocalProcesses(Executor):
     """Each process has a pool to itself, so that a crash is traced to its work and costs no other.
 
     loky sends functions by value and does not import the main module, so notebooks and unguarded scripts work.
+    Each worker calls `setup` when it starts.
     """
 
-    def __init__(self, size: int) -> None:
-        self._threads = ThreadPool(size, "build")
+    def __init__(self, size: int, setup: Callable[[], object] = list) -> None:
+        self._threads, self._setup = ThreadPool(size, "process"), setup
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._pools: list[Any] = []
         self._lock = threading.Lock()
         self._closed = False
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return self._threads.submit(self._run, function, *args, **kwargs)
+        with self._lock:
+            return self._threads.submit(self._run, function, *args, **kwargs)
 
     def _run(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with self._lock:
             if self._closed:
                 return None
             if self._idle.empty():
-                inherited = os.getpid(), configuration()
+                inherited = os.getpid(), configuration(), self._setup
                 self._pools.append(loky.ProcessPoolExecutor(1, initializer=_start, initargs=inherited))
                 self._idle.put(self._pools[-1])
             pool = self._idle.get()
             future = pool.submit(function, *args, **kwargs)
-        if not isinstance(future.exception(), BrokenExecutor):
+        if isinstance(future.exception(), BrokenExecutor):
+            with self._lock:  # The pool keeps its exception, whose traceback will keep the caller's objects alive.
+                self._pools = [other for other in self._pools if other is not pool]
+        else:
             self._idle.put(pool)
         return future.result()
 
@@ -54,9 +59,10 @@ class LocalProcesses(Executor):
         self._threads.shutdown(wait, cancel_futures=cancel_futures)
 
 
-def _start(parent: int, fsspec_configuration: dict[str, Any]) -> None:
+def _start(parent: int, fsspec_configuration: dict[str, Any], setup: Callable[[], object]) -> None:
     """A worker reaches storage as its parent does, also from the user's own code, and dies with its parent."""
     configure(fsspec_configuration)
+    setup()
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -1,0 +1,130 @@
+"""Calling the user's function on examples, here or in worker processes."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from traceback import format_exception
+from typing import Any, NamedTuple, TypeAlias
+
+import cloudpickle
+from numpy.random import Generator, default_rng
+
+from .._errors import Error
+from .._processes import LocalProcesses
+from .._threads import ProcessLock, call_user, check_stop
+from .computed import Example
+
+Function: TypeAlias = Callable[[Example, Generator], Any]
+
+
+class Call(NamedTuple):
+    example: Example
+    seed: list[int]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What a call raised. From another process comes a stand-in, since not every exception can be sent."""
+
+    summary: str
+    exception: BaseException
+
+
+class WorkerError(Exception):
+    """An exception in a worker process. Its text is the traceback."""
+
+
+class WorkerDiedError(Exception):
+    """A process ended while it was at the calls from `start` to `stop`."""
+
+    def __init__(self, start: int, stop: int) -> None:
+        self.start, self.stop = start, stop
+
+
+def _results(function: Function, calls: Sequence[Call]) -> list[Any]:
+    results = []
+    for example, seed in calls:
+        check_stop()
+        try:
+            results.append(call_user(function, example, default_rng(seed)))
+        except Exception as error:
+            summary = str(error) if isinstance(error, Error) else f"the function raised {error!r:.200}"
+            results.append(Failure(summary.rstrip("."), error))
+    return results
+
+
+class Caller:
+    """Workers start with the first call, and last as long as this does. A copy of it starts workers of its own."""
+
+    def __init__(self, function: Function, processes: int) -> None:
+        self._function, self._processes = function, processes
+        self._pools: dict[int, LocalProcesses] = {}  # by the process that started them
+        self._lock = ProcessLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _copy_of, (self._pickled(), self._processes)
+
+    def _pickled(self) -> bytes:
+        try:
+            return bytes(cloudpickle.dumps(self._function))
+        except Exception as error:  # Any object may refuse in its own way.
+            raise Error(f"The function of map() cannot be sent to another process: {error}.") from error
+
+    def _pool(self) -> LocalProcesses:
+        with self._lock:
+            if os.getpid() not in self._pools:
+                pool = self._pools[os.getpid()] = LocalProcesses(self._processes, partial(_keep, self._pickled()))
+                weakref.finalize(self, _shut_down, pool, os.getpid())
+            return self._pools[os.getpid()]
+
+    def __call__(self, calls: Sequence[Call]) -> list[Any]:
+        """For each call, what the function returned, or a `Failure`."""
+        if not self._processes or not calls:
+            return _results(self._function, calls)
+        pool, size = self._pool(), -(-len(calls) // self._processes)
+        futures = {start: pool.submit(_in_worker, calls[start : start + size]) for start in range(0, len(calls), size)}
+        results = []
+        for start, future in futures.items():
+            try:
+                results += future.result()
+            except BrokenExecutor as error:
+                raise WorkerDiedError(start, min(start + size, len(calls))) from error
+        return results
+
+
+def _copy_of(pickled: bytes, processes: int) -> Caller:
+    return Caller(cloudpickle.loads(pickled), processes)
+
+
+def _shut_down(pool: LocalProcesses, owner: int) -> None:
+    if os.getpid() == owner:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+# A worker gets the function once, since it may hold something large, such as a tokenizer.
+_kept: list[bytes] = []
+
+
+def _keep(pickled: bytes) -> None:
+    _kept.append(pickled)
+
+
+@cache
+def _kept_function() -> Function:
+    """It is loaded by the first call and not at the start, so that an error reaches the user."""
+    function: Function = cloudpickle.loads(_kept[0])
+    return function
+
+
+def _in_worker(calls: Sequence[Call]) -> list[Any]:
+    return [
+        Failure(each.summary, WorkerError("\n" + "".join(format_exception(each.exception))))
+        if isinstance(each, Failure)
+        else each
+        for each in _results(_kept_function(), calls)
+    ]

@@ -1,0 +1,188 @@
+"""The source behind `Dataset.map`: a function's results, of which only upper bounds on the lengths are known."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .._columns.column import Array, Target, UnfitValueError, compact, constant
+from .._columns.conforming import conform, default_of
+from .._columns.inferring import column_of
+from .._columns.lengths import Lengths
+from .._digest import digest, digest_of_bytes
+from .._errors import Error, one_of
+from .._kernels.codes import Ints
+from .._schema import Feature, Schema, array_dtype, element_shape, fixed_length, is_text, is_variable
+from . import mixed
+from .blocks import FIRST_KEY, outcomes_of
+from .calling import Call, Caller, Failure, WorkerDiedError
+from .computed import Example, Outcome
+from .source import ShardedFiles, Source
+from .views import View
+
+_LONGEST = 1 << 40
+_KEY_STEP = 0x1E3779B97F4A7C15  # A map under another gets other keys, and so other random numbers.
+_TRIED_EXAMPLES = 100  # for a first result, if examples may be skipped
+_GUESSED_LENGTH = 1 << 14  # of a feature with no bound, if no result has been seen
+
+
+def checked_bounds(base: Source, lengths: object) -> dict[str, Array]:
+    """The option `lengths`, rounded up."""
+    if not isinstance(lengths, Mapping):
+        raise Error(f"lengths= takes a mapping from features to their examples' greatest lengths, not {lengths!r:.60}.")
+    bounds = {}
+    for name, given in lengths.items():
+        values = np.asarray(given)
+        if values.dtype.kind not in "iuf" or values.shape not in ((), (len(base),)):
+            raise Error(f"lengths[{name!r}] must be a number, or {len(base):,} of them, not {given!r:.60}.")
+        if (unfit := ~((values >= 0) & (values.astype(np.float64) <= _LONGEST))).any():
+            where = f"{base.describe(int(unfit.argmax()))}: " if values.ndim else ""
+            raise Error(f"{where}lengths[{name!r}] is {values.flat[unfit.argmax()]}, but must be from 0 to 2^40.")
+        whole = np.ceil(values).astype(np.int64)
+        bounds[name] = compact(whole) if whole.ndim else constant(int(whole), len(base))
+    return bounds
+
+
+class Mapped(View):
+    """It is a `Computed` source. Without `features`, the first result decides the schema."""
+
+    def __init__(
+        self, base: Source, caller: Caller, bounds: dict[str, Array], features: Schema, skips: bool, version: str
+    ) -> None:
+        if mixed.changes_by_epoch(base) or len(mixed.schemas(base)) > 1:
+            raise Error("This mixture changes by epoch, or has unlike sources. Map each source, and then mix them.")
+        super().__init__(base, None)
+        self._caller, self._bounds, self._skips, self._version = caller, bounds, skips, version
+        self._guesses: dict[str, int] = {}
+        self.schema = dict(features) or self._first_schema()
+        for name in bounds if self.schema else ():
+            one_of("feature in lengths", name, self.schema)
+            if not is_variable(self.schema[name]):
+                raise Error(f"lengths= names {name!r}, but that does not vary in length: it is {self.schema[name]}.")
+        self.is_computed = True
+        self.unbounded = frozenset(name for name, f in self.schema.items() if is_variable(f) and name not in bounds)
+
+    def _first_schema(self) -> dict[str, Feature]:
+        """One result cannot show that a length is fixed, so every array counts as varying in its first axis."""
+        failures = []
+        for example in range(min(len(self), _TRIED_EXAMPLES)):
+            (result,) = self._results(np.array([example]), np.array([FIRST_KEY]))
+            if isinstance(result, Error):
+                failures.append(result)
+                continue
+            schema = {}
+            for name, value in result.items():
+                try:
+                    column = column_of([_as_numpy(value)])
+                except UnfitValueError as error:
+                    raise error.at(self.describe(example), name) from None
+                shape, self._guesses[name] = column.feature.shape, len(column.values)
+                schema[name] = replace(column.feature, shape=(None, *shape[1:]) if shape else ())
+            return schema
+        if failures:
+            failures[0].add_note(f"The first {len(failures):,} examples all failed. If that is right, pass features=.")
+            raise failures[0]
+        return {}
+
+    def compute(self, examples: Ints, keys: Ints) -> list[Outcome]:
+        results = zip(examples.tolist(), self._results(examples, keys), strict=True)
+        return [result if isinstance(result, Error) else self._checked(example, result) for example, result in results]
+
+    def _results(self, examples: Ints, keys: Ints) -> list[Outcome]:
+        outcomes = outcomes_of(self._base, examples, keys + _KEY_STEP)
+        places, calls = [], []
+        for place, (outcome, example, key) in enumerate(zip(outcomes, examples.tolist(), keys.tolist(), strict=True)):
+            if not isinstance(outcome, Error):
+                places.append(place)
+                calls.append(Call(outcome, [key % (1 << 64), example]))
+        try:
+            results = self._caller(calls)
+        except WorkerDiedError as died:
+            first, others = self.describe(int(examples[places[died.start]])), died.stop - died.start - 1
+            where = f"this example or one of the {others:,} sent with it" if others else "this example"
+            raise Error(
+                f"{first}: a worker died at {where}. It may have run out of memory, or crashed in a library. "
+                "With processes=0 the function runs in this process."
+            ) from died.__cause__
+        for place, result in zip(places, results, strict=True):
+            outcomes[place] = self._outcome(int(examples[place]), result)
+        return outcomes
+
+    def _outcome(self, example: int, result: Any) -> Outcome:
+        if isinstance(result, Failure):
+            error = Error(f"{self.describe(example)}: {result.summary}.")
+            error.__cause__ = result.exception
+            if not self._skips:
+                raise error
+            return error
+        if not (isinstance(result, Mapping) and result and all(isinstance(name, str) for name in result)):
+            raise Error(
+                f"{self.describe(example)}: the function must return a dict of features, not {result!r:.60}. "
+                "To leave examples out, use select()."
+            )
+        return dict(result)
+
+    def _checked(self, example: int, result: Example) -> Example:
+        if odd := [n for n in result.keys() ^ self.schema.keys() if n in result or self.schema[n].default is None]:
+            raise Error(
+                f"{self.describe(example)}: the function's result {'has' if min(odd) in result else 'lacks'} "
+                f"{min(odd)!r}, but its features are {list(self.schema)}. features= must name them all."
+            )
+        checked = {}
+        for name, feature in self.schema.items():
+            value = result[name] if name in result else _default(name, feature)
+            try:
+                checked[name] = value = _conformed(value, feature)
+            except UnfitValueError as error:
+                cause = f"{error.cause}. It is taken to be {feature}; see features="
+                raise UnfitValueError(0, cause).at(self.describe(example), name) from None
+            if name in self._bounds and len(value) > (bound := int(self._bounds[name][example])):
+                raise Error(
+                    f"{self.describe(example)}: feature {name!r} has length {len(value):,}, over its bound of "
+                    f"{bound:,}. lengths= must allow for rounded durations and for augmentation."
+                )
+        return checked
+
+    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+        raise TypeError("The lengths of a mapped dataset are not known until it is computed.")
+
+    def lengths(self, name: str) -> Lengths:
+        if name in self._bounds:
+            return self._bounds[name]
+        length = fixed_length(self.schema[name])
+        return constant(self._guesses.get(name, _GUESSED_LENGTH) if length is None else length, len(self))
+
+    def fingerprint(self, thorough: bool = False) -> str:
+        bounds = {name: digest_of_bytes(own.astype("<i8").data) for name, own in self._bounds.items()}
+        return digest([self._base.fingerprint(thorough), "map", self._version, bounds])
+
+    def files(self) -> Sequence[ShardedFiles]:
+        return self._base.files()
+
+    def schemas(self) -> list[Schema]:
+        return [self.schema]
+
+
+def _default(name: str, feature: Feature) -> Array:
+    return default_of(name, feature, array_dtype(feature)).reshape([size or 0 for size in feature.shape])
+
+
+def _as_numpy(value: Any) -> Any:
+    """A tensor as an array."""
+    return np.asarray(value) if hasattr(value, "__array__") and not np.isscalar(value) else value
+
+
+def _conformed(value: Any, feature: Feature) -> Any:
+    """The value as indexing a dataset gives it. Most are so already."""
+    value = _as_numpy(value)
+    if is_text(feature):
+        fits = not feature.shape and type(value).__name__ == feature.dtype
+    elif isinstance(value, (np.ndarray, np.generic)) and value.dtype == feature.dtype:
+        fits_varying = is_variable(feature) and value.ndim > 0 and value.shape[1:] == element_shape(feature)
+        fits = fits_varying or value.shape == feature.shape
+    else:
+        fits = False
+    return value if fits else conform(column_of([value]), feature).examples()[0]
