@@ -2,9 +2,6 @@
 
 import argparse
 import importlib
-import os
-
-from harness import DATA
 
 SUITES = (
     "headline",
@@ -26,9 +23,5 @@ if __name__ == "__main__":
     chosen = parser.parse_args().suites or SUITES
     if unknown := set(chosen) - set(SUITES):
         parser.error(f"unknown suites: {sorted(unknown)}")
-    os.environ.setdefault("BATCHMILL_KERNEL_CACHE", str(DATA / "kernels"))
-    import batchmill._kernels
-
-    batchmill._kernels.load()
     for suite in chosen:
         importlib.import_module(suite).run()

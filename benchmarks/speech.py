@@ -108,7 +108,7 @@ def with_webdataset(workers):
 
 def _shar():
     """The same FLAC bytes in Lhotse's own format of tars, which it reads fastest."""
-    import lhotse
+    import lhotse.shar
 
     folder = FOLDER / "shar"
     if not folder.exists():

@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 
 
 def kernel_folder() -> Path:
-    """Where compiled kernels are kept."""
+    """Where kernels are kept that did not come with the package."""
     return Path(os.environ.get("BATCHMILL_KERNEL_CACHE") or cache_folder() / "kernels")
 
 

@@ -74,7 +74,7 @@ def test_eight_processes_on_a_cold_cache(files, cache):
 
 @pytest.mark.compiles
 def test_eight_processes_with_no_kernels_compile_them_once(files, tmp_path):
-    errors = start_eight(files[1], BATCHMILL_KERNEL_CACHE=str(tmp_path / "kernels"))
+    errors = start_eight(files[1], BATCHMILL_KERNEL_CACHE=str(tmp_path / "kernels"), NUMBA_BOUNDSCHECK="1")
     assert sum("compiling" in error for error in errors) == 1
 
 

@@ -1,12 +1,14 @@
-"""Compiling, caching and calling the kernels. Tests marked `compiles` build them afresh, which takes a while."""
+"""Choosing, compiling and calling the kernels. Tests marked `compiles` build them afresh, which takes a while."""
 
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
 
+import batchmill as bm
 from batchmill import _kernels as kernels
-from batchmill._kernels import runtime
+from batchmill._kernels import building, levels, runtime
 
 from support import ROOT, python
 
@@ -15,21 +17,23 @@ PROGRAM = "from batchmill import _kernels as k; import numpy as np; print(k.chec
 
 @pytest.fixture
 def compilations(monkeypatch, tmp_path):
-    """An empty kernel cache, and a compiler that answers at once with what was really compiled."""
+    """Kernels that are neither packaged nor cached, and a compiler that answers at once with the real code."""
     code, calls = runtime._machine_code(), []
     monkeypatch.setenv("BATCHMILL_KERNEL_CACHE", str(tmp_path / "kernels"))
-    monkeypatch.setattr(runtime, "_compile", lambda: calls.append(1) or code)
+    monkeypatch.setattr(runtime, "PACKAGED", tmp_path / "packaged")
+    monkeypatch.setattr(building.Build, "compile", lambda build: calls.append(build) or code)
     return calls
 
 
-def test_a_damaged_cache_file_is_discarded(compilations):
+def test_a_damaged_cache_file_is_discarded(compilations, tmp_path):
     code = runtime._machine_code()
-    good = runtime._cache_path().read_bytes()
+    (path,) = tmp_path.glob("kernels/*.kernels")
+    good = path.read_bytes()
     assert (runtime._machine_code(), len(compilations)) == (code, 1)
     for damaged in (good[: len(good) // 2], good[:-1] + b"!", b""):
-        runtime._cache_path().write_bytes(damaged)
+        path.write_bytes(damaged)
         assert runtime._machine_code() == code
-    assert (len(compilations), runtime._cache_path().read_bytes()) == (4, good)
+    assert (len(compilations), path.read_bytes()) == (4, good)
 
 
 def test_kernels_run_where_no_cache_can_be_written(compilations, monkeypatch, tmp_path):
@@ -38,16 +42,50 @@ def test_kernels_run_where_no_cache_can_be_written(compilations, monkeypatch, tm
     assert runtime._link(runtime._machine_code()).keys() == kernels.load().keys()
 
 
-def test_the_cache_key_covers_every_source_and_setting(monkeypatch, tmp_path):
-    shutil.copytree(ROOT / "src" / "batchmill" / "_kernels", tmp_path / "kernels")
-    monkeypatch.setattr(runtime, "__file__", str(tmp_path / "kernels" / "runtime.py"))
-    keys = [runtime._cache_path()]
-    (tmp_path / "kernels" / "wire.py").write_text("# an edited helper")
-    keys.append(runtime._cache_path())
-    for name, value in (("NUMBA_BOUNDSCHECK", "2"), ("NUMBA_CPU_NAME", "other")):
-        monkeypatch.setenv(name, value)
-        keys.append(runtime._cache_path())
-    assert len(set(keys)) == 4
+def test_packaged_code_serves_until_a_source_is_edited(compilations, monkeypatch, tmp_path):
+    sources = shutil.copytree(building.SOURCES, tmp_path / "sources")
+    monkeypatch.setattr(building, "SOURCES", sources)
+    runtime._machine_code()
+    (tmp_path / "kernels").rename(tmp_path / "packaged")
+    runtime._machine_code()
+    assert len(compilations) == 1
+    (sources / "wire.py").write_text("# an edited helper")
+    runtime._machine_code()
+    assert len(compilations) == 2
+    (sources / "wire.py").write_text("# edited again")
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.60.0")
+    with pytest.raises(bm.Error, match="may have been edited. Install batchmill again"):
+        runtime._machine_code()
+
+
+def test_bounds_checks_without_the_compiler_get_a_warning(monkeypatch):
+    monkeypatch.setenv("NUMBA_BOUNDSCHECK", "1")
+    assert runtime._wanted_build().file_name != building.Build(levels.best_level()).file_name
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.60.0")
+    with pytest.warns(UserWarning, match="without bounds checks"):
+        assert not runtime._wanted_build().checks_bounds
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_a_level_is_chosen_only_if_the_processor_has_all_that_it_needs(monkeypatch, machine):
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    monkeypatch.delenv("NUMBA_CPU_NAME", raising=False)
+    fast, baseline = levels.levels()
+    for lacking in (*fast.features, None):
+        features = {name: name != lacking for name in fast.features}
+        monkeypatch.setattr("llvmlite.binding.get_host_cpu_features", features.copy)
+        assert levels.best_level() == (baseline if lacking else fast)
+    for variable, value in (("NUMBA_CPU_NAME", "generic"), ("NUMBA_CPU_FEATURES", "+sse2,-avx2,-crc")):
+        with monkeypatch.context() as patch:
+            patch.setenv(variable, value)
+            assert levels.best_level() == baseline
+
+
+def test_numba_is_needed_only_to_build_and_to_test():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    assert f"numba=={building.NUMBA}.*" in project["build-system"]["requires"]
+    assert f"numba=={building.NUMBA}.*" in project["project"]["optional-dependencies"]["test"]
+    assert not [each for each in project["project"]["dependencies"] if "numba" in each]
 
 
 def test_an_array_of_the_wrong_type_or_layout_never_reaches_a_kernel():

@@ -1,4 +1,4 @@
-"""Compiles the kernels of the modules named on the command line, and prints their object code as JSON."""
+"""The compiler process: it prints, as JSON, the object code of some modules' kernels. `building` starts it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from numba import types
 from numba.extending import intrinsic
 
 from .intrinsics import INLINED, KERNELS, OPTIONS, array_at
-from .runtime import target_machine
 
 _PARAMETERS = {
     "int": ("int64", 0),
@@ -47,6 +46,13 @@ def _unpacker(parameters: list[tuple[str, int]]) -> Any:
     return intrinsic(lambda typing, frame: (arguments(types.int64), generate))
 
 
+def _target_machine() -> Any:
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    relocation = "static" if target.name.startswith("x86") else "default"
+    cpu, features = os.environ["NUMBA_CPU_NAME"], os.environ["NUMBA_CPU_FEATURES"]
+    return target.create_target_machine(cpu, features, 3, relocation, "jitdefault", jit=True)
+
+
 def _compile(function: Callable[..., int]) -> dict[str, Any]:
     parameters = [_PARAMETERS[p.annotation] for p in inspect.signature(function).parameters.values()]
     unpack = _unpacker(parameters)
@@ -55,20 +61,22 @@ def _compile(function: Callable[..., int]) -> dict[str, Any]:
     symbol = result.fndesc.mangled_name
     module = llvm.parse_assembly(entry.inspect_llvm(result.signature.args))
     for defined in (*module.functions, *module.global_variables):
-        if not defined.is_declaration and defined.name != symbol:
+        if defined.name == symbol:  # Numba's own name is unique only within this process.
+            defined.name = symbol = f"batchmill_{function.__name__}"
+        elif not defined.is_declaration:
             defined.linkage = "internal"
     for defined in module.functions:
         if any(f"{len(name)}{name}B" in defined.name for name in INLINED):  # as Numba mangles names
             defined.add_function_attribute("alwaysinline")
-    machine = target_machine()
+    machine = _target_machine()
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(module, passes)
     code = base64.b64encode(machine.emit_object(module)).decode()
     return {"name": function.__name__, "parameters": parameters, "symbol": symbol, "code": code}
 
 
-def main() -> None:
-    modules = [importlib.import_module(f"{__package__}.{name}").__name__ for name in sys.argv[1:]]
+def main(names: list[str]) -> None:
+    modules = [importlib.import_module(f"{__package__}.{name}").__name__ for name in names]
     json.dump([_compile(function) for function in KERNELS if function.__module__ in modules], sys.stdout)
     sys.stdout.flush()
     os._exit(0)  # Taking Numba apart takes a second.

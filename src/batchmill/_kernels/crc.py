@@ -10,12 +10,10 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from .codes import HEADER, Bytes, Words
-from .intrinsics import I8, I32, I64, Code, helper, kernel, load8, load32, load64, operation
-from .runtime import processor
+from .intrinsics import FEATURES, I8, I32, I64, Code, helper, kernel, load8, load32, load64, operation
 
 _AHEAD = 1024  # bytes; the CRC is the first to touch a record, so it is what waits for memory
-_FEATURES = processor()[1].split(",")
-_CAN_FOLD = "+pclmul" in _FEATURES
+_CAN_FOLD = "+pclmul" in FEATURES
 _POLYNOMIAL = 0x82F63B78
 
 
@@ -33,11 +31,11 @@ def _tables() -> Words:
 def _advance(code: Code, crc: Any, data: Any, size: int) -> Any:
     """Emit the step that feeds `size` bytes, 1 or 8, to a CRC."""
     build = code.ir
-    if "+sse4.2" in _FEATURES and "+crc32" in _FEATURES:
+    if "+crc32" in FEATURES:
         if size == 8:
             return code.call("llvm.x86.sse42.crc32.64.64", I64, crc, data)
         result = code.call("llvm.x86.sse42.crc32.32.8", I32, build.trunc(crc, I32), build.trunc(data, I8))
-    elif "+crc" in _FEATURES:
+    elif "+crc" in FEATURES:
         name, kind = ("llvm.aarch64.crc32cx", I64) if size == 8 else ("llvm.aarch64.crc32cb", I32)
         result = code.call(name, I32, build.trunc(crc, I32), build.trunc(data, kind))
     else:

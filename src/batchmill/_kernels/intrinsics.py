@@ -5,6 +5,7 @@ Under NUMBA_BOUNDSCHECK=1 every operation here checks its whole range, as indexi
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -20,6 +21,7 @@ I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 # No reference counts and no Python wrappers: the machine code must not depend on Numba's runtime.
 OPTIONS = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+FEATURES = os.environ["NUMBA_CPU_FEATURES"].split(",")  # of the level being compiled for, such as "+avx2"
 INLINED: set[str] = set()  # `compiler` does it at the end. Numba would do it again at every level.
 KERNELS: list[Callable[..., int]] = []
 

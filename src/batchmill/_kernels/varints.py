@@ -13,6 +13,7 @@ from numba.core import cgutils
 
 from .codes import Bytes
 from .intrinsics import (
+    FEATURES,
     I8,
     I32,
     I64,
@@ -27,11 +28,10 @@ from .intrinsics import (
     store32,
     store64,
 )
-from .runtime import processor
 from .wire import varint
 
 _LANES, _WINDOW = ir.VectorType(I32, 8), ir.VectorType(I8, 16)
-_HAS_AVX2 = "+avx2" in processor()[1].split(",")
+_HAS_AVX2 = "+avx2" in FEATURES
 
 
 @cache

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from .. import _kernels as kernels
 from .._machine import cores
 from .._progress import progress
 from .._threads import ThreadPool, check_stop
@@ -21,7 +20,6 @@ def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T], l
 
     `light` work on local files is mostly Python, and threads would only fight over the GIL.
     """
-    kernels.load()  # A first run says that it is compiling before a progress bar takes the screen.
     local_threads = 1 if light else min(cores(), _MOST_THREADS)
     threads = min(len(files), _REMOTE_THREADS if any(is_remote(file.path) for file in files) else local_threads)
     with progress(label, sum(file.size for file in files)) as advance:
