@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from batchmill import _machine
 
-# Tests get a cache of their own, but share the compiled kernels.
+# Tests get a cache of their own, but share the kernels that are compiled after an edit.
 os.environ["BATCHMILL_KERNEL_CACHE"] = str(_machine.kernel_folder())
 for name in ("WORLD_SIZE", "BATCHMILL_CACHE_LIMIT"):
     os.environ.pop(name, None)
@@ -37,11 +37,13 @@ def corpus():
     return Path(os.environ["BATCHMILL_CORPUS"]).resolve()
 
 
-@pytest.fixture(params=["held", "on disk"])
+@pytest.fixture(params=["held", "on disk", "on disk, unmapped"])
 def storage_mode(request, monkeypatch):
-    """Small datasets are held in memory. This runs a test that way, and again as if the dataset were large."""
-    if request.param == "on disk":
+    """Small datasets are held in memory. This runs a test that way, and again in both ways of reading a large one."""
+    if request.param != "held":
         monkeypatch.setattr("batchmill._storage.fileset.HELD_BYTES", -1)
+    if request.param == "on disk, unmapped":
+        monkeypatch.setattr("batchmill._storage.mappings.MAPPED_BYTES", -1)
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+from itertools import groupby
+
 import numpy as np
 import pytest
 
@@ -62,6 +64,36 @@ def test_hugging_face_leaves_labels_of_other_lengths_aside(policy, labels):
     data = bm.from_arrays({"input_ids": [[5, 6, 7, 8], [5, 6, 9]], "labels": labels})
     (batch,) = bm.Loader(data, policy, extras=["valid"], transform=bm.transforms.hugging_face())
     assert set(batch["labels"].flat) - {-100, 5} == {6, 7, 8, 9}
+
+
+@pytest.mark.parametrize("policy", [bm.Pack(150, 3), bm.Pack(40, 5, too_long="split"), bm.Chunk(101, 4)])
+@pytest.mark.parametrize("stored", [(), ("labels",), ("loss_mask",), ("labels", "loss_mask")])
+@pytest.mark.parametrize("is_first", [True, False])
+def test_hugging_face_follows_the_segments_wherever_it_stands_among_the_transforms(policy, stored, is_first):
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(0, 150, 90) * rng.integers(0, 2, 90)
+    values = {"input_ids": 60_000, "labels": 60_000, "loss_mask": 2}
+    data = bm.from_arrays(
+        {k: [rng.integers(values[k], size=n, dtype="u2") for n in lengths] for k in ("input_ids", *stored)}
+    )
+    transforms = bm.transforms.hugging_face() if is_first else [lambda batch, rng: batch, bm.transforms.hugging_face()]
+    arranged = bm.Loader(data, policy, transform=transforms, int_dtype="int64", remainder="pad")
+    for batch, raw in zip(arranged, bm.Loader(data, policy, remainder="pad"), strict=True):
+        segments = raw["input_ids_segment_ids"]
+        sizes = [len(list(run)) for row in segments.tolist() for _, run in groupby(row)]
+        positions = np.concatenate([np.arange(size) for size in sizes]).reshape(segments.shape)
+        is_learned = (segments > 0) & (positions > 0) & (raw.get("loss_mask", 1) != 0)
+        assert plain(batch) == plain(
+            {
+                "input_ids": raw["input_ids"],
+                "labels": np.where(is_learned, raw.get("labels", raw["input_ids"]).astype(int), -100),
+                "position_ids": positions,
+                "seq_idx": np.arange(len(sizes)).repeat(sizes).reshape(segments.shape),
+                **dict.fromkeys(["cu_seq_lens_q", "cu_seq_lens_k"], np.cumsum([0, *sizes])),
+                **dict.fromkeys(["max_length_q", "max_length_k"], max(sizes)),
+                "use_cache": False,
+            }
+        )
 
 
 def test_maxtext():

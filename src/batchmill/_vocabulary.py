@@ -21,6 +21,3 @@ def checked_ids(ids: Any, vocab_size: int) -> NDArray[np.int64]:
     if (outside := array[(array < 0) | (array >= vocab_size)]).size:
         raise Error(f"Id {outside[0]} is outside the vocabulary of {vocab_size:,}.")
     return array.ravel().astype(np.int64)
-
-
-IGNORED_LABEL = -100  # PyTorch and Transformers leave a token with this label out of the loss.

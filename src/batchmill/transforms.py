@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ._columns.column import Array, UnfitValueError, cast
+from . import _buffers as buffers
+from . import _kernels as kernels
+from ._columns.column import Array, UnfitValueError, as_bytes, cast
 from ._errors import Error, one_of
+from ._kernels.codes import IGNORED_LABEL
+from ._loading.arrangement import Arrangement, Batch, Packed
 from ._loading.delivery import Transform
-from ._loading.filling import Batch
-from ._vocabulary import IGNORED_LABEL
+from ._loading.layout import Layout
 
 __all__ = ["hugging_face", "maxtext"]
 
@@ -54,38 +58,85 @@ def hugging_face(feature: str = "input_ids", *, labels: str | None = None) -> Tr
     `seq_idx`, the `cu_seq_lens_*` and `max_length_*` of FlashAttention, and `use_cache=False`, which keep documents
     apart in the models that heed them.
     """
-    return partial(_hugging_face, feature, labels)
+    return _HuggingFace(feature, labels)
 
 
-def _hugging_face(feature: str, labels: str | None, batch: Batch, rng: Any) -> Batch:
-    segments = _segments(batch, feature)
-    if not labels:
-        has_own = _goes_with(batch, "labels", segments) and batch["labels"].dtype.kind in "iu"
-        labels = "labels" if has_own else feature
-    elif not np.array_equal(_segments(batch, labels), segments):
-        raise Error(f"Features {labels!r} and {feature!r} must have the same length in every example.")
-    learned = segments > 0
-    if _goes_with(batch, "loss_mask", segments):
-        learned &= batch["loss_mask"] != 0
-    tokens = batch[feature].astype(np.int64, copy=False)
-    targets = np.where(learned, batch[labels].astype(np.int64, copy=False), IGNORED_LABEL)
-    if f"{feature}_segment_ids" not in batch:
-        return {"input_ids": tokens, "attention_mask": segments.astype(np.int64), "labels": targets}
-    starts = _starts(segments)  # A row's padding counts as one more document.
-    targets[starts] = IGNORED_LABEL
-    edges = np.append(np.flatnonzero(starts), starts.size).astype(np.int32)
-    longest = int(np.diff(edges).max())
-    return {
-        "input_ids": tokens,
-        "labels": targets,
-        "position_ids": _positions(starts),
-        "seq_idx": np.cumsum(starts, dtype=np.int32).reshape(starts.shape) - 1,
-        "cu_seq_lens_q": edges,
-        "cu_seq_lens_k": edges.copy(),
-        "max_length_q": longest,
-        "max_length_k": longest,
-        "use_cache": False,
-    }
+@dataclass(frozen=True)
+class _HuggingFace(Arrangement):
+    feature: str
+    labels: str | None
+
+    added_bytes = 20  # a label, a position and a document's number
+
+    def __call__(self, batch: Batch, rng: Any) -> Batch:
+        segments = _segments(batch, self.feature)
+        if not (labels := self.labels):
+            has_own = _goes_with(batch, "labels", segments) and batch["labels"].dtype.kind in "iu"
+            labels = "labels" if has_own else self.feature
+        elif not np.array_equal(_segments(batch, labels), segments):
+            raise Error(f"Features {labels!r} and {self.feature!r} must have the same length in every example.")
+        mask = batch["loss_mask"] if _goes_with(batch, "loss_mask", segments) else None
+        if f"{self.feature}_segment_ids" in batch:
+            return _packed_arguments(_layout_of(segments), batch[self.feature], batch[labels], mask)[0]
+        is_learned = segments > 0 if mask is None else (segments > 0) & (mask != 0)
+        return {
+            "input_ids": batch[self.feature].astype(np.int64, copy=False),
+            "attention_mask": segments.astype(np.int64),
+            "labels": np.where(is_learned, batch[labels].astype(np.int64, copy=False), IGNORED_LABEL),
+        }
+
+    def of_packed(self, features: dict[str, Packed]) -> list[Batch] | None:
+        """It takes the usual case: all are flat integers or flags, and have the lengths of the tokens."""
+        labels = self.labels or ("labels" if "labels" in features else self.feature)
+        if not features.keys() >= {self.feature, labels}:
+            return None
+        tokens, layout = features[self.feature]
+        for name in features.keys() & {self.feature, labels, "loss_mask"}:
+            flat, own = features[name]
+            is_alike = own is layout or (own.shapes == layout.shapes and np.array_equal(own.takes, layout.takes))
+            if not is_alike or flat.ndim != 1 or (name in (self.feature, labels) and flat.dtype.kind not in "iu"):
+                return None
+        mask = features["loss_mask"].flat if "loss_mask" in features else None
+        return _packed_arguments(layout, tokens, features[labels].flat, mask)
+
+
+def _layout_of(segments: Array) -> Layout:
+    """Where the documents of one packed batch lie."""
+    starts = np.flatnonzero(_starts(segments))
+    takes, is_real = np.diff(starts, append=segments.size), segments.ravel()[starts] > 0
+    return Layout(starts[is_real], takes[is_real], np.array([0, segments.size]), [segments.shape])
+
+
+def _packed_arguments(layout: Layout, tokens: Array, targets: Array, mask: Array | None) -> list[Batch]:
+    """For each batch of a layout."""
+    wide_tokens = tokens.astype(np.int64, copy=False).ravel()
+    wide_targets = wide_tokens if targets is tokens else targets.astype(np.int64, copy=False).ravel()
+    is_learned = np.zeros(0, np.uint8) if mask is None else as_bytes((mask != 0).ravel())
+    labels, positions, numbers = (buffers.empty((tokens.size,), np.dtype(dtype)) for dtype in ("i8", "i8", "u4"))
+    table = np.array([(*shape, 0, 0) for shape in layout.shapes], np.int64)
+    edges = np.zeros(2 * len(layout.starts) + table[:, 0].sum() + len(table), np.uint32)
+    kernels.mark_documents(
+        layout.starts, layout.takes, wide_targets, is_learned, labels, positions, numbers, edges, table
+    )
+    query_edges, key_edges = edges.view(np.int32), edges.astype(np.int32)
+    arrays = zip(*map(layout.split, (wide_tokens, labels, positions, numbers.view(np.int32))), strict=True)
+    batches, first = [], 0
+    for (ids, own_labels, position_ids, seq_idx), (_, _, longest, stop) in zip(arrays, table.tolist(), strict=True):
+        batches.append(
+            {
+                "input_ids": ids,
+                "labels": own_labels,
+                "position_ids": position_ids,
+                "seq_idx": seq_idx,
+                "cu_seq_lens_q": query_edges[first:stop],
+                "cu_seq_lens_k": key_edges[first:stop],
+                "max_length_q": longest,
+                "max_length_k": longest,
+                "use_cache": False,
+            }
+        )
+        first = stop
+    return batches
 
 
 def maxtext(feature: str = "inputs") -> Transform:

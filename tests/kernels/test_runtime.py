@@ -103,7 +103,14 @@ def test_the_user_s_process_never_imports_numba():
 def test_other_builds_pass_the_same_tests(env):
     suites = [
         ROOT / "tests" / name
-        for name in ("records/test_codec.py", "records/test_corpus.py", "faults/test_fuzz.py", "planning")
+        for name in (
+            "records/test_codec.py",
+            "records/test_corpus.py",
+            "faults/test_fuzz.py",
+            "planning",
+            "kernels/test_gathering.py",
+            "test_transforms.py",
+        )
     ]
     assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", *suites, env=env).stdout
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._converting.tokens.files import load_tokenizer
 from .._errors import Error
-from .._vocabulary import IGNORED_LABEL
+from .._kernels.codes import IGNORED_LABEL
 
 
 def recorded_tokenizer(recorded: Any) -> Any:

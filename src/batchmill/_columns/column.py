@@ -41,6 +41,13 @@ def offsets_of(lengths: Any) -> Ints:
     return offsets
 
 
+def ranges_of(edges: Ints, points: Ints) -> Ints:
+    """The range that each point lies in: with the edges 0 3 3 5, the points 2 and 3 are in ranges 0 and 2."""
+    found = np.empty(len(points), np.int64)
+    kernels.find_ranges(edges, np.ascontiguousarray(points), found)
+    return found
+
+
 def concatenated_ranges(starts: Ints, lengths: Ints) -> Ints:
     """The ranges that begin at `starts`, end to end: starts 5, 0 with lengths 2, 3 give 5 6 0 1 2."""
     offsets = offsets_of(lengths)

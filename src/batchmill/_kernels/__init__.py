@@ -14,9 +14,11 @@ from .runtime import load as load
 if TYPE_CHECKING:
     from .converting import convert_spans as convert_spans
     from .crc import checksum as checksum
+    from .documents import mark_documents as mark_documents
     from .encoding import assemble as assemble
     from .encoding import delimit as delimit
     from .encoding import write_varints as write_varints
+    from .files import gather_spans as gather_spans
     from .files import read_spans as read_spans
     from .framing import find_header as find_header
     from .framing import frame as frame
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
     from .ordering import refine as refine
     from .packing import pack as pack
     from .parsing import parse as parse
+    from .searching import cut_ranges as cut_ranges
+    from .searching import find_ranges as find_ranges
+    from .searching import locate_records as locate_records
 else:
 
     def __getattr__(name):

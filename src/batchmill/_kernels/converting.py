@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from .codes import Bytes, Ints
 from .intrinsics import helper, kernel, load8, load16, load32, load64, prefetch, shift_right
+from .streaming import finish_streaming, stream_widened
 from .varints import store
 
 _AHEAD = 4  # spans to prefetch
@@ -50,7 +51,7 @@ def convert_spans(
             prefetch(source, origins[i + _AHEAD] + 64)
         at, origin, count, bits = starts[i] * out_size, origins[i], counts[i], 0
         if size == 2 and sign == 0 and out_size == 8:
-            _convert(out, at, source, origin, count, 2, 0, 8, 0)
+            stream_widened(out, at, source, origin, count)
         elif size == 2 and sign == 0 and out_size == 4:
             _convert(out, at, source, origin, count, 2, 0, 4, 0)
         elif size == 4 and out_size == 8:
@@ -61,4 +62,5 @@ def convert_spans(
             bits = _convert(out, at, source, origin, count, size, sign, out_size, least)
         if out_size < 8 and shift_right(bits, 8 * out_size):
             return i
+    finish_streaming()
     return -1

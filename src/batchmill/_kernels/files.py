@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 from llvmlite import ir
 
 from .codes import Bytes, Ints, Table
-from .intrinsics import I8, I32, I64, Code, helper, kernel, operation
+from .intrinsics import I8, I32, I64, Code, bytes_at, helper, kernel, operation, prefetch, stack_ints
+
+_PARTS_A_CALL = 255  # All of them are prefetched first, so their pages must fit in the processor's table of pages.
+_PREFETCHED_BYTES = 768  # of each part. The processor sees for itself that a longer one goes on.
 
 
 @operation()
@@ -73,3 +77,72 @@ def read_spans(files: Table, paths: Bytes, which: Ints, offsets: Ints, bounds: I
             return first
         first = last
     return -1
+
+
+@operation()
+def _write_own_memory(code: Code, vectors: Any, count: Any) -> Any:
+    """Linux's `process_vm_writev`, to this process. `vectors` has `count` sources and then the target."""
+    if sys.platform != "linux":
+        return I64(-1)
+    process, target = code.call("getpid", I32), code.ir.gep(vectors.data, [code.ir.shl(count, I64(1))])
+    return code.call("process_vm_writev", I64, process, vectors.data, count, target, I64(1), I64(0))
+
+
+@helper
+def _copy_parts(vectors: Ints, count: int, out: Bytes) -> bool:
+    """Fill `out` from `count` pairs of an address and a size. The system copies, so a lost page is only a failure."""
+    vectors[2 * count], vectors[2 * count + 1] = out.ctypes.data, len(out)
+    return len(out) == 0 or bool(_write_own_memory(vectors, count) == len(out))
+
+
+@helper
+def _gather(mappings: Table, which: Ints, offsets: Ints, bounds: Ints, out: Bytes, vectors: Ints) -> bool:
+    first, count, end = 0, 0, 0
+    for span in range(len(which)):
+        file, size = which[span], bounds[span + 1] - bounds[span]
+        if offsets[span] < 0 or offsets[span] + size > mappings[file, 1]:
+            return False
+        address = mappings[file, 0] + offsets[span]
+        if count and address == end:
+            vectors[2 * count - 1] += size
+        else:
+            vectors[2 * count], vectors[2 * count + 1] = address, size
+            count += 1
+            for at in range(-(address & 63), min(size, _PREFETCHED_BYTES), 64):
+                prefetch(bytes_at(address, size), at)
+        end = address + size
+        if count == _PARTS_A_CALL or span + 1 == len(which):
+            if not _copy_parts(vectors, count, out[bounds[first] : bounds[span + 1]]):
+                return False
+            first, count = span + 1, 0
+    return True
+
+
+@kernel
+def gather_spans(
+    mappings: Table, seen: Bytes, files: Table, paths: Bytes, which: Ints, offsets: Ints, bounds: Ints, out: Bytes
+) -> int:
+    """Do what `read_spans` does, from mappings of the files and with far fewer system calls. Return whether it worked.
+
+    A row of `mappings` is a file's address, its size, and where its last page starts. `seen` has a zero for each file.
+
+    Past the end of a file that has shrunk, the rest of that page reads as zeros. So afterwards the last page of each
+    file is touched, to show that it is still there, and spans in that page are read again with `pread`.
+    """
+    vectors, count = stack_ints(), 0
+    if not _gather(mappings, which, offsets, bounds, out, vectors):
+        return 0
+    for span in range(len(which)):
+        file, last_page = which[span], mappings[which[span], 2]
+        if offsets[span] + bounds[span + 1] - bounds[span] > last_page:
+            if read_spans(files, paths, which[span : span + 1], offsets[span:], bounds[span:], out, 0) >= 0:
+                return 0
+        elif last_page and not seen[file]:
+            seen[file] = 1
+            vectors[2 * count], vectors[2 * count + 1] = mappings[file, 0] + last_page, 1
+            count += 1
+        if count == _PARTS_A_CALL or span + 1 == len(which):
+            if not _copy_parts(vectors, count, bytes_at(stack_ints().ctypes.data, count)):
+                return 0
+            count = 0
+    return 1

@@ -77,7 +77,10 @@ class Code:
 
     def prefetch(self, array: Any, index: Any) -> None:
         """Ask for a cache line. This never faults, so the index is not checked."""
-        address = self.ir.bitcast(self.ir.gep(array.data, [index]), I8.as_pointer())
+        self.prefetch_address(self.ir.gep(array.data, [index]))
+
+    def prefetch_address(self, pointer: Any) -> None:
+        address = self.ir.bitcast(pointer, I8.as_pointer())
         self.call("llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
     def call(self, name: str, returns: Any, *arguments: Any) -> Any:
@@ -157,7 +160,7 @@ ints_at: Callable[[int, int], Ints] = operation(_INTS)(
 )
 
 
-_STACK_INTS = 256
+_STACK_INTS = 512
 
 
 def _emit_stack_ints(code: Code) -> Any:

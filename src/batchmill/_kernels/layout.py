@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from .codes import Bytes, Ints, Words
 from .intrinsics import copy, helper, kernel, load32, load64, prefetch, store32, store64, zero
+from .streaming import finish_streaming, stream_steps
 
 
 @kernel
@@ -89,11 +90,10 @@ def mark_segments(starts: Ints, takes: Ints, row_of: Ints, bounds: Ints, ids: Wo
             row, start = row_of[i], starts[i]
             _clear(ids[at:start], positions[at:start])
             at = start + takes[i]
-            own_ids, own_positions = ids[start:at], positions[start:at]
-            for k in range(len(own_ids)):
-                own_ids[k] = segment
-                own_positions[k] = k
+            stream_steps(ids[start:at], segment, 0)
+            stream_steps(positions[start:at], 0, 1)
     _clear(ids[at:], positions[at:])
+    finish_streaming()
     return 0
 
 

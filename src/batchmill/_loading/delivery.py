@@ -16,7 +16,8 @@ from .._planning.draw import Draw
 from .._planning.policy import Form
 from .._schema import Schema, is_variable
 from .._threads import Stop, call_user
-from .filling import Batch
+from .arrangement import Arrangement
+from .filling import Batch, size_of
 from .runs import Run
 
 Transform: TypeAlias = Callable[[Batch, np.random.Generator], Any]
@@ -28,6 +29,13 @@ def transform_list(transform: Transform | Sequence[Transform] | None) -> list[Tr
     if not all(map(callable, transforms)):
         raise Error(f"transform must be a function of (batch, rng), or a list of them, not {transform!r:.80}.")
     return transforms
+
+
+def split_transforms(transforms: list[Transform]) -> tuple[Arrangement | None, list[Transform]]:
+    """The one that is applied while batches are filled, if the first can be, and the others."""
+    if transforms and isinstance(transforms[0], Arrangement):
+        return transforms[0], transforms[1:]
+    return None, transforms
 
 
 def warn_of_hidden_padding(transforms: list[Transform], schema: Schema, form: Form, extras: tuple[str, ...]) -> None:
@@ -80,7 +88,7 @@ def deliver(run: Run, transforms: list[Transform], lane_keys: list[int], with_to
                 step, lane = divmod(number, len(lane_keys))
                 if not stop.is_set():
                     delivery.batches.append(_transformed(batch, transforms, default_rng([lane_keys[lane], step])))
-                    delivery.size += _size(delivery.batches[-1]) or run.size // len(draw)
+                    delivery.size += size_of(delivery.batches[-1]) or run.size // len(draw)
         except Exception as error:
             delivery.error = error
     return delivery
@@ -112,8 +120,3 @@ def _transformed(batch: Batch, transforms: list[Transform], rng: np.random.Gener
         if (batch := call_user(transform, batch, rng)) is None:
             raise Error("The transform returned None. It must return the batch.")
     return batch
-
-
-def _size(batch: Any) -> int:
-    values = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, (tuple, list)) else [batch]
-    return sum(getattr(value, "nbytes", 0) for value in values)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +21,14 @@ from .._schema import Feature, Schema, element_shape, element_values, is_text, i
 from .._sources import mixed
 from .._sources.computed import Results, is_computed
 from .._sources.source import Source, lengths_of
+from .arrangement import Arrangement, Packed
+from .arrangement import Batch as Batch
 from .layout import Layout, layout_of
 from .outputs import Output, output_of
 
-Batch: TypeAlias = dict[str, Any]
-
 EXTRAS = ("index", "length", "valid", "source", "offset")
 _BATCH_OVERHEAD = 1024  # bytes of Python objects
+_SEGMENT_BYTES = 8  # for a packed token's segment id and position
 _STRING_BYTES = 256  # a guess
 _ONE_EACH = Feature("int64", ())
 
@@ -40,6 +41,7 @@ class BatchOptions:
     int_dtype: Any
     extras: tuple[str, ...]
     widens: bool
+    arrangement: Arrangement | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Batcher:
     """Makes batches of one source, once the options are checked against it. Any thread may call `fill`."""
 
     def __init__(self, source: Source, form: Form, options: BatchOptions) -> None:
-        self.source, self._extras = source, options.extras
+        self.source, self._extras, self._arrangement = source, options.extras, options.arrangement
+        self._packed = list(form.limits) if form.packed else []
         if "source" in self._extras and mixed.origins(source) is None:
             raise Error('The "source" extra needs a dataset made by mix() or blend().')
         for option, value in (("pad", options.pad), ("int_dtype", options.int_dtype)):
@@ -80,11 +83,14 @@ class Batcher:
             raise Error(f"The batch would have two keys {min(clashes)!r}: a feature and an extra. Leave one out.")
 
     def element_bytes(self, variant: int) -> dict[str, int]:
-        """The size of one element of each feature in a batch."""
-        return {
+        """The size of one element of each feature in a batch, with what is added to it."""
+        sizes = {
             name: (_STRING_BYTES if is_text(output.feature) else output.dtype.itemsize) * element_values(output.feature)
             for name, output in self._outputs[variant].items()
         }
+        for name in sizes.keys() & self._packed:
+            sizes[name] += self._arrangement.added_bytes if self._arrangement else _SEGMENT_BYTES
+        return sizes
 
     def layout(self, draw: Draw, name: str, results: Results | None = None) -> Layout:
         feature = self._outputs[draw.outlines.variants[0]][name].feature
@@ -116,32 +122,45 @@ class Batcher:
             results.fill(targets)
         elif len(draw.examples):
             self.source.fill(draw.examples, targets)
-        columns = {name: layouts[name].split(target.out) for name, target in targets.items()}
-        if self._extras or form.packed:
-            columns |= self._extra_columns(draw, outputs, layouts)
-        batches: list[Batch] = [{} for _ in range(len(draw))]
-        for name, arrays in columns.items():
-            for batch, array in zip(batches, arrays, strict=True):
-                batch[name] = array
-        size = sum(_size(arrays) for arrays in columns.values()) + _BATCH_OVERHEAD * len(draw)
+        batches, size = self._batches(draw, outputs, layouts, {name: target.out for name, target in targets.items()})
         sequences = form.by or [name for name, output in outputs.items() if is_variable(output.feature)]
         return Filled(
             batches,
             _counts(draw, [layouts[name] for name in layouts.keys() & sequences]),
-            size,
+            size + _BATCH_OVERHEAD * len(draw),
             {name: layout.takes for name, layout in layouts.items()},
             draw.tags.get("origin"),
             results.skipped if results else [],
         )
 
+    def _batches(
+        self, draw: Draw, outputs: dict[str, Output], layouts: dict[str, Layout], flats: dict[str, Array]
+    ) -> tuple[list[Batch], int]:
+        """The batches, and their bytes."""
+        if self._arrangement:
+            packed = {name: Packed(flats[name], layouts[name]) for name in flats.keys() & self._packed}
+            if arranged := self._arrangement.of_packed(packed):
+                return arranged, sum(map(size_of, arranged))
+        columns = {name: layouts[name].split(flat) for name, flat in flats.items()}
+        if self._extras or self._packed:
+            columns |= self._extra_columns(draw, outputs, layouts)
+        batches: list[Batch] = [{} for _ in range(len(draw))]
+        for name, arrays in columns.items():
+            for batch, array in zip(batches, arrays, strict=True):
+                batch[name] = array
+        if self._arrangement:
+            batches = [self._arrangement(batch, None) for batch in batches]
+            return batches, sum(map(size_of, batches))
+        return batches, sum(map(_size_of_views, columns.values()))
+
     def _extra_columns(
         self, draw: Draw, outputs: dict[str, Output], layouts: dict[str, Layout]
     ) -> dict[str, list[Array]]:
-        columns, form = {}, draw.outlines.form
+        columns = {}
         if self._extras:
             each = layout_of(draw, None, _ONE_EACH, np.ones_like(draw.examples))
         for name, layout in layouts.items():
-            if form.packed and name in form.limits:
+            if name in self._packed:
                 columns[f"{name}_segment_ids"], columns[f"{name}_positions"] = _segments(draw, layout)
             if "length" in self._extras and outputs[name].feature.shape:
                 columns[f"{name}_length"] = each.holding(layout.takes.astype(np.int32), 0)
@@ -171,7 +190,13 @@ def _counts(draw: Draw, sequences: list[Layout]) -> list[list[int]]:
     return counts
 
 
-def _size(arrays: list[Array]) -> int:
+def size_of(batch: Any) -> int:
+    """The bytes in the arrays of a batch, in whatever container a transform left it."""
+    values = batch.values() if isinstance(batch, dict) else batch if isinstance(batch, (tuple, list)) else [batch]
+    return sum([getattr(value, "nbytes", 0) for value in values])
+
+
+def _size_of_views(arrays: list[Array]) -> int:
     """The bytes in batches that are views of one flat array."""
     flat: Any = arrays[0].base
     strings = sum(map(sys.getsizeof, flat.flat)) if flat.dtype.hasobject else 0

@@ -18,8 +18,8 @@ from .runs import Run, RunLimits, runs_of
 from .state import Place
 from .totals import Totals
 
-_RUN_BYTES = 8 << 20  # Larger runs fall out of the processor's cache.
-_RUN_BATCHES = 1024
+_RUN_BYTES = 32 << 20  # A run costs about a millisecond of Python, however large it is.
+_RUN_BATCHES = 512
 _TRANSFORMED_RUN_BATCHES = 4  # A transform may be slow, and all threads should have a share of the work.
 
 

@@ -25,7 +25,7 @@ from .._planning.policy import Policy
 from .._sources import mixed
 from .._sources.generator import Stream
 from .._sources.mixed import census_of
-from .delivery import Transform, transform_list, warn_of_hidden_padding
+from .delivery import Transform, split_transforms, transform_list, warn_of_hidden_padding
 from .filling import EXTRAS, Batch, Batcher, BatchOptions
 from .framework import Framework
 from .iterator import Delivering, EpochIterator, iterator_at
@@ -100,9 +100,10 @@ class Loader:
         if (self._batches_per_step or 0) > MOST_BATCHES_PER_STEP:
             raise Error(f"batches_per_step={batches_per_step:,} is over the limit of {MOST_BATCHES_PER_STEP:,}.")
         self._lanes = lanes_of(self._rank, self._world_size, self._batches_per_step)
+        arrangement, transforms = split_transforms(transform_list(transform))
         self._delivering = Delivering(
-            BatchOptions(pad, int_dtype, extras, self._framework.widens),
-            transform_list(transform),
+            BatchOptions(pad, int_dtype, extras, self._framework.widens, arrangement),
+            transforms,
             seed=whole_number("seed", seed, 0),
             threads=default_threads() if threads is None else whole_number("threads", threads, 0),
             prefetch=None if prefetch is None else whole_number("prefetch", prefetch),

@@ -14,7 +14,7 @@ from typing import Generic, Protocol, TypeVar
 from .._errors import Error
 from .._threads import Stop, join_briefly, on_own_thread, start_thread
 
-DEFAULT_BYTES = 64 << 20
+DEFAULT_BYTES = 192 << 20
 
 
 class Sized(Protocol):

@@ -212,29 +212,23 @@ class Chunker:
         return int(np.minimum(self._length, self._total - rows * self._stride).sum())
 
     def _between(self, starts: Ints, stops: Ints) -> tuple[Ints, Ints, Ints, Ints]:
-        """The pieces that make up these ranges of tokens: each one's range, example, skip and length."""
-        examples, offsets = self._totals.find(np.concatenate([starts, stops - 1]))
-        (firsts, lasts), (first_skips, last_offsets) = examples.reshape(2, -1), offsets.reshape(2, -1)
-        counts = np.maximum(1, lasts - firsts + 1)
-        examples, edges = concatenated_ranges(firsts, counts), offsets_of(counts)
-        ends, skips = lengths_at(self._whole.lengths(self.names[0]), examples), np.zeros_like(examples)
-        is_wrong = last_offsets >= ends[edges[1:] - 1]
-        skips[edges[:-1]], ends[edges[1:] - 1] = first_skips, last_offsets + 1
-        lengths = ends - skips
-        if (is_wrong := is_wrong | (np.diff(offsets_of(lengths)[edges]) != stops - starts)).any() or (
-            lengths < 0
-        ).any():
-            raise Error(f"{self._whole.describe(int(firsts[is_wrong.argmax()]))}: the index is damaged near here.")
-        kept = lengths > 0
-        return np.arange(len(starts)).repeat(counts)[kept], examples[kept], skips[kept], lengths[kept]
+        """The number of pieces in each of these ranges of tokens, and each piece's example, skip and length."""
+        ends, offsets = self._totals.find(np.stack([starts, stops - 1], axis=1).ravel())
+        firsts, counts = ends[::2], np.maximum(1, ends[1::2] - ends[::2] + 1)
+        examples = concatenated_ranges(firsts, counts)
+        lengths, skips = lengths_at(self._whole.lengths(self.names[0]), examples), np.empty_like(examples)
+        pieces = kernels.cut_ranges(stops - starts, offsets.reshape(-1, 2), counts, examples, skips, lengths)
+        if pieces < 0:
+            raise Error(f"{self._whole.describe(int(firsts[-1 - pieces]))}: the index is damaged near here.")
+        return counts, examples[:pieces], skips[:pieces], lengths[:pieces]
 
     def pieces(self, draw: Draw, whole: Census, key: int) -> Draw:
         starts = draw.examples * self._stride
-        rows, examples, skips, lengths = self._between(starts, np.minimum(starts + self._length, self._total))
-        counts, segments = np.bincount(rows, minlength=len(starts)), np.ones(len(draw), np.int64)
+        counts, examples, skips, lengths = self._between(starts, np.minimum(starts + self._length, self._total))
+        segments = np.ones(len(draw), np.int64)
         np.maximum.at(segments, np.arange(len(draw)).repeat(np.diff(draw.bounds)), counts)
         outlines, tags = replace(draw.outlines, segments=segments), {"skip": skips, "length": lengths}
-        return Draw(outlines, examples, draw.row_of[rows], offsets_of(counts)[draw.bounds], tags)
+        return Draw(outlines, examples, draw.row_of.repeat(counts), offsets_of(counts)[draw.bounds], tags)
 
     def tail(self) -> tuple[Ints, Ints, Ints]:
         """The example, skip and length of each piece from the start of the row that would come next."""
@@ -246,7 +240,7 @@ class Chunker:
         """The pieces in these rows, and the tokens that are in no others."""
         rows = np.sort(rows)
         starts, stops = rows * self._stride, np.minimum(rows * self._stride + self._length, self._total)
-        pieces = len(self._between(starts, stops)[0])
+        pieces = len(self._between(starts, stops)[1])
         firsts, lasts = rows[np.diff(rows, prepend=-2) > 1], rows[np.diff(rows, append=rows[-1:] + 2) > 1]
         lows = np.where(firsts > 0, (firsts - 1) * self._stride + self._length, 0)
         highs = np.where(lasts + 1 < self.census.count, (lasts + 1) * self._stride, self._total)

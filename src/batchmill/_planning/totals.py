@@ -10,7 +10,7 @@ from typing import Protocol, TypeGuard
 
 import numpy as np
 
-from .._columns.column import Array, offsets_of
+from .._columns.column import Array, offsets_of, ranges_of
 from .._columns.lengths import Lengths, common_length, lengths_at
 from .._kernels.codes import Ints
 from .census import Census, in_a_pass
@@ -66,7 +66,7 @@ class Totals:
             return _searched(self._summed, points)
         if self._common is not None:
             return points // max(1, self._common), points % max(1, self._common)
-        blocks = self._before.searchsorted(points, "right") - 1
+        blocks = ranges_of(self._before, points)
         offsets = points - self._before[blocks]
         if self._block == 1:
             return blocks, offsets

@@ -18,6 +18,7 @@ from .._kernels.codes import Bytes, Ints, Table
 from .._threads import ProcessLock
 from . import cache
 from .backends import failure
+from .mappings import MappedFiles, map_files
 from .ranges import read_ranges
 from .staging import PlainFile
 from .storage import check_unchanged
@@ -25,6 +26,7 @@ from .threads import for_each_file
 
 HELD_BYTES = 512 << 20  # in all the file sets of a process
 _READS_IN_FLIGHT = 128  # enough to keep an SSD busy
+_GATHERED_BYTES = 16 << 10  # For longer spans, a system call each costs little beside the copying.
 _CLOSED = -1
 _ALWAYS_LOOKED_AT, _LOOK_SECONDS = 64, 1.0  # Looking at a file costs as much as reading a row.
 
@@ -52,6 +54,7 @@ class FileSet:
         self.held_starts = np.cumsum(self.sizes) - self.sizes  # where each file lies in `held`
         self._is_ready = np.array([file.staging is None for file in files], bool)
         self._is_open = held is not None
+        self._mapped: MappedFiles | None = None
         self._borrowers = Counter[int]()
         self._ahead = self._bytes_read = self._bytes_restaged = 0
         paths = [os.fsencode(file.local_path) + b"\0" for file in files]
@@ -99,6 +102,22 @@ class FileSet:
         weakref.finalize(held, _held_sizes.pop, id(held), None)
         self.held = held
 
+    def _map(self) -> None:
+        """A copy that is not kept open may be pushed out of the cache, and a mapping would keep its space in use."""
+
+        def opened(number: int) -> int:
+            kept = int(self._table[number, 0])
+            return os.open(self.files[number].local_path, os.O_RDONLY) if kept == _CLOSED else os.dup(kept)
+
+        copies = [number for number, file in enumerate(self.files) if file.staging and file.size]
+        if not self._is_by_range.any() and (self._table[copies, 0] != _CLOSED).all():
+            self._mapped = map_files(self.sizes, opened)
+
+    @property
+    def prefers_file_order(self) -> bool:
+        """Whether to sort the spans of a read, so that each file is opened once and the disk is asked ahead."""
+        return self.held is None and (self._mapped is None or self._ahead > 0)
+
     def borrow(self, numbers: Ints) -> Callable[[], None]:
         """Stage these files, and return a function that removes the copies that nobody else has borrowed.
 
@@ -141,17 +160,32 @@ class FileSet:
         return out
 
     def _read_locally(self, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> None:
-        done, blocks_before = 0, _blocks_read()
-        self._bytes_read += int(bounds[-1] - bounds[0])
+        size, blocks_before = int(bounds[-1] - bounds[0]), _blocks_read()
+        self._bytes_read += size
+        if self._ahead or size > _GATHERED_BYTES * len(which) or not self._gather(which, offsets, bounds, out):
+            self._read_each(which, offsets, bounds, out)
+        # Announcing reads doubles the system calls, so it is done only while they really go to the disk.
+        self._ahead = _READS_IN_FLIGHT if _blocks_read() - blocks_before > len(which) // 8 else 0
+
+    def _gather(self, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> bool:
+        """The quick way for short spans in the page cache. It is given up when it fails, whatever the cause."""
+        if (mapped := self._mapped) is None:
+            return False
+        seen = np.zeros(len(self.files), np.uint8)
+        if not kernels.gather_spans(mapped.table, seen, self._table, self._paths, which, offsets, bounds, out):
+            self._mapped = None
+            return False
+        return True
+
+    def _read_each(self, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> None:
+        done = 0
         while True:
             spans = which[done:], offsets[done:], bounds[done:]
             if (failed := kernels.read_spans(self._table, self._paths, *spans, out, self._ahead)) < 0:
-                break
+                return
             done += failed
             self._read_slowly(int(which[done]), int(offsets[done]), out[bounds[done] : bounds[done + 1]])
             done += 1
-        # Announcing reads doubles the system calls, so it is done only while they really go to the disk.
-        self._ahead = _READS_IN_FLIGHT if _blocks_read() - blocks_before > len(which) // 8 else 0
 
     def check_unchanged(self, which: Ints) -> None:
         """Refuse local files that were written to since they were opened. Of very many, each is looked at seldom."""
@@ -165,6 +199,7 @@ class FileSet:
 
     def _read_slowly(self, number: int, offset: int, out: Bytes, again: bool = False) -> None:
         """Repeat a read that failed in the kernel, to finish it or to learn the cause. A lost copy is staged anew."""
+        self._mapped = None  # It may be of a file that is now replaced.
         descriptor, was_staged = self.files[number].open(cache.Allowance(), again)
         with open(descriptor, "rb") as file:
             if self._table[number, 0] != _CLOSED:
@@ -223,6 +258,7 @@ def open_together(sets: Iterable[FileSet]) -> None:
         allowance = _allowance_for(copies, what)
         for files in waiting:
             files._stage(np.flatnonzero(files.sizes), allowance, keep_open=True)
+            files._map()
             files._is_open = True
 
 

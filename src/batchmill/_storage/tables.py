@@ -7,9 +7,7 @@ the ranks of a machine share one copy.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import json
-import mmap
 import os
 import socket
 import time
@@ -25,6 +23,7 @@ from .._digest import digest
 from .._errors import warn
 from .._machine import cache_folder, taking_turns
 from .backends import failure
+from .mappings import mapped
 from .writing import write_bytes
 
 VERSION = 1
@@ -37,12 +36,6 @@ _DTYPES = {name: np.dtype(name) for name in ("uint8", "uint16", "uint32", "int64
 _ALWAYS_HELD_BYTES = 1 << 18  # A file and a mapping would cost about as much.
 
 _held_sizes: dict[int, int] = {}
-
-# Python's own mappings each keep a descriptor open, and there may be thousands.
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.munmap.argtypes = ctypes.c_ssize_t, ctypes.c_size_t
 
 
 def tables_folder() -> Path:
@@ -67,24 +60,6 @@ def held_or_mapped(path: Path) -> NDArray[np.uint8]:
     if sum(_held_sizes.copy().values()) + path.stat().st_size <= min(HELD_TABLE_BYTES, _LARGEST_HELD_BYTES):
         return hold(np.fromfile(path, np.uint8))
     return mapped(path)
-
-
-def mapped(path: Path, writable: bool = False) -> NDArray[np.uint8]:
-    """The bytes of a file of ours. They outlive its name."""
-    with open(path, "r+b" if writable else "rb") as file:
-        if not (size := os.fstat(file.fileno()).st_size):
-            return np.zeros(0, np.uint8)
-        protection = mmap.PROT_READ | mmap.PROT_WRITE * writable
-        if (address := _libc.mmap(None, size, protection, mmap.MAP_SHARED, file.fileno(), 0)) == -1:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    owner = _Mapping({"data": (address, not writable), "shape": (size,), "typestr": "|u1", "version": 3})
-    weakref.finalize(owner, _libc.munmap, address, size).atexit = False
-    return np.asarray(owner)
-
-
-class _Mapping:
-    def __init__(self, interface: dict[str, Any]) -> None:
-        self.__array_interface__ = interface
 
 
 def shared_table(key: str | None, dtype: Any, count: int, fill: Callable[[NDArray[Any]], object]) -> NDArray[Any]:

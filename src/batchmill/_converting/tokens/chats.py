@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._columns.column import Block, Column
 from ..._errors import Error, require
-from ..._vocabulary import IGNORED_LABEL
+from ..._kernels.codes import IGNORED_LABEL
 from ..rows import SYSTEM, TOOLS, BadRowError, check_text
 from .files import load_chat_settings
 from .messages import REASONING_KEYS, Message, messages_of, parsed

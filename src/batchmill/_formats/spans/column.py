@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Protocol
@@ -75,19 +76,22 @@ class SpanColumn:
         for own in self._portions(examples, file_of, sizes):
             try:
                 data, origins = self._fetch(file_of[own], starts[own], sizes[own])
-                self._copy(data, origins, sizes[own], self.dtypes[self.dtype_of[file_of[own[0]]]], target.only(own))
+                self._copy(data, origins, sizes[own], self.dtypes[self.dtype_of[file_of[own][0]]], target.only(own))
             except UnfitValueError as error:
-                raise UnfitValueError(int(own[error.position]), error.cause) from None
+                raise UnfitValueError(int(np.arange(len(examples))[own][error.position]), error.cause) from None
         self.files.check_unchanged(file_of)
 
-    def _portions(self, examples: Ints, file_of: Ints, sizes: Ints) -> list[Ints]:
+    def _portions(self, examples: Ints, file_of: Ints, sizes: Ints) -> Sequence[Ints | slice]:
         """Examples to read together: of one dtype and, from disk, in the files' order and of moderate size."""
-        order = np.argsort(examples, kind="stable") if self.files.held is None else np.arange(len(examples))
+        is_large = self.files.held is None and sizes.sum() > _READ_BYTES
+        if not (is_large or self.files.prefers_file_order or len(self.dtypes) > 1):
+            return [slice(None)]
+        order = np.argsort(examples, kind="stable") if self.files.prefers_file_order else np.arange(len(examples))
         breaks = np.zeros(len(order) - 1, bool)
         if len(self.dtypes) > 1:
             order = order[np.argsort(self.dtype_of[file_of[order]], kind="stable")]
             breaks |= np.diff(self.dtype_of[file_of[order]]) != 0
-        if self.files.held is None and sizes.sum() > _READ_BYTES:
+        if is_large:
             breaks |= np.diff(sizes[order].cumsum() // _READ_BYTES) != 0
         return [order[a:b] for a, b in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(order)])]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._columns.column import Array, compact, offsets_of
+from ..._columns.column import Array, compact, offsets_of, ranges_of
 from ..._columns.lengths import positions_in
 from ..._errors import Error
 from ..._kernels.codes import Ints
@@ -66,7 +66,7 @@ class IndexedLengths:
 
     def locate(self, examples: Ints) -> tuple[Ints, Ints]:
         """Each example's file, and its number there."""
-        file_of = self.firsts.searchsorted(examples, "right") - 1
+        file_of = ranges_of(self.firsts, examples)
         return file_of, examples - self.firsts[file_of]
 
     def _read(self, file_of: Ints, offsets: Ints, counts: Ints, dtype: str) -> Array:
@@ -154,7 +154,7 @@ class _ByteStarts:
 
     def __getitem__(self, examples: Ints) -> Array:
         starts = self.lengths.checked_spans(examples)[0] if self.held is None else self.held.take(examples)
-        return starts * self.itemsizes[self.lengths.locate(examples)[0]]
+        return starts * self.itemsizes[0 if len(self.itemsizes) == 1 else self.lengths.locate(examples)[0]]
 
 
 class TokenIndex:

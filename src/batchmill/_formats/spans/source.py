@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..._columns.column import Target, UnfitValueError
+from ..._columns.column import Target, UnfitValueError, ranges_of
 from ..._columns.lengths import Lengths
 from ..._digest import digest
 from ..._kernels.codes import Ints
@@ -48,7 +48,7 @@ class SpanSource:
         return self._columns[name].lengths
 
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
-        file_of = self._firsts.searchsorted(examples, "right") - 1
+        file_of = ranges_of(self._firsts, examples)
         for name, target in targets.items():
             try:
                 self._columns[name].fill(examples, file_of, target)

@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..._columns.column import Array, offsets_of
+from ... import _kernels as kernels
+from ..._columns.column import Array, as_bytes, offsets_of
 from ..._digest import digest, digest_of_bytes
 from ..._errors import DamageError, place
 from ..._kernels.codes import Bytes, Ints, Words
@@ -113,8 +114,7 @@ class Store:
     def _portions(self, records: Ints) -> list[slice]:
         if self.files.held is not None or len(records) * self._largest <= _FETCH_BYTES:
             return [slice(0, len(records))]
-        at = records + self.firsts.searchsorted(records, "right") - 1
-        ends = np.cumsum(self._offsets.take(at + 1).astype(np.int64) - self._offsets.take(at).astype(np.int64))
+        ends = self._spans(records)[2][1:]
         cuts = np.flatnonzero(np.diff(ends // _FETCH_BYTES)) + 1
         return [slice(start, stop) for start, stop in pairwise([0, *cuts.tolist(), len(records)])]
 
@@ -123,14 +123,21 @@ class Store:
         if (held := self.files.held) is not None:
             starts = self._held_starts
             return Frames(held, starts.take(records).astype(int), starts[1:].take(records).astype(int), crcs)
-        order = np.argsort(records)  # In file order, neighbours merge and each file is opened once.
-        ordered = records.take(order)
-        which = np.searchsorted(self.firsts, ordered, "right") - 1
-        offsets = self._offsets.take(ordered + which).astype(int)
-        bounds = offsets_of(self._offsets.take(ordered + which + 1) - offsets)
+        if not self.files.prefers_file_order:
+            which, offsets, bounds = self._spans(records)
+            return Frames(self._read(which, offsets, bounds), bounds[:-1], bounds[1:], crcs)
+        order = np.argsort(records)
+        which, offsets, bounds = self._spans(records.take(order))
         starts, stops = np.empty_like(order), np.empty_like(order)
         starts[order], stops[order] = bounds[:-1], bounds[1:]
         return Frames(self._read(which, offsets, bounds), starts, stops, crcs)
+
+    def _spans(self, records: Ints) -> tuple[Ints, Ints, Ints]:
+        """As `FileSet.read` takes them."""
+        which, offsets, bounds = (np.empty(len(records) + extra, np.int64) for extra in (0, 0, 1))
+        table = as_bytes(self._offsets), self._offsets.itemsize
+        kernels.locate_records(self.firsts, *table, np.ascontiguousarray(records), which, offsets, bounds)
+        return which, offsets, bounds
 
     def _read(self, which: Ints, offsets: Ints, bounds: Ints) -> Bytes:
         try:

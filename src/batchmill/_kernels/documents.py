@@ -1,0 +1,63 @@
+"""What a Hugging Face model needs to keep the documents of packed rows apart, written in one pass."""
+
+from __future__ import annotations
+
+from .codes import IGNORED_LABEL, Bytes, Ints, Table, Words
+from .intrinsics import helper, kernel
+from .streaming import finish_streaming, stream_copy, stream_steps
+
+
+@helper
+def _write_labels(labels: Ints, targets: Ints, is_learned: Bytes) -> None:
+    """An empty `is_learned` stands for all."""
+    if len(is_learned):
+        for k in range(len(labels)):
+            labels[k] = targets[k] if is_learned[k] else IGNORED_LABEL
+    else:
+        stream_copy(labels[1:], targets[1:])
+    labels[0] = IGNORED_LABEL
+
+
+@kernel
+def mark_documents(
+    starts: Ints,
+    takes: Ints,
+    targets: Ints,
+    is_learned: Bytes,
+    labels: Ints,
+    positions: Ints,
+    numbers: Words,
+    edges: Words,
+    batches: Table,
+) -> int:
+    """Write each token's label, its position in its document, and that document's number in its batch.
+
+    The batches lie end to end, with `takes[i]` tokens at `starts[i]`. Padding in a row counts as one more document.
+    A row of `batches` has the batch's rows and width, and gets its longest document and where its `edges` stop. Those
+    are the starts of its documents and then its end, so there must be room for two for each example, and one for
+    each row and batch.
+    """
+    at = example = used = 0
+    for batch in range(len(batches)):
+        first, number, longest = at, 0, 0
+        for _ in range(batches[batch, 0]):
+            row_end = at + batches[batch, 1]
+            while at < row_end:
+                while example < len(starts) and takes[example] == 0:
+                    example += 1
+                following = starts[example] if example < len(starts) else row_end
+                if following == at:
+                    stop, example = at + takes[example], example + 1
+                    _write_labels(labels[at:stop], targets[at:stop], is_learned[at:stop])
+                else:
+                    stop = min(following, row_end)
+                    stream_steps(labels[at:stop], IGNORED_LABEL, 0)
+                stream_steps(positions[at:stop], 0, 1)
+                stream_steps(numbers[at:stop], number, 0)
+                edges[used] = at - first
+                at, used, number, longest = stop, used + 1, number + 1, max(longest, stop - at)
+        edges[used] = at - first
+        used += 1
+        batches[batch, 2], batches[batch, 3] = longest, used
+    finish_streaming()
+    return 0
