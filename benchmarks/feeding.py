@@ -70,5 +70,5 @@ def run():
     show("Examples a second (and batchmill's lead)", ["", *results], rows)
     show("Peak memory, MB", ["", *results], [[who, *(c[who]["peak_mb"] for c in columns)] for who in columns[0]])
     short, text = (isolated(quality, name, files(name)) for name in ("short", "text"))
-    rows = [[key, f"{short[key]:.1%}", f"{text[key]:.1%}"] for key in short if key != "peak_mb"]
+    rows = [[key, f"{short[key]:.1%}", f"{text[key]:.1%}"] for key in short if not key.endswith("_mb")]
     show("Batch quality", ["", "short", "text"], rows)

@@ -7,6 +7,7 @@ import resource
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,7 +15,11 @@ DATA = Path(os.environ.get("BATCHMILL_BENCHMARK_DATA", "data/benchmarks")).absol
 
 
 def isolated(function, *arguments, env=None):
-    """Call a module-level function in a new process. It returns a dict, which gains that process's `peak_mb`."""
+    """Call a module-level function in a new process. It returns a dict, which gains two figures of memory.
+
+    `peak_mb` is the most that the process, or a child, had resident. That counts mapped files, whose pages belong to
+    the page cache. `private_mb` is the most that the process had of its own, by looking twenty times a second.
+    """
     command = [sys.executable, __file__, function.__module__, function.__name__, json.dumps(arguments)]
     environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "BATCHMILL_CACHE": str(DATA / "cache"), **(env or {})}
     result = subprocess.run(command, capture_output=True, text=True, env=environment)
@@ -23,12 +28,17 @@ def isolated(function, *arguments, env=None):
     return json.loads(result.stdout.splitlines()[-1])
 
 
-def in_turns(*calls, rounds=3):
+def in_turns(*calls, rounds=3, files=()):
     """Each call's median figures over rounds in which they take turns, since a shared machine's speed drifts.
 
-    A call is a function and its arguments, as for `isolated`.
+    A call is a function and its arguments, as for `isolated`. The `files` are read into the page cache before each.
     """
-    results = zip(*([isolated(*call) for call in calls] for _ in range(rounds)), strict=True)
+
+    def measure(call):
+        warm(files)
+        return isolated(*call)
+
+    results = zip(*([measure(call) for call in calls] for _ in range(rounds)), strict=True)
     return [{key: statistics.median(each[key] for each in own) for key in own[0]} for own in results]
 
 
@@ -99,8 +109,22 @@ def show(title, header, rows):
     sys.stdout.flush()
 
 
+def evict(paths):
+    os.sync()
+    for path in paths:
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _watch(peak):
+    while True:
+        peak["private_mb"] = max(peak["private_mb"], memory_mb("RssAnon"))
+        time.sleep(0.05)
+
+
 if __name__ == "__main__":
+    threading.Thread(target=_watch, args=[private := {"private_mb": 0}], daemon=True).start()
     module, name, arguments = sys.argv[1:]
     measured = getattr(importlib.import_module(module), name)(*json.loads(arguments))
     workers_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
-    print(json.dumps({**measured, "peak_mb": max(memory_mb("VmHWM"), workers_peak)}))
+    print(json.dumps({**measured, **private, "peak_mb": max(memory_mb("VmHWM"), workers_peak)}))

@@ -83,9 +83,13 @@ def tuned_tf_dataset(name, paths):
     return data.rebatch(POOL[name]).map(sort, **auto).flat_map(batches).prefetch(tf.data.AUTOTUNE)
 
 
-def tf_data(name, paths, way, times=1):
+def pipeline(name, paths, way):
     """`way` is "tuned", "bucketed" or "unbucketed"."""
-    data = tuned_tf_dataset(name, paths) if way == "tuned" else tf_dataset(name, paths, way == "bucketed")
+    return tuned_tf_dataset(name, paths) if way == "tuned" else tf_dataset(name, paths, way == "bucketed")
+
+
+def tf_data(name, paths, way, times=1):
+    data = pipeline(name, paths, way)
     rate = epoch_rate(lambda: (len(batch["inputs"]) for batch in data.as_numpy_iterator()), RECORDS[name] * times)
     return {"rate": rate}
 

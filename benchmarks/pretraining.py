@@ -1,11 +1,12 @@
-"""Shuffled batches of 16 rows of 2,048 int64 ids from token files, beside the peers; and blends."""
+"""Shuffled batches of 16 rows of 2,048 int64 ids from token files: the contenders, and the cases beyond `headline`."""
 
 import time
+from types import SimpleNamespace
 
 import numpy as np
 
 import tokens
-from harness import DATA, in_turns, isolated, seconds, show, warm
+from harness import DATA, in_turns, isolated, seconds, show
 
 LENGTH, ROWS, SECONDS = 2048, 16, 4
 
@@ -48,6 +49,30 @@ def nanogpt(prefix):
         return np.stack([data[at : at + LENGTH] for at in rng.integers(len(data) - LENGTH, size=ROWS)], dtype=np.int64)
 
     return rate(batch().size for _ in iter(int, 1))
+
+
+def gpt_dataset(prefix, length, reset_positions):
+    """Megatron-Core's, with its indexes in memory, and without the attention mask that fused kernels do not need."""
+    from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
+    from megatron.core.datasets.indexed_dataset import IndexedDataset
+    from megatron.core.datasets.utils import Split
+
+    tokenizer = SimpleNamespace(eod=tokens.END, pad=-1, vocab_size=50257, unique_identifiers={}, special_tokens_dict={})
+    flags = dict.fromkeys(["reset_attention_mask", "eod_mask_loss", "create_attention_mask"], False)
+    config = GPTDatasetConfig(
+        random_seed=0, sequence_length=length, tokenizer=tokenizer, reset_position_ids=reset_positions, **flags
+    )
+    config.mock, stored = False, IndexedDataset(prefix)
+    return GPTDataset(stored, None, np.arange(len(stored), dtype=np.int32), None, Split.train, config)
+
+
+def megatron(prefix, workers):
+    import torch
+
+    torch.set_num_threads(1)  # as torchrun does
+    data = gpt_dataset(prefix, LENGTH, reset_positions=True)
+    loader = torch.utils.data.DataLoader(data, ROWS, num_workers=workers, persistent_workers=workers > 0)
+    return rate(batch["tokens"].numel() for _ in iter(int, 1) for batch in loader)
 
 
 def _padded(rows):
@@ -95,17 +120,15 @@ def thousand_sources(prefixes, policy):
 def run():
     web, saved = tokens.web(), tokens.saved_web()
     calls = {
-        "`Chunk`, with segments and positions": (batchmill, web, "chunk"),
-        "`Chunk`, through `hugging_face()`": (batchmill, web, "chunk", True),
+        "`Chunk`": (batchmill, web, "chunk"),
         '`Pack(too_long="split")`': (batchmill, web, "pack"),
         "a blend of five sources, `Chunk`": (blended, 5),
-        "nanoGPT's loop": (nanogpt, web),
         "saved folder: `Buckets`": (batchmill, saved, "buckets"),
         "saved folder: `datasets`, no workers": (hugging_face, saved, 0),
         "saved folder: `datasets`, two workers": (hugging_face, saved, 2),
     }
-    warm([f"{web}.bin", *(DATA / "saved-web").glob("*.arrow")])
-    results = dict(zip(calls, in_turns(*calls.values()), strict=True))
+    files = [f"{web}.bin", *(DATA / "saved-web").glob("*.arrow")]
+    results = dict(zip(calls, in_turns(*calls.values(), files=files), strict=True))
     rows = [[name, each["rate"], f"{each['fill']:.3%}" if "fill" in each else ""] for name, each in results.items()]
     show("Million real tokens a second, on web", ["", "rate", "fill"], rows)
     prefixes = [tokens.write_pair(DATA / "small" / f"s{n}", 500, n) for n in range(1000)]

@@ -5,6 +5,7 @@ import importlib
 
 SUITES = (
     "headline",
+    "profile_kernels",
     "pretraining",
     "trillion",
     "feeding",

@@ -1,8 +1,7 @@
-"""Threads, the GIL, indexing, start-up, data on disk, and fifty million records."""
+"""The GIL, indexing, start-up, and fifty million records."""
 
 import os
 import resource
-import shutil
 import subprocess
 import sys
 import time
@@ -10,8 +9,6 @@ from itertools import islice
 
 from batchmill._storage.paths import Listing
 
-import feeding
-import peers
 from harness import DATA, in_turns, isolated, median_seconds, memory_mb, seconds, show
 from workloads import RECORDS, files, loader
 
@@ -41,38 +38,18 @@ def indexing(paths, cores):
 
 
 def start_up(paths):
-    def timed(program, repeats=3, **env):
+    def timed(program):
         return median_seconds(
-            lambda: subprocess.run(
-                [sys.executable, "-c", program], env=os.environ | env, capture_output=True, check=True
-            ),
-            repeats,
-            40,
+            lambda: subprocess.run([sys.executable, "-c", program], capture_output=True, check=True), 3
         )
 
     first_batch = f"import batchmill as bm; next(iter(bm.Loader(bm.read({paths}), bm.Buckets(16384))))"
     # Keras would also import JAX, pandas and more if they are installed, which is not TensorFlow's doing.
     alone = "import sys; sys.modules.update(dict.fromkeys('jax torch pandas scipy matplotlib grain'.split()))"
-    shutil.rmtree(DATA / "no kernels", ignore_errors=True)
     return {
         "from process start to the first batch": timed(first_batch),
         "`import tensorflow` alone": timed(f"{alone}; import tensorflow"),
-        "the first run ever, which compiles": timed(first_batch, 1, BATCHMILL_KERNEL_CACHE=str(DATA / "no kernels")),
     }
-
-
-def _evict(paths):
-    os.sync()
-    for path in paths:
-        with open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def cold(paths, is_peer):
-    """The first epoch of the tenfold text workload, with none of it in the page cache."""
-    batches = peers.tf_dataset("text", paths, False).as_numpy_iterator() if is_peer else loader("text", paths)
-    _evict(paths)
-    return {"rate": 10 * RECORDS["text"] / seconds(lambda: sum(1 for _ in batches))}
 
 
 def _huge():
@@ -125,23 +102,19 @@ def run():
     columns = []
     for name in RECORDS:
         paths = files(name)
-        one, two = (each["rate"] for each in in_turns(*((feeding.batchmill, name, paths, n) for n in (1, 2))))
-        rates = [f"{each['rate']:.2f}" for each in in_turns((indexing, paths, 1), (indexing, paths, 2))]
-        columns.append([f"{two / one:.2f}x", *rates])
-    labels = [
-        "two threads against one",
-        "indexing on one core, GB/s",
-        "on two",
-    ]
-    show("Scaling", ["", *RECORDS], zip(labels, *columns, strict=True))
+        columns.append(
+            [f"{each['rate']:.2f}" for each in in_turns((indexing, paths, 1), (indexing, paths, 2), files=paths)]
+        )
+    labels = ["on one core", "on two"]
+    show("Indexing, GB/s", ["", *RECORDS], zip(labels, *columns, strict=True))
 
     text = files("text")
-    rows = [[label, f"{took:.1f} s"] for label, took in in_turns((start_up, text))[0].items() if label != "peak_mb"]
-    own, peer = (isolated(cold, files("text", 10), is_peer)["rate"] for is_peer in (False, True))
+    rows = [
+        [label, f"{took:.1f} s"] for label, took in in_turns((start_up, text))[0].items() if not label.endswith("_mb")
+    ]
     memory = isolated(hundred_epochs, text)
     rows += [
         ["speed that a busy Python loop loses", f"{isolated(busy_loop, text)['loss']:.1%}"],
-        ["cold page cache, examples/s", f"{own:,.0f}; unbucketed tf.data {peer:,.0f}"],
         ["private memory after 10 and 100 epochs of one shard", f"{memory['tenth']:.0f} MB, {memory['last']:.0f} MB"],
     ]
     show("On the text workload", ["", ""], rows)

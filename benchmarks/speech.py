@@ -153,7 +153,7 @@ def run():
     calls = {
         "decoding alone": (decoding_alone,),
         "batchmill": (batchmill,),
-        "`webdataset`": (with_webdataset, THREADS),
+        "`webdataset`": (with_webdataset, THREADS),  # Both peers are slower with no workers.
         "Lhotse": (with_lhotse, THREADS),
     }
     results = dict(zip(calls, in_turns(*calls.values()), strict=True))

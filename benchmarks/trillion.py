@@ -7,13 +7,12 @@ import resource
 import shutil
 import subprocess
 import sys
-import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import tokens
-from harness import DATA, isolated, memory_mb, show
-from pretraining import rate
+from harness import DATA, isolated, show
+from pretraining import gpt_dataset, rate
 
 DELAY_SECONDS = 0.03
 
@@ -23,42 +22,24 @@ def start(folder, policy, seed, share):
     import batchmill as bm
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
-    peak, began = [0.0], time.perf_counter()
-
-    def watch():
-        while True:
-            peak[0] = max(peak[0], memory_mb("RssAnon"))
-            time.sleep(0.05)
-
-    threading.Thread(target=watch, daemon=True).start()
+    began = time.perf_counter()
     policy = {"chunk": bm.Chunk(4096, 2), "pack": bm.Pack(4096, 2, too_long="split")}[policy]
     loader = bm.Loader(bm.read(folder), policy, seed=seed, rank=3, world_size=64)
     loader.seek(int(share * len(loader)))
     next(batches := iter(loader))
     took = time.perf_counter() - began
-    return {"seconds": took, **rate(batch["input_ids"].size for batch in batches), "private": peak[0]}
+    return {"seconds": took, **rate(batch["input_ids"].size for batch in batches)}
 
 
 def megatron_core(folder):
     """GPTDataset building its indexes for one epoch of each pair, in memory. Its helper is compiled already."""
-    from types import SimpleNamespace
+    import megatron.core.datasets.gpt_dataset  # noqa: F401
 
-    import numpy as np
-    from megatron.core.datasets.gpt_dataset import GPTDataset, GPTDatasetConfig
-    from megatron.core.datasets.indexed_dataset import IndexedDataset
-    from megatron.core.datasets.utils import Split
-
-    tokenizer = SimpleNamespace(eod=tokens.END, pad=-1, vocab_size=50257, unique_identifiers={}, special_tokens_dict={})
-    flags = dict.fromkeys(
-        ["reset_position_ids", "reset_attention_mask", "eod_mask_loss", "create_attention_mask"], False
-    )
-    config = GPTDatasetConfig(random_seed=0, sequence_length=4096, tokenizer=tokenizer, **flags)
-    config.mock, began, built = False, time.perf_counter(), []
-    for prefix in sorted(f"{folder}/{name[:-4]}" for name in os.listdir(folder) if name.endswith(".idx")):
-        stored = IndexedDataset(prefix)
-        built.append(GPTDataset(stored, None, np.arange(len(stored), dtype=np.int32), None, Split.train, config))
+    began = time.perf_counter()
+    prefixes = sorted(f"{folder}/{name[:-4]}" for name in os.listdir(folder) if name.endswith(".idx"))
+    built = [gpt_dataset(prefix, 4096, reset_positions=False) for prefix in prefixes]
     built[0][0]
-    return {"seconds": time.perf_counter() - began, "private": memory_mb("RssAnon")}
+    return {"seconds": time.perf_counter() - began}
 
 
 class Objects(BaseHTTPRequestHandler):
@@ -128,10 +109,10 @@ def run():
             ("`Pack`, another seed, mid-epoch", "pack", 1, 0.5),
         ]:
             found = isolated(start, folder, *arguments)
-            rows.append([label, f"{found['seconds']:.1f} s", found["private"], found["rate"]])
+            rows.append([label, f"{found['seconds']:.1f} s", found["private_mb"], found["rate"]])
         if pairs == 100:
             found = isolated(megatron_core, folder)
-            rows.append(["Megatron-Core's `GPTDataset`", f"{found['seconds']:.1f} s", found["private"], ""])
+            rows.append(["Megatron-Core's `GPTDataset`", f"{found['seconds']:.1f} s", found["private_mb"], ""])
         size = sum(path.stat().st_size for path in (DATA / "cache" / "tables").iterdir()) / 1e6
         header = ["", "to the first batch", "peak private MB", "then, million tokens a second"]
         show(f"{pairs} pairs; the tables take {size:,.0f} MB", header, rows)
