@@ -37,13 +37,11 @@ def corpus():
     return Path(os.environ["BATCHMILL_CORPUS"]).resolve()
 
 
-@pytest.fixture(params=["held", "on disk", "on disk, unmapped"])
+@pytest.fixture(params=["held", "on disk"])
 def storage_mode(request, monkeypatch):
-    """Small datasets are held in memory. This runs a test that way, and again in both ways of reading a large one."""
-    if request.param != "held":
+    """Small datasets are held in memory. This runs a test that way, and again as if the dataset were large."""
+    if request.param == "on disk":
         monkeypatch.setattr("batchmill._storage.fileset.HELD_BYTES", -1)
-    if request.param == "on disk, unmapped":
-        monkeypatch.setattr("batchmill._storage.mappings.MAPPED_BYTES", -1)
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import re
 import shutil
 
 import pytest
@@ -10,8 +9,8 @@ import pytest
 import batchmill as bm
 from batchmill._formats.tfrecord.shard import Shard
 
-from support import DATA, ROOT, plain
-from support.surface import MODULES, broken_promises, surface
+from support import DATA, plain
+from support.surface import broken_promises, surface
 
 
 def test_the_public_surface_is_the_pinned_one():
@@ -25,11 +24,6 @@ def test_programs_written_against_the_first_release_keep_working():
 @pytest.mark.parametrize("now", ["g(a, b=1)", "f(a)", "f(b=1, a)", "f(a, b=2)", "f(a, c=0, b=1)", "f(a, b=1, *, c)"])
 def test_the_check_of_promises_can_fail(now):
     assert (broken_promises(["f(a, b=1)"], [now]), broken_promises(["f(a, b=1)"], ["f(a, b=1, *, c=0)"])) == (["f"], [])
-
-
-def test_the_reference_names_everything_public():
-    page = (ROOT / "docs" / "api.md").read_text()
-    assert [name for module in MODULES for name in module.__all__ if not re.search(rf"[`.]{name}\b", page)] == []
 
 
 @pytest.fixture

@@ -107,3 +107,11 @@ def test_maxtext():
         "targets_segmentation": [[1, 1, 0, 2, 0, 0]],
     }
     assert {value.dtype.name for value in batch.values()} == {"int32"}
+
+
+@pytest.mark.parametrize(("name", "masked"), [("labels", -100), ("loss_mask", 0)])
+def test_hugging_face_warns_when_a_cut_parts_a_mask_from_its_tokens(name, masked):
+    data = bm.from_arrays({"input_ids": [[1] * 3, [1] * 20], name: [[masked] * 3, [masked] * 20]})
+    policy = bm.Buckets(8, by="input_ids", too_long="truncate")
+    with pytest.warns(UserWarning, match=f"'{name}' does not have the lengths"):
+        list(bm.Loader(data, policy, extras=["valid"], transform=bm.transforms.hugging_face()))

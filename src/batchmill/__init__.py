@@ -1,4 +1,4 @@
-"""Sequence data from its raw form to the training step."""
+"""Sequence data from its raw form to the training step: open a dataset, choose a policy, and iterate a `Loader`."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ from ._planning.scheme import batching_scheme
 from ._schema import Feature
 from ._sources.generator import from_generator
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Buckets",
     "Chunk",

@@ -24,9 +24,14 @@ from ._sources.views import View
 
 
 class Dataset:
-    """Examples with a known length, each a dict of arrays. `read`, `from_arrays` and `mix` make them.
+    """A known number of examples, each a dict of arrays. `read`, `read_tokens`, `from_arrays` and `mix` make one.
 
-    A dataset never changes, and any thread may read it.
+    It has a `len`, and can be indexed, sliced and iterated. It never changes, and any thread may read it. It is not
+    for subclassing: to load your own files, `map` over a list of them.
+
+    >>> data = bm.from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]})
+    >>> len(data), data[-1], len(data[:2])
+    (3, {'ids': array([5, 6])}, 2)
     """
 
     _source: Source
@@ -43,7 +48,11 @@ class Dataset:
 
     @property
     def schema(self) -> Mapping[str, Feature]:
-        """Each feature's dtype and shape."""
+        """Each feature's dtype and shape.
+
+        >>> bm.from_arrays({"ids": [[1, 2], [3]]}).schema["ids"]
+        Feature('int64', shape=(None,))
+        """
         return MappingProxyType(self._source.schema)
 
     def __len__(self) -> int:
@@ -70,10 +79,11 @@ class Dataset:
 
         After `map`, they are the upper bounds.
 
-        >>> from batchmill import from_arrays
-        >>> data = from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]})
-        >>> data.lengths("ids"), len(data.select(data.lengths("ids") > 1))
-        (array([3, 1, 2]), 2)
+        Args:
+            name: The feature.
+
+        >>> bm.from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]}).lengths("ids")
+        array([3, 1, 2])
         """
         one_of("feature", name, self.schema)
         if not self.schema[name].shape:
@@ -89,10 +99,11 @@ class Dataset:
     def column(self, name: str) -> Array:
         """A scalar feature of every example, as one array. It is read once and kept, so it is read-only.
 
-        >>> from batchmill import from_arrays
-        >>> data = from_arrays({"ids": [[1, 2, 3], [4]], "score": [0.2, 0.9]})
-        >>> data.select(data.column("score") > 0.5)[0]["ids"]
-        array([4])
+        Args:
+            name: The feature.
+
+        >>> bm.from_arrays({"ids": [[1, 2, 3], [4]], "score": [0.2, 0.9]}).column("score")
+        array([0.2, 0.9])
         """
         one_of("feature", name, self.schema)
         if (feature := self.schema[name]).shape:
@@ -109,7 +120,15 @@ class Dataset:
         return self._columns[name]
 
     def select(self, indices: Sequence[int] | Array | range) -> Dataset:
-        """A view of the examples at these positions, in this order, or of those where a mask is True."""
+        """A view of some of the examples. It copies no data.
+
+        Args:
+            indices: Their positions, in the order wanted, or a mask that is True for them.
+
+        >>> data = bm.from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]})
+        >>> list(data.select(data.lengths("ids") < 3))
+        [{'ids': array([4])}, {'ids': array([5, 6])}]
+        """
         if isinstance(indices, range):
             for end in (*indices[:1], *indices[-1:]):
                 if not -len(self) <= end < len(self):
@@ -128,7 +147,14 @@ class Dataset:
         return Dataset._over(View(self._source, chosen.astype(np.int64) % max(1, len(self))))
 
     def repeat(self, times: int) -> Dataset:
-        """A view of the dataset that many times over, so that batches run across its ends."""
+        """A view of the dataset several times over. Unlike with several epochs, batches run across its ends.
+
+        Args:
+            times: How many times.
+
+        >>> bm.from_arrays([1, 2]).repeat(3).column("x")
+        array([1, 2, 1, 2, 1, 2])
+        """
         if len(self) * whole_number("times", times, 0) > sys.maxsize:
             raise Error(f"times={times:,} makes more examples than len() can count.")
         return Dataset._over(View(self._source, None, int(times)))
@@ -160,8 +186,7 @@ class Dataset:
             processes: Run `fn` in so many worker processes, if it holds the GIL. Otherwise it runs on threads.
             version: Change this when `fn` changes, so that a loader refuses states from before.
 
-        >>> from batchmill import from_arrays
-        >>> data = from_arrays({"count": [2, 3]})
+        >>> data = bm.from_arrays({"count": [2, 3]})
         >>> ones = data.map(lambda example, rng: {"ids": [1] * example["count"]}, lengths={"ids": data.column("count")})
         >>> ones[1]
         {'ids': array([1, 1, 1])}

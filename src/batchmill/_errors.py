@@ -13,7 +13,12 @@ from ._text import for_people
 
 
 class Error(Exception):
-    """Bad data or a bad option. The message names the place and the cause."""
+    """Bad data or a bad option. The message names the place and the cause.
+
+    >>> bm.Fixed(0)
+    Traceback (most recent call last):
+    batchmill.Error: size must be a whole number of at least 1, not 0.
+    """
 
     __module__ = "batchmill"  # Tracebacks show the name to catch.
 

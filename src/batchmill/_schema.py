@@ -19,11 +19,13 @@ _MOST_ITEMS = 1 << 30
 class Feature:
     """The dtype and shape of one feature of an example.
 
-    `dtype` is a NumPy number, bool or time type, or "bytes" or "str". `shape` is () for a scalar, and may start
-    with None for a length that varies. `raw` means that the values are stored as one string of little-endian
-    bytes. `default` stands in where a record lacks a feature of fixed shape.
+    Args:
+        dtype: A NumPy number, bool or time type, or "bytes" or "str".
+        shape: () for a scalar. It may start with None, for a length that varies.
+        raw: The values are stored as one string of little-endian bytes.
+        default: Stands in where a record lacks the feature, which must then have a fixed shape.
 
-    >>> Feature("float16", shape=(896, 5313), raw=True)
+    >>> bm.Feature("float16", shape=(896, 5313), raw=True)
     Feature('float16', shape=(896, 5313), raw=True)
     """
 

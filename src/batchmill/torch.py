@@ -23,7 +23,11 @@ __all__ = ["Loader", "TrainerMixin", "lightning_callback", "prepare"]
 
 
 def lightning_callback() -> Any:
-    """A callback for Lightning's Trainer, with which a run resumes the same steps on another number of devices."""
+    """A callback for Lightning's Trainer, with which a run resumes the same steps on another number of devices.
+
+    >>> import lightning
+    >>> trainer = lightning.Trainer(accumulate_grad_batches=4, callbacks=[bm.torch.lightning_callback()])
+    """
     from ._torch.lightning_callback import LoaderCallback
 
     return LoaderCallback()
@@ -34,6 +38,16 @@ def prepare(accelerator: Any, *objects: Any) -> Any:
 
     Their states are saved by `save_state`, `gather_for_metrics` gives each of their examples once, and a scheduler
     moves by one for each step of the optimizer.
+
+    Args:
+        accelerator: An `accelerate.Accelerator`.
+        objects: Models, optimizers, schedulers and loaders. They are returned in the same order.
+
+    >>> import accelerate, torch
+    >>> loader = bm.torch.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2))
+    >>> model, loader = bm.torch.prepare(accelerate.Accelerator(cpu=True), torch.nn.Linear(1, 1), loader)
+    >>> len(loader)
+    3
     """
     from ._torch import accelerating
 
@@ -59,14 +73,22 @@ class _Torch(seam.Framework):
 
 
 class Loader(seam.FrameworkLoader):
-    """`batchmill.Loader`, with the same options, yielding tensors that share the arrays' memory.
+    """`batchmill.Loader`, with all its methods, yielding tensors that share the arrays' memory.
 
-    The rank and world size default to those of `torch.distributed`, even if it starts later, as under Lightning.
-    Unless `int_dtype` covers them, int32, uint16 and uint32 features come as int64, which losses need. Strings come as
+    Use it in place of a `DataLoader`, not inside one: it batches, shards and prefetches already. Strings come as
     lists, and times stay NumPy arrays.
-    `pin_memory` and a CUDA `device` are applied on the loader's threads, ahead of the training loop.
 
-    Use it in place of a `DataLoader`, not inside one: it batches, shards and prefetches already.
+    Args:
+        dataset: As for `batchmill.Loader`.
+        policy: As for `batchmill.Loader`.
+        pin_memory: Pin the tensors, on the loader's threads.
+        device: Move the tensors there. A CUDA device is copied to ahead of the training loop.
+        options: Those of `batchmill.Loader`. The rank and world size default to those of `torch.distributed`, even if
+            it starts later, as under Lightning. Unless `int_dtype` covers them, int32, uint16 and uint32 features
+            come as int64, which losses need.
+
+    >>> next(iter(bm.torch.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)))
+    {'x': tensor([0, 1])}
     """
 
     def __init__(

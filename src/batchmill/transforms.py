@@ -11,11 +11,11 @@ import numpy as np
 from . import _buffers as buffers
 from . import _kernels as kernels
 from ._columns.column import Array, UnfitValueError, as_bytes, cast
-from ._errors import Error, one_of
+from ._errors import Error, one_of, warn
 from ._kernels.codes import IGNORED_LABEL
-from ._loading.arrangement import Arrangement, Batch, Packed
 from ._loading.delivery import Transform
 from ._loading.layout import Layout
+from ._loading.run_transform import Batch, Packed, RunTransform
 
 __all__ = ["hugging_face", "maxtext"]
 
@@ -49,20 +49,27 @@ def _goes_with(batch: Batch, feature: str, segments: Array) -> bool:
 
 
 def hugging_face(feature: str = "input_ids", *, labels: str | None = None) -> Transform:
-    """The keyword arguments of a Hugging Face causal language model.
+    """A transform that turns a batch into the keyword arguments of a Hugging Face causal language model.
 
-    The labels are the feature that `labels` names, or else one called "labels" that has the tokens' lengths, or else
-    the tokens. Where a feature "loss_mask" of those lengths is 0, the label is ignored.
+    Padded batches need `extras=["valid"]`, and get `input_ids`, `attention_mask` and `labels`. Packed ones get no
+    mask, but `position_ids`, `seq_idx`, the `cu_seq_lens_*` and `max_length_*` of FlashAttention, and
+    `use_cache=False`, which keep documents apart in the models that heed them. It is fastest as the first transform.
 
-    Padded batches get `input_ids`, `attention_mask` and `labels`. Packed ones get no mask, but `position_ids`,
-    `seq_idx`, the `cu_seq_lens_*` and `max_length_*` of FlashAttention, and `use_cache=False`, which keep documents
-    apart in the models that heed them.
+    Args:
+        feature: The tokens.
+        labels: The feature to learn. By default that is "labels", if it has the tokens' lengths, or else the tokens.
+            Where a feature "loss_mask" of those lengths is 0, the label is ignored.
+
+    >>> data = bm.from_arrays({"input_ids": [[5, 6, 7], [8, 9]]})
+    >>> (batch,) = bm.Loader(data, bm.Pack(5, 1), shuffle=False, transform=bm.transforms.hugging_face())
+    >>> batch["labels"].tolist(), batch["position_ids"].tolist()
+    ([[-100, 6, 7, -100, 9]], [[0, 1, 2, 0, 1]])
     """
     return _HuggingFace(feature, labels)
 
 
 @dataclass(frozen=True)
-class _HuggingFace(Arrangement):
+class _HuggingFace(RunTransform):
     feature: str
     labels: str | None
 
@@ -76,6 +83,10 @@ class _HuggingFace(Arrangement):
         elif not np.array_equal(_segments(batch, labels), segments):
             raise Error(f"Features {labels!r} and {self.feature!r} must have the same length in every example.")
         mask = batch["loss_mask"] if _goes_with(batch, "loss_mask", segments) else None
+        if not self.labels and labels != "labels" and _is_sequence(batch, "labels"):
+            _warn_if_masking(self.feature, "labels", batch["labels"] == IGNORED_LABEL)
+        if mask is None and _is_sequence(batch, "loss_mask"):
+            _warn_if_masking(self.feature, "loss_mask", batch["loss_mask"] == 0)
         if f"{self.feature}_segment_ids" in batch:
             return _packed_arguments(_layout_of(segments), batch[self.feature], batch[labels], mask)[0]
         is_learned = segments > 0 if mask is None else (segments > 0) & (mask != 0)
@@ -98,6 +109,20 @@ class _HuggingFace(Arrangement):
                 return None
         mask = features["loss_mask"].flat if "loss_mask" in features else None
         return _packed_arguments(layout, tokens, features[labels].flat, mask)
+
+
+def _is_sequence(batch: Batch, name: str) -> bool:
+    """In a packed batch a scalar has two axes too, but no segment ids."""
+    is_packed = any(key.endswith("_segment_ids") for key in batch)
+    return f"{name}_segment_ids" in batch if is_packed else np.ndim(batch.get(name, 0)) == 2
+
+
+def _warn_if_masking(tokens: str, unused: str, is_masked: Array) -> None:
+    if is_masked.any():
+        warn(
+            f"In some batches {unused!r} does not have the lengths of {tokens!r}, so all their tokens are learned. "
+            "Batch by both features, so that they are cut alike; with map(), give both the same bounds."
+        )
 
 
 def _layout_of(segments: Array) -> Layout:
@@ -140,9 +165,17 @@ def _packed_arguments(layout: Layout, tokens: Array, targets: Array, mask: Array
 
 
 def maxtext(feature: str = "inputs") -> Transform:
-    """MaxText's int32 `inputs` and `targets`, each with `_position` and `_segmentation`.
+    """A transform that gives MaxText's int32 `inputs` and `targets`, each with `_position` and `_segmentation`.
 
     The targets are the tokens shifted left. A document's last position has no target, and so segment 0.
+
+    Args:
+        feature: The tokens.
+
+    >>> data = bm.from_arrays({"inputs": [[5, 6, 7], [8, 9]]})
+    >>> (batch,) = bm.Loader(data, bm.Pack(5, 1), shuffle=False, transform=bm.transforms.maxtext())
+    >>> batch["targets"].tolist()
+    [[6, 7, 0, 9, 0]]
     """
     return partial(_maxtext, feature)
 

@@ -69,6 +69,7 @@ def records(folder):
         return None
 
 
+@pytest.mark.slow
 def test_a_killed_build_is_never_seen_in_part_and_resumes_with_the_unfinished_tasks(build, tmp_path):
     changes = int(build("clean", workers=1)[0].stdout)
     clean = records(tmp_path / "clean")
@@ -148,6 +149,7 @@ def rows(path: pathlib.Path) -> dict:
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_dask_cluster_that_loses_a_worker_gives_the_records_of_a_serial_run(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     (tmp_path / "job.py").write_text(MODULE)

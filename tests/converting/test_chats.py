@@ -133,3 +133,33 @@ def test_the_report_and_head_show_what_is_learned(chat, convert, cli):
     assert "7 of 29 tokens are learned (24.1%)" in convert.printed.out
     assert "</s> comes twice in a row" in convert.printed.err
     assert "Hello</s></s>" in cli("head", "out").out
+
+
+@pytest.mark.parametrize("written", ["call.function.arguments | tojson", "call.function.arguments"])
+def test_arguments_as_json_text_are_learned_as_json(chat, written):
+    template = TAGGED.replace("call.function | tojson", f"call.function.name }}}}{{{{ {written}")
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "add", "arguments": '{"a": 1}'}}]}
+    assert '[add{"a": 1}</s>]' in chat([{"messages": [*turns("Sum"), call]}], template=template)[0]
+
+
+def test_cells_as_tables_hold_them(chat):
+    nan, system = float("nan"), {"role": "system", "content": "Own"}
+    rows = [
+        {"system": nan, "p": "Q", "input": nan, "c": "A"},
+        {"system": "Column", "p": json.dumps([system, *turns("Q")]), "input": "", "c": json.dumps(turns("Q", "A")[1:])},
+    ]
+    plain = "<user>Q</s>\n<assistant>[A</s>]\n"
+    assert chat(rows, "--prompt p --prompt input --completion c") == [plain, "<system>Own</s>\n" + plain]
+
+
+def test_a_misspelt_prompt_is_never_passed_over(chat, cli):
+    rows = [{"prompt": "Q", "c": "A"}]
+    assert "no question, since the column 'promt'" in chat(rows, "--prompt promt --completion c", fails=True)
+    options = "a.jsonl --tokenizer model --prompt prompt --prompt inptu --completion c --out other"
+    assert "No row has a value in the column 'inptu'" in cli("convert", *options.split()).err
+
+
+def test_a_template_may_keep_state_but_not_under_private_names(chat):
+    rows = [{"messages": turns("Q", "A")}]
+    assert chat(rows, template="{% set s = namespace(dict(n=1)) %}{% set s.n = 2 %}{{ s.n }}" + TAGGED)[0][0] == "2"
+    assert "may not have the name '_n'" in chat(rows, template="{% set s = namespace(_n=1) %}" + TAGGED, fails=True)

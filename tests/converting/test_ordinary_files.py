@@ -149,3 +149,10 @@ def test_a_json_array_is_read_through_a_small_window(convert, monkeypatch):
     monkeypatch.setattr("batchmill._converting.json_values._CHUNK", 7)
     rows = [{"text": "], {" * n, "x": -n * 1e-7} for n in range(40)]
     assert convert({"a.json": json.dumps(rows)}) == rows
+
+
+def test_json_that_could_be_read_two_ways_gets_a_word(cli, tmp_path):
+    pd.DataFrame({"text": ["x", "y"], "n": [1, 2]}, index=["a", "b"]).to_json(tmp_path / "frame.json")
+    assert 'orient="records"' in cli("convert", tmp_path / "frame.json", "--out", tmp_path / "a").err
+    (tmp_path / "keys.jsonl").write_text('{"a.b": 1, "a": {"b": 2}}')
+    assert "both read as 'a.b'" in cli("convert", tmp_path / "keys.jsonl", "--out", tmp_path / "b", status=1).err

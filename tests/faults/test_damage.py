@@ -75,6 +75,7 @@ on_linux = pytest.mark.skipif(not os.path.exists("/proc/self/statm"), reason="ca
 
 
 @on_linux
+@pytest.mark.slow
 def test_a_line_that_inflates_without_end_is_refused_under_a_memory_cap(tmp_path):
     (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"a" * (1 << 24)) * 500)
     convert = "batchmill._cli.main(['convert', 'a.txt.gz', '--out', 'data'])"

@@ -175,3 +175,21 @@ def test_a_scheduler_that_goes_with_a_data_loader_is_left_as_accelerate_has_it()
     optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), 0.1)
     schedule, accelerator = torch.optim.lr_scheduler.StepLR(optimizer, 1), accelerate.Accelerator(cpu=True)
     assert not bm.torch.prepare(accelerator, schedule, torch.utils.data.DataLoader(range(4)))[0].split_batches
+
+
+@pytest.mark.parametrize("remainder", ["keep", "pad"])
+def test_the_trainer_s_evaluation_loss_is_the_mean_over_examples(tmp_path, remainder):
+    import torch
+    import transformers
+
+    class Mean(torch.nn.Linear):
+        def forward(self, labels):
+            return {"loss": labels.mean(), "logits": labels}
+
+    class Trainer(bm.torch.TrainerMixin, transformers.Trainer):
+        def get_eval_dataloader(self, eval_dataset=None):
+            data = bm.from_arrays({"labels": [1.0, 1, 1, 1, 11]})
+            return bm.torch.Loader(data, bm.Fixed(4), shuffle=False, remainder=remainder)
+
+    arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[])
+    assert Trainer(Mean(1, 1), arguments).evaluate()["eval_loss"] == 3

@@ -292,6 +292,7 @@ def test_all_that_holds_on_the_paths_of_large_data(tmp_path, make, name, monkeyp
 
 
 @pytest.mark.parametrize("make", [mapped_on_processes, mapped_windows])
+@pytest.mark.slow
 def test_all_that_holds_for_a_function_on_processes_and_over_windows(tmp_path, make):
     """One dataset serves every policy, since its workers take a while to start."""
     case = Case(DISTINCT, size=3, ranks=2)

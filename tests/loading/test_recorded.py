@@ -23,6 +23,7 @@ def test_batches_and_states_are_as_recorded(sources, name):
 
 
 @pytest.mark.parametrize("name", recorded.SOURCES)
+@pytest.mark.slow
 def test_and_so_they_are_on_the_paths_of_large_data(sources, name, monkeypatch):
     lower_thresholds(monkeypatch, keep_order=True)
     for key, own, policy, layout in recorded.cases():

@@ -18,6 +18,10 @@ RUNS = {
     "split": (TOKENS, bm.Pack(16, 2, too_long="split", max_segments=3)),
     "crop": (TOKENS, bm.Buckets(32, shapes=[8, 16], too_long="crop")),
     "generator": (bm.from_generator(TOKENS.__iter__, buffer=50), bm.Chunk(16, 2)),
+    "mapped": (
+        TOKENS.map(lambda each, rng: each, lengths={"input_ids": TOKENS.lengths("input_ids") + 2}),
+        bm.Buckets(16, too_long="crop"),
+    ),
     "blend of rows": (BLEND, bm.Pack(16, 2, too_long="split")),
     "blend of batches": (BLEND, bm.Buckets(64)),
 }

@@ -44,6 +44,7 @@ def test_files_equal_tensor2tensor_s(tmp_path, name):
 
 
 @pytest.mark.parametrize(("name", "splits"), reference("full_digests")["problems"].items())
+@pytest.mark.slow
 def test_full_datasets_equal_tensor2tensor_s(tmp_path, name, splits):
     problem = bm.problems.get(name)
     problem.generate(tmp_path)
@@ -124,3 +125,8 @@ def test_wrong_settings(name, settings, message):
 def test_class_names_become_snake_case():
     expected = reference("problems")["camel_to_snake"]
     assert {name: snake_case(name) for name in expected} == expected
+
+
+def test_a_setting_that_is_a_float_must_be_a_number():
+    with pytest.raises(bm.Error, match="alpha must be a number, not 'x'"):
+        bm.problems.get("algorithmic_reverse_nlplike8k", alpha="x")

@@ -190,3 +190,29 @@ def test_no_more_is_computed_ahead_than_prefetch_holds():
         next(running)
         time.sleep(0.2)
         assert len(calls) <= 5  # the trial, the one that was taken, and three that wait
+
+
+def test_writing_again_keeps_nothing_that_the_old_function_made(tmp_path):
+    with pytest.raises(bm.Error, match="row 39"):
+        bm.write(tmp_path / "a", NUMBERS.map(lambda each, rng: {"v": 1 if each["n"] < 39 else {}[0]}), shards=4)
+    assert set(bm.read(bm.write(tmp_path / "a", NUMBERS.map(lambda each, rng: {"v": 2}), shards=4)).column("v")) == {2}
+
+
+def test_a_crop_refuses_features_that_only_seemed_alike():
+    data = NUMBERS.map(lambda each, rng: {"audio": [1] * 99, "text": [1]}, lengths={"audio": 99, "text": 99})
+    with pytest.raises(bm.Error, match="'audio' and 'text' have the same bounds"):
+        list(bm.Loader(data, bm.Buckets(10, by="audio", too_long="crop")))
+
+
+def test_packed_rows_that_a_skip_empties_come_last():
+    data = NUMBERS.map(
+        lambda each, rng: {"ids": [1 // int(each["n"] % 3) + 1] * 4}, lengths={"ids": 4}, on_error="skip"
+    )
+    with pytest.warns(UserWarning, match="Skipped"):
+        rows = [batch["ids"].any(axis=1).tolist() for batch in bm.Loader(data, bm.Pack(4, 5))]
+    assert (rows, sum(map(sum, rows))) == ([sorted(own, reverse=True) for own in rows], 26)
+
+
+def test_the_sources_of_a_mixture_draw_other_numbers():
+    data = NUMBERS.map(lambda each, rng: {"x": rng.random()})
+    assert len(set(bm.mix({"a": data, "b": data}).column("x"))) == 80

@@ -24,6 +24,7 @@ LOWERED = {
     "_sources.blocks._BLOCK_BYTES": 500,
     "_sources.blocks._BLOCK_EXAMPLES": 11,
     "_storage.fileset.HELD_BYTES": -1,
+    "_storage.mappings.MAPPED_BYTES": -1,
     "_storage.tables.HELD_TABLE_BYTES": -1,
 }
 # These are part of what decides an order or a fingerprint.

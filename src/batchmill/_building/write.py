@@ -12,6 +12,7 @@ from .._columns.column import Block
 from .._dataset import Dataset
 from .._errors import Error, whole_number
 from .._schema import Feature, checked_schema
+from .._sources.computed import is_computed
 from .._sources.mixed import schemas
 from .._storage.access import Access, StorageOptions
 from .._storage.storage import PathLike
@@ -53,12 +54,27 @@ def write(
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
 ) -> list[str]:
-    """Store dicts, or a dataset, as `PREFIX-00000-of-0000N`, whole or not at all, and return the shards' paths.
+    """Store examples as TFRecord shards, whole or not at all, and return the shards' paths.
 
-    Scalars, shapes, dtypes and strings are read back as they went in; `features` declares some instead. Shards
-    are equally long and keep the order, unless `shuffle`. `compression` is "gzip" or "zlib". Only a dataset
-    is written on the `executor`, and resumes if it was killed; an iterable is read here, once.
-    `storage_options` go to fsspec, for a URL.
+    Scalars, shapes, dtypes and strings are read back as they went in.
+
+    Args:
+        prefix: A path or URL. The shards are named `PREFIX-00000-of-0000N`.
+        examples: An iterable of dicts, which is read once, in this process. Or a dataset, whose writing can run on an
+            `executor`, and resumes if it was killed, unless it comes from `map`.
+        shards: The number of files. They hold equally many examples, unless `map` skips some.
+        compression: "gzip" or "zlib".
+        shuffle: Shuffle the examples across all shards. Otherwise they keep their order.
+        seed: Decides that shuffle.
+        overwrite: Replace a dataset that is there.
+        features: The dtypes and shapes of some features, where those of the values should not decide.
+        workers: How many work at once; by default, one for each core.
+        executor: A `concurrent.futures.Executor` to run on, such as a Dask cluster's.
+        storage_options: For fsspec, if the prefix is a URL.
+
+    >>> paths = bm.write("data/train", ({"ids": range(n)} for n in range(100)), shards=2)
+    >>> [path.split("/")[-1] for path in paths]
+    ['train-00000-of-00002', 'train-00001-of-00002']
     """
     holds_columns = isinstance(examples, Mapping) or hasattr(examples, "columns")
     if holds_columns or isinstance(examples, (str, bytes)) or not isinstance(examples, Iterable):
@@ -80,6 +96,9 @@ def write(
     declared = {name: replace(feature, default=None) for name, feature in examples.schema.items()}
     output = replace(output, features={**declared, **output.features})
     identity = Identity(f"{examples._source.fingerprint(thorough=True)} {dict(examples.schema)}", [])
-    job = replace(job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity, direct=not shuffle)
+    resumes = not is_computed(examples._source)  # A mapped function may have been changed since.
+    job = replace(
+        job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity if resumes else None, direct=not shuffle
+    )
     build(job, Workers(workers, executor, threads=True))
     return output.paths

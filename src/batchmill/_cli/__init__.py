@@ -34,7 +34,7 @@ app.add_typer(genomics.app, name="genomics")
 
 @app.callback(invoke_without_command=True)
 def _options(context: typer.Context, version: Annotated[bool, typer.Option("--version")] = False) -> None:
-    """Build sharded TFRecord datasets, and feed them as bucketed or packed batches."""
+    """Convert, inspect and feed sequence data: token files, tables, chats, TFRecords and more."""
     if version or context.invoked_subcommand is None:
         print(f"batchmill {__version__}" if version else context.get_help())
         raise typer.Exit

@@ -9,7 +9,7 @@ import typer
 
 from .._dataset import Dataset
 from .._formats.format import Format, Request
-from .._formats.table import FORMATS, format_of
+from .._formats.registry import FORMATS, format_of
 from .._opening.reading import token_options
 from .._storage.paths import Listing
 

@@ -96,6 +96,18 @@ def cast(values: Array, dtype: np.dtype[Any]) -> Array:
     return result
 
 
+def cast_exactly(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Like `cast`, but whole numbers, which are often ids, may not be rounded."""
+    result = cast(values, dtype)
+    if values.dtype.kind in "iu" and result.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            rounded = result.astype(values.dtype) != values
+        if rounded.any():
+            at = np.unravel_index(rounded.argmax(), rounded.shape)
+            raise UnfitValueError(int(at[0]), f"{values[at]} would be rounded in {result.dtype}")
+    return result
+
+
 @dataclass(frozen=True)
 class Column:
     """One feature of many examples. Example i is `values[offsets[i]:offsets[i + 1]]`; a scalar is one element."""
@@ -167,7 +179,7 @@ class Target:
                 as_bytes(values), origins * (math.prod(values.shape[1:]) * values.itemsize), values.dtype
             )
 
-    def copy_from_bytes(self, data: Bytes, origins: Ints, dtype: np.dtype[Any]) -> None:
+    def copy_from_bytes(self, data: Bytes, origins: Ints, dtype: np.dtype[Any], exactly: bool = False) -> None:
         """Fill from values of `dtype`, where what example i takes starts at byte `origins[i]`, aligned or not."""
         out, values = self.out, math.prod(self.out.shape[1:])
         if dtype == out.dtype:
@@ -188,7 +200,8 @@ class Target:
         taken = Target(np.empty((offsets[-1], *out.shape[1:]), dtype), offsets[:-1], self.takes)
         taken.copy_from_bytes(data, origins, dtype)
         try:
-            Target(out, self.starts, self.takes).copy_from(cast(taken.out, out.dtype), taken.starts)
+            converted = (cast_exactly if exactly else cast)(taken.out, out.dtype)
+            Target(out, self.starts, self.takes).copy_from(converted, taken.starts)
         except UnfitValueError as error:
             example = int(np.searchsorted(offsets, error.position, "right")) - 1
             raise UnfitValueError(example, error.cause) from None

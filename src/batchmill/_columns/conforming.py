@@ -8,7 +8,7 @@ import numpy as np
 
 from .._errors import Error
 from .._schema import Feature, array_dtype, element_shape, element_values, fixed_length, is_text
-from .column import Array, Column, UnfitValueError, cast, offsets_of
+from .column import Array, Column, UnfitValueError, cast, cast_exactly, offsets_of
 
 
 def default_of(name: str, feature: Feature, dtype: np.dtype[Any]) -> Array:
@@ -30,7 +30,7 @@ def conform(column: Column, feature: Feature) -> Column:
     if values.ndim > 1 and values.shape[1:] != element_shape(feature):
         raise UnfitValueError(0, f"expected shape {feature.shape}, found {column.feature.shape}")
     try:
-        values = _without_rounding(values, cast(values, array_dtype(feature)))
+        values = cast_exactly(values, array_dtype(feature))
     except UnfitValueError as error:
         raise UnfitValueError(int(np.searchsorted(offsets, error.position, "right")) - 1, error.cause) from None
     items = np.diff(offsets) * element_values(column.feature)
@@ -38,17 +38,6 @@ def conform(column: Column, feature: Feature) -> Column:
         raise UnfitValueError(wrong, f"{items[wrong]:,} values do not make shape {feature.shape}")
     values = values[offsets[0] : offsets[-1]].reshape(-1, *element_shape(feature))
     return Column(feature, values, offsets_of(items // element_values(feature)))
-
-
-def _without_rounding(values: Array, result: Array) -> Array:
-    """Floats may be rounded on their way in, but whole numbers, which are often ids, may not."""
-    if values.dtype.kind in "iu" and result.dtype.kind == "f":
-        with np.errstate(invalid="ignore"):
-            rounded = result.astype(values.dtype) != values
-        if rounded.any():
-            at = np.unravel_index(rounded.argmax(), rounded.shape)
-            raise UnfitValueError(int(at[0]), f"{values[at]} would be rounded in {result.dtype}")
-    return result
 
 
 def wrong_size(items: Array, feature: Feature, unit: int = 1) -> int | None:

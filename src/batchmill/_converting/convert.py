@@ -16,8 +16,8 @@ from .._building.ranges import range_tasks
 from .._building.workers import Workers
 from .._errors import Error, one_of
 from .._formats.format import Request
+from .._formats.registry import format_of
 from .._formats.spans.inspecting import files_of
-from .._formats.table import format_of
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.manifest import Manifest
 from .._formats.tfrecord.opening import open_files

@@ -59,7 +59,8 @@ def _rows(dialect: Dialect, passed_over: list[int] | None = None) -> tuple[list[
         empty: list[int] = []
         for line, cells in records:
             could_be_row = len(cells) == len(header) or (not cells and len(header) == 1)
-            if any(map(str.strip, cells)) or cells == [""] == [""] * len(header):  # The latter is "" on its own.
+            is_quoted_empty = len(header) == 1 and cells == [""]
+            if any(map(str.strip, cells)) or is_quoted_empty:
                 if passed_over is not None:
                     passed_over.extend(empty)
                 empty.clear()

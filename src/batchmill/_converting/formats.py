@@ -9,7 +9,7 @@ from functools import partial
 from .._errors import Error, one_of
 from .._formats.format import Request
 from .._formats.parquet import parquet_files
-from .._formats.table import FORMATS, format_of
+from .._formats.registry import FORMATS, format_of
 from .._storage.decompressing import DECOMPRESSORS
 from .._storage.paths import COMPANIONS, Listing, files_below
 from .._storage.storage import File

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import chain, count, islice
 from typing import Any
 
-from .._errors import Error
+from .._errors import Error, warn
 from .._storage.storage import File
 from .._storage.text import MAX_LINE, lines_of, opened_text
 
@@ -29,9 +29,9 @@ def json_rows(file: File, encoding: str) -> tuple[str, Iterator[tuple[int, str]]
         unit = "line" if re.match(r"\[[ \t]*\n", start) else "row"
         return unit, _values(file, encoding, unit)
     if re.match(r"\{[ \t]*\n[ \t]*\"", start):
-        return "line", _by_rows_if_columns(_values(file, encoding, "line"))
+        return "line", _by_rows_if_columns(file.path, _values(file, encoding, "line"))
     lines = ((number, line) for number, line in enumerate(lines_of(file, encoding), 1) if not line.isspace())
-    return "line", _by_rows_if_columns(lines)
+    return "line", _by_rows_if_columns(file.path, lines)
 
 
 def _has_lines(start: str) -> bool:
@@ -40,18 +40,22 @@ def _has_lines(start: str) -> bool:
     return first.rstrip().endswith("]") and rest.lstrip().startswith(("{", "["))
 
 
-def _by_rows_if_columns(rows: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+def _by_rows_if_columns(path: str, rows: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
     """By default pandas writes one object, such as {"text": {"0": "a", "1": "b"}, "n": {"0": 1, "1": 2}}."""
     first = list(islice(rows, 2))
     columns: Any = None
-    if len(first) == 1 and re.match(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{\s*"\d+"', first[0][1]):
+    if len(first) == 1 and re.match(r'\s*\{\s*"(?:[^"\\]|\\.)*"\s*:\s*\{\s*"', first[0][1]):
         with suppress(ValueError, RecursionError):
             columns = json.loads(first[0][1])
-    labels = next(iter(columns.values())).keys() if columns else ()
-    is_numbered = bool(labels) and all(map(str.isdecimal, labels))
-    if is_numbered and all(isinstance(column, dict) and column.keys() == labels for column in columns.values()):
-        line = first[0][0]
-        return ((line, json.dumps({name: own[label] for name, own in columns.items()})) for label in labels)
+    if not (columns and all(isinstance(column, dict) for column in columns.values())):
+        return chain(first, rows)
+    labels = next(iter(columns.values())).keys()
+    if labels and all(column.keys() == labels for column in columns.values()):
+        if all(map(str.isdecimal, labels)):
+            line = first[0][0]
+            return ((line, json.dumps({name: own[label] for name, own in columns.items()})) for label in labels)
+        if len(labels) > 1 and len(columns) > 1:
+            warn(f'{path} is read as one row. If it is a table from pandas, write it with orient="records".')
     return chain(first, rows)
 
 

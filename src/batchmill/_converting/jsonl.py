@@ -20,12 +20,13 @@ def _flat(row: dict[str, Any], whole: Collection[str], prefix: str = "") -> dict
     """The keys of nested objects are joined with dots, except for the objects that are wanted `whole`."""
     if not prefix and dict not in map(type, row.values()):
         return row
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in row.items():
-        if type(value) is dict and prefix + key not in whole:
-            flat.update(_flat(value, whole, f"{prefix}{key}."))
-        else:
-            flat[prefix + key] = value
+        name = prefix + key
+        own = _flat(value, whole, f"{name}.") if type(value) is dict and name not in whole else {name: value}
+        if not flat.keys().isdisjoint(own):
+            raise BadRowError(f"two of its keys are both read as {min(flat.keys() & own)!r}")
+        flat |= own
     return flat
 
 

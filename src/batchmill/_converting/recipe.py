@@ -42,6 +42,8 @@ class Recipe:
         block = (chats or {}) | block
         counts: Counter[str] = Counter()
         for name in (*self.renames, *self.tokenized, *self.split_by):
+            if self.chats and name not in block:
+                raise Error(f"Beside --chat, the column {name!r} is read only if --column names it.")
             one_of("column", name, block)
         splits = None
         if len(self.splitter.names) > 1:

@@ -171,8 +171,20 @@ class _Look:
         return count, columns, path
 
 
+def _warn_of_absent_chats(table: Table, reading: Reading) -> None:
+    """Rows may lack one of several prompts, but if all do, its name is probably misspelt."""
+    absent = reading.chats
+    for piece in table.pieces():
+        for rows in piece.read():
+            if not (absent := [name for name in absent if all(cell is None for cell in rows.chats[name])]):
+                return
+    warn(f"No row has a value in the column {absent[0]!r}.")
+
+
 def column_types(table: Table, reading: Reading, workers: Workers) -> dict[str, ColumnType]:
     """The chosen columns, in the order in which they first come."""
+    if len(reading.chats) > 2:  # With fewer, a missing column makes every row bad.
+        _warn_of_absent_chats(table, reading)
     if reading.chats and not reading.columns:
         return {}
     columns: dict[str, _Evidence] = {}

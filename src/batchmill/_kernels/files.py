@@ -142,7 +142,8 @@ def gather_spans(
             vectors[2 * count], vectors[2 * count + 1] = mappings[file, 0] + last_page, 1
             count += 1
         if count == _PARTS_A_CALL or span + 1 == len(which):
-            if not _copy_parts(vectors, count, bytes_at(stack_ints().ctypes.data, count)):
+            discarded = bytes_at(stack_ints().ctypes.data, count)  # Only whether each page can be read matters.
+            if not _copy_parts(vectors, count, discarded):
                 return 0
             count = 0
     return 1

@@ -16,8 +16,8 @@ from .._planning.draw import Draw
 from .._planning.policy import Form
 from .._schema import Schema, is_variable
 from .._threads import Stop, call_user
-from .arrangement import Arrangement
 from .filling import Batch, size_of
+from .run_transform import RunTransform
 from .runs import Run
 
 Transform: TypeAlias = Callable[[Batch, np.random.Generator], Any]
@@ -31,9 +31,9 @@ def transform_list(transform: Transform | Sequence[Transform] | None) -> list[Tr
     return transforms
 
 
-def split_transforms(transforms: list[Transform]) -> tuple[Arrangement | None, list[Transform]]:
+def split_transforms(transforms: list[Transform]) -> tuple[RunTransform | None, list[Transform]]:
     """The one that is applied while batches are filled, if the first can be, and the others."""
-    if transforms and isinstance(transforms[0], Arrangement):
+    if transforms and isinstance(transforms[0], RunTransform):
         return transforms[0], transforms[1:]
     return None, transforms
 

@@ -21,10 +21,10 @@ from .._schema import Feature, Schema, element_shape, element_values, is_text, i
 from .._sources import mixed
 from .._sources.computed import Results, is_computed
 from .._sources.source import Source, lengths_of
-from .arrangement import Arrangement, Packed
-from .arrangement import Batch as Batch
 from .layout import Layout, layout_of
 from .outputs import Output, output_of
+from .run_transform import Batch as Batch
+from .run_transform import Packed, RunTransform
 
 EXTRAS = ("index", "length", "valid", "source", "offset")
 _BATCH_OVERHEAD = 1024  # bytes of Python objects
@@ -41,7 +41,7 @@ class BatchOptions:
     int_dtype: Any
     extras: tuple[str, ...]
     widens: bool
-    arrangement: Arrangement | None = None
+    run_transform: RunTransform | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Batcher:
     """Makes batches of one source, once the options are checked against it. Any thread may call `fill`."""
 
     def __init__(self, source: Source, form: Form, options: BatchOptions) -> None:
-        self.source, self._extras, self._arrangement = source, options.extras, options.arrangement
+        self.source, self._extras, self._run_transform = source, options.extras, options.run_transform
         self._packed = list(form.limits) if form.packed else []
         if "source" in self._extras and mixed.origins(source) is None:
             raise Error('The "source" extra needs a dataset made by mix() or blend().')
@@ -89,7 +89,7 @@ class Batcher:
             for name, output in self._outputs[variant].items()
         }
         for name in sizes.keys() & self._packed:
-            sizes[name] += self._arrangement.added_bytes if self._arrangement else _SEGMENT_BYTES
+            sizes[name] += self._run_transform.added_bytes if self._run_transform else _SEGMENT_BYTES
         return sizes
 
     def layout(self, draw: Draw, name: str, results: Results | None = None) -> Layout:
@@ -107,8 +107,14 @@ class Batcher:
         schema, form = mixed.schemas(self.source)[draw.outlines.variants[0]], draw.outlines.form
         results = Results(self.source, schema, draw.examples, self.source.compute(draw.examples, draw.tags["key"]))
         if results.skipped:
-            draw = draw.only(results.kept)
+            draw = draw.only(results.kept).without_empty_rows()
         if "chance" in draw.tags and (first := form.cut[0]) in schema:
+            for name in schema.keys() & form.cut[1:]:
+                if (differs := results.lengths(name) != results.lengths(first)).any():
+                    raise Error(
+                        f"{self.source.describe(int(draw.examples[differs.argmax()]))}: {first!r} and {name!r} have "
+                        'the same bounds, so too_long="crop" cuts them alike, but their real lengths differ.'
+                    )
             draw = cropped(draw, draw.tags["chance"], results.lengths(first), form.limits[first])
         return draw, results
 
@@ -137,9 +143,9 @@ class Batcher:
         self, draw: Draw, outputs: dict[str, Output], layouts: dict[str, Layout], flats: dict[str, Array]
     ) -> tuple[list[Batch], int]:
         """The batches, and their bytes."""
-        if self._arrangement:
+        if self._run_transform:
             packed = {name: Packed(flats[name], layouts[name]) for name in flats.keys() & self._packed}
-            if arranged := self._arrangement.of_packed(packed):
+            if arranged := self._run_transform.of_packed(packed):
                 return arranged, sum(map(size_of, arranged))
         columns = {name: layouts[name].split(flat) for name, flat in flats.items()}
         if self._extras or self._packed:
@@ -148,8 +154,8 @@ class Batcher:
         for name, arrays in columns.items():
             for batch, array in zip(batches, arrays, strict=True):
                 batch[name] = array
-        if self._arrangement:
-            batches = [self._arrangement(batch, None) for batch in batches]
+        if self._run_transform:
+            batches = [self._run_transform(batch, None) for batch in batches]
             return batches, sum(map(size_of, batches))
         return batches, sum(map(_size_of_views, columns.values()))
 

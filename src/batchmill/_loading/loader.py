@@ -55,8 +55,8 @@ class Loader:
         policy: How examples become batches: `Fixed`, `Buckets`, `Pack`, `Chunk` or a `batching_scheme`.
         shuffle: Whether to shuffle, over the whole dataset and anew in each epoch.
         seed: Decides the order, and the random numbers of crops and transforms.
-        rank: This process's place in the data-parallel group,
-        world_size: and the size of that group.
+        rank: This process's place in the data-parallel group, from 0.
+        world_size: The number of processes in that group.
         batches_per_step: The batches that all ranks together take for one step; by default one each. The steps are
             the same on every world size that divides it.
         remainder: What becomes of the short last step: "keep" it, "drop" it, or "pad" it with filler rows.
@@ -64,8 +64,13 @@ class Loader:
         int_dtype: The dtype for all integer features, or a mapping by feature.
         extras: Further keys for each batch: "index", "offset", "length", "valid" or "source".
         transform: A function of `(batch, rng)` that returns the batch, or a list of them. They run on the threads.
-        threads: That make batches. With 0, all work is done in the loop.
-        prefetch: The most bytes of batches to make ahead.
+        threads: How many make batches; by default, this rank's cores, up to 8. With 0, all work is done in the loop.
+        prefetch: The most bytes of batches to make ahead; by default, 192 MiB.
+
+    >>> data = bm.from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]})
+    >>> loader = bm.Loader(data, bm.Fixed(2), shuffle=False)
+    >>> len(loader), next(iter(loader))["ids"].tolist()
+    (2, [[1, 2, 3], [4, 0, 0]])
     """
 
     _framework = Framework()
@@ -100,9 +105,9 @@ class Loader:
         if (self._batches_per_step or 0) > MOST_BATCHES_PER_STEP:
             raise Error(f"batches_per_step={batches_per_step:,} is over the limit of {MOST_BATCHES_PER_STEP:,}.")
         self._lanes = lanes_of(self._rank, self._world_size, self._batches_per_step)
-        arrangement, transforms = split_transforms(transform_list(transform))
+        run_transform, transforms = split_transforms(transform_list(transform))
         self._delivering = Delivering(
-            BatchOptions(pad, int_dtype, extras, self._framework.widens, arrangement),
+            BatchOptions(pad, int_dtype, extras, self._framework.widens, run_transform),
             transforms,
             seed=whole_number("seed", seed, 0),
             threads=default_threads() if threads is None else whole_number("threads", threads, 0),
@@ -127,12 +132,23 @@ class Loader:
 
     @property
     def epoch(self) -> int:
-        """The current epoch. It moves on when the last batch is handed out."""
+        """The current epoch. It moves on when the last batch is handed out.
+
+        >>> loader = bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)
+        >>> _ = list(loader)
+        >>> loader.epoch
+        1
+        """
         return self._running.epoch + self._running.is_finished
 
     @property
     def shapes(self) -> list[dict[str, tuple[int, ...]]] | None:
-        """The shapes that the features of a batch can have, or None if they depend on its examples."""
+        """The shapes that the features of a batch can have, or None if they depend on its examples.
+
+        >>> loader = bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)
+        >>> loader.shapes
+        [{'x': (2,)}]
+        """
         return self._feed.shapes()
 
     def __len__(self) -> int:
@@ -180,6 +196,10 @@ class Loader:
 
         A step has its `number`, this rank's `batches`, and its `tokens` and `examples` over all ranks. Those are known
         with no communication, so a loss that is summed over tokens can be divided by them.
+
+        >>> loader = bm.Loader(bm.from_arrays({"input_ids": [[1, 2, 3]] * 8}), bm.Fixed(2), batches_per_step=2)
+        >>> [(step.number, len(step.batches), step.tokens) for step in loader.steps()]
+        [(0, 2, 12), (1, 2, 12)]
         """
         gathered = []
         with closing(self._batches(with_totals=True)) as batches:
@@ -190,14 +210,31 @@ class Loader:
                     yield step
 
     def seek(self, step: int) -> None:
-        """Make the next iterator start at this step of the current epoch. Nothing is read."""
+        """Make the next iterator start at this step of the current epoch. Nothing is read.
+
+        Args:
+            step: Counted from 0.
+
+        >>> loader = bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)
+        >>> loader.seek(2)
+        >>> list(loader)
+        [{'x': array([4, 5])}]
+        """
         course = self._course_with(step, may_be_the_end=True)
         self.close()
         self._running = EpochIterator(course, self.epoch, self._lanes, int(step) * len(self._lanes))
 
     def locate(self, step: int) -> list[dict[str, int]]:
-        """What a step of the current epoch holds, over all ranks: each example's or piece's "source", "index", "offset"
-        and "length", as the extras give them. On a dataset nothing is read.
+        """What a step of the current epoch holds, over all ranks. On a dataset nothing is read.
+
+        Each example, or piece of one, gets a dict with its "source", "index", "offset" and "length".
+
+        Args:
+            step: Counted from 0.
+
+        >>> loader = bm.Loader(bm.from_arrays({"input_ids": [[1, 2, 3, 4, 5]]}), bm.Chunk(3, 1), shuffle=False)
+        >>> loader.locate(1)
+        [{'source': 0, 'index': 0, 'offset': 3, 'length': 2}]
         """
         measure, draw = self._course_with(step).locate(int(step))
         known = self._feed.preview()
@@ -226,6 +263,10 @@ class Loader:
         """The steps, tokens, padding and losses of the current epoch, as text. Nothing is read.
 
         For a blend, it is of the run from where it was last resumed, with each source's tokens, share and passes.
+
+        >>> print(bm.Loader(bm.from_arrays({"input_ids": [[1, 2, 3], [4]]}), bm.Fixed(2)).summary())
+        1 step of 1 batch: 4 tokens of input_ids, with 33.3% padding.
+        No token is lost.
         """
         return str(self._summary())
 
@@ -243,7 +284,15 @@ class Loader:
         )
 
     def epochs(self, count: int | None = None) -> Iterator[Batch]:
-        """The batches of `count` epochs, starting with the current one. None goes on for ever."""
+        """The batches of several epochs, starting with the current one.
+
+        Args:
+            count: How many epochs. None goes on for ever.
+
+        >>> loader = bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)
+        >>> len(list(loader.epochs(2)))
+        6
+        """
         for _ in itertools.count() if count is None else range(whole_number("count", count, 0)):
             before, is_resuming = self._totals.batches, self._running.is_resuming
             yield from self
@@ -251,7 +300,16 @@ class Loader:
                 raise Error("An epoch has no batches, so repeating it for ever would never yield one.")
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of another epoch. Naming the current one changes nothing."""
+        """Go to the start of another epoch. Naming the current one changes nothing.
+
+        Args:
+            epoch: Counted from 0.
+
+        >>> loader = bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)
+        >>> loader.set_epoch(5)
+        >>> loader.epoch
+        5
+        """
         self._has_set_epoch = True
         if whole_number("epoch", epoch, 0) != self.epoch:
             self._move_to(int(epoch))
@@ -296,11 +354,28 @@ class Loader:
         self._running.has_started = has_started
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches delivered so far, as JSON values. It is the same on every rank."""
+        """The position after the batches delivered so far, as JSON values. It is the same on every rank.
+
+        >>> loader = bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)
+        >>> import json
+        >>> json.loads(json.dumps(loader.state_dict())) == loader.state_dict()
+        True
+        """
         return encode_state(State(self._feed.fingerprint(), self._options.seed, self._options.shuffle, self._place()))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next iterator go on from `state`. The world size and the policy may differ from the saved ones."""
+        """Make the next iterator go on from a saved position. The world size and the policy may have changed.
+
+        Args:
+            state: What `state_dict` returned, for the same data and seed.
+
+        >>> data = bm.from_arrays(np.arange(6))
+        >>> first, second = bm.Loader(data, bm.Fixed(2), shuffle=False), bm.Loader(data, bm.Fixed(4), shuffle=False)
+        >>> _ = next(iter(first))
+        >>> second.load_state_dict(first.state_dict())
+        >>> list(second)
+        [{'x': array([2, 3, 4, 5])}]
+        """
         self._follow_group()
         try:
             saved = decode_state(state)
@@ -318,11 +393,22 @@ class Loader:
         that this loader has handed out. If `wait_seconds` keeps growing and `queue_fill` is near 0, data is the
         bottleneck. The other counts are for the latest epoch, over all ranks. A blend adds `tokens/NAME` for each
         source, of what was handed out.
+
+        >>> loader = bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)
+        >>> _ = list(loader)
+        >>> loader.stats()["examples"]
+        6
         """
         return {"epoch": self.epoch, **self._totals.stats(), **self._running.course.counts()}
 
     def close(self) -> None:
-        """Stop the threads of a running iterator. The position stays, and the loader can be used again."""
+        """Stop the threads of a running iterator. The position stays, and the loader can be used again.
+
+        Leaving a `with` block does the same.
+
+        >>> with bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2)) as loader:
+        ...     batch = next(iter(loader))
+        """
         self._running.close()
 
     def __repr__(self) -> str:

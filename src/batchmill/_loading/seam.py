@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._errors import Error
+from .._planning.policies import Chunk, Pack
 from .._planning.policy import Policy
 from .._sources.generator import Stream
 from .delivery import transform_list
@@ -22,6 +23,7 @@ __all__ = [
     "checked_ranks",
     "go_to_batch",
     "is_generator",
+    "is_packed",
     "is_resuming",
     "transform_list",
 ]
@@ -57,6 +59,10 @@ def adopt(loader: FrameworkLoader, accumulation: int) -> None:
 
 def is_generator(loader: Loader) -> bool:
     return isinstance(loader._data, Stream)
+
+
+def is_packed(loader: Loader) -> bool:
+    return isinstance(loader._options.settings.policy, (Pack, Chunk))
 
 
 def is_resuming(loader: Loader) -> bool:

@@ -40,7 +40,6 @@ def blend(
         tokens: The length of the run. It is rounded up to whole steps.
         max_passes: Refuse a run that would go through a source more often.
 
-    >>> import batchmill as bm
     >>> web, code = bm.from_arrays({"input_ids": [[1] * 90] * 50}), bm.from_arrays({"input_ids": [[2] * 5] * 50})
     >>> run = bm.blend({"web": web, "code": code}, weights={"web": 3, "code": 1}, tokens=4000)
     >>> loader = bm.Loader(run, bm.Chunk(10, 4))

@@ -19,14 +19,22 @@ MAX_SOURCES = 4096
 def mix(
     sources: Mapping[str, Dataset], *, weights: Mapping[str, float] | None = None, size: int | None = None
 ) -> Dataset:
-    """A dataset of `size` examples, by default as many as the sources have, taken from them in proportion to `weights`.
+    """A dataset whose examples are taken from several others, in given proportions. For shares of tokens, use `blend`.
 
-    Weights count examples, not tokens. If a source's share is three times its size, each of its examples appears
-    three times in an epoch, at random places: one may come twice before another has come at all. A source with more
-    examples than its share is gone through over several epochs, and no example returns in a later epoch before all
-    have had their turn. Indexing shows the first epoch.
+    If a source's share is three times its size, each of its examples appears three times in an epoch, at random
+    places: one may come twice before another has come at all. A source with more examples than its share is gone
+    through over several epochs, and no example returns in a later epoch before all have had their turn. Indexing
+    shows the first epoch.
 
-    The "source" extra numbers the sources in the order given. If their features differ, each step is from one source.
+    Args:
+        sources: Datasets by name. The extra "source" numbers them in this order. If their features differ, each step
+            is from one source.
+        weights: Each source's share of the examples. By default, its size.
+        size: The examples in an epoch. By default, as many as the sources have together.
+
+    >>> few, many = bm.from_arrays([1]), bm.from_arrays([2, 2, 2, 2, 2])
+    >>> bm.mix({"few": few, "many": many}, weights={"few": 1, "many": 1}).column("x")
+    array([1, 1, 1, 2, 2, 2])
     """
     if not isinstance(sources, Mapping) or not 0 < len(sources) <= MAX_SOURCES:
         raise Error(f"mix() takes a mapping from names to datasets, with 1 to {MAX_SOURCES:,} entries.")

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from .._dataset import Dataset
 from .._errors import Error, names_in, one_of, whole_number
 from .._formats.format import Request, TokenOptions
-from .._formats.table import format_of
+from .._formats.registry import format_of
 from .._schema import Feature, array_dtype, checked_schema
 from .._storage.access import Access, StorageOptions
 from .._storage.paths import Listing, Paths
@@ -39,6 +39,11 @@ def read(
         split: One of the splits of a Hugging Face or TFDS folder.
         stage: Whether remote files are copied into the cache, or read by range. By default they are copied if they fit.
         storage_options: For fsspec, if the paths are URLs.
+
+    >>> _ = bm.write("data/train", [{"ids": [1, 2, 3], "label": 0}, {"ids": [4], "label": 1}])
+    >>> data = bm.read("data/train", columns=["ids"])
+    >>> len(data), data[0]
+    (2, {'ids': array([1, 2, 3])})
     """
     one_of("on_corrupt", on_corrupt, ("raise", "skip"))
     request = Request(
@@ -68,10 +73,17 @@ def read_tokens(
     No document crosses a file's end, and the tokens before the first `begin` or after the last `end` are one too.
 
     Args:
-        paths: As for `read`, and so are `window`, `stage` and `storage_options`.
+        paths: A file, folder, glob, brace pattern or URL, or a list of those.
         dtype: Of the tokens. It is needed unless a header or a side file states it.
         end: The token that closes a document.
         begin: The token that opens one. Given both, documents part only where `begin` follows `end`.
+        window: As for `read`.
+        stage: As for `read`.
+        storage_options: As for `read`.
+
+    >>> np.array([7, 8, 50256, 9, 50256], np.uint16).tofile("train.bin")
+    >>> bm.read_tokens("train.bin", dtype="uint16", end=50256).lengths("input_ids")
+    array([3, 2])
     """
     request = Request(
         window=_checked_window(window), stage=_checked_stage(stage), tokens=token_options(dtype, end, begin)

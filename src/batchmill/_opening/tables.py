@@ -50,13 +50,16 @@ def _named_columns(data: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def from_arrays(data: Any) -> Dataset:
-    """A dataset of an array (as feature "x"), a mapping of columns, a DataFrame, or an Arrow table.
+    """A dataset of data that is already in memory, or mapped into it.
 
-    A column may be a list of arrays of unequal length. Polars frames and Hugging Face datasets count as Arrow
-    tables. A DataFrame's index becomes a feature too, named "index_label" if it has no name. Memory is shared where
-    the layout allows, so do not change the data while it is in use.
+    Memory is shared where the layout allows, so do not change the data while it is in use.
 
-    >>> from_arrays({"ids": [[1, 2], [3]], "label": [0.5, None]})[1]
+    Args:
+        data: A mapping of columns, a pandas DataFrame, an Arrow table, a Polars frame, a Hugging Face dataset, or one
+            array, which becomes the feature "x". A column may be a list of arrays of unequal length. A DataFrame's
+            index becomes a feature too, named "index_label" if it has no name.
+
+    >>> bm.from_arrays({"ids": [[1, 2], [3]], "label": [0.5, None]})[1]
     {'ids': array([3]), 'label': np.float64(nan)}
     """
     columns: dict[str, HeldColumn] = {}

@@ -28,16 +28,20 @@ class Buckets(Policy):
 
     Args:
         max_tokens: One budget for the longest `by` feature, or a budget for each feature to batch by.
-        by: By default, the features of variable length.
+        by: The features whose lengths count. By default, those of variable length.
         shapes: A number k pads every batch to one of the k shapes that pad least. A list gives the padded lengths.
-        max_rows: In a batch.
-        row_multiple: Rows are a multiple of this,
-        length_multiple: and padded lengths of this.
+        max_rows: The most rows in a batch.
+        row_multiple: The number of rows is a multiple of this.
+        length_multiple: The padded length is a multiple of this.
         min_length: Shorter examples are dropped.
         max_length: Longer examples are too long, as are those that do not fit the budget or the shapes.
         too_long: "split" cuts such an example into pieces and loses nothing. "crop" takes one window of it, another in
             each epoch, and "truncate" its start. "keep" may exceed the budget with a single row. The others are "drop"
             and "error".
+
+    >>> data = bm.from_arrays({"ids": [[1] * 2] * 8 + [[1] * 8] * 2})
+    >>> sorted(batch["ids"].shape for batch in bm.Loader(data, bm.Buckets(max_tokens=16)))
+    [(2, 8), (8, 2)]
     """
 
     max_tokens: int | Mapping[str, int]

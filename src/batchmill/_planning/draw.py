@@ -117,6 +117,13 @@ class Draw:
         outlines = replace(self.outlines, rows=form.rows_for(self.outlines.rows, used))
         return replace(draw, outlines=outlines, row_of=concatenated_ranges(np.zeros_like(used), used))
 
+    def without_empty_rows(self) -> Draw:
+        """With the packed rows that still have examples moved up, so that filler comes last."""
+        counts = np.diff(self.bounds)
+        batch_of = np.arange(len(self)).repeat(counts)
+        rows_so_far = np.cumsum((np.diff(self.row_of, prepend=-1) != 0) | (np.diff(batch_of, prepend=-1) != 0))
+        return replace(self, row_of=rows_so_far - rows_so_far[self.bounds[batch_of]])
+
     def takes(self, name: str, lengths_of: Callable[[Ints], Ints]) -> Ints:
         """How much of each example goes into its batch. `lengths_of` gives the feature's whole lengths."""
         form = self.outlines.form

@@ -18,7 +18,15 @@ from .policy import Form, Policy, check_numbers
 
 @dataclass(frozen=True)
 class Fixed(Policy):
-    """Batches of `size` examples on each rank, each feature padded to its longest member."""
+    """Batches with the same number of examples, each feature padded to its longest member.
+
+    Args:
+        size: The examples in a batch, on each rank.
+
+    >>> data = bm.from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]})
+    >>> [batch["ids"].tolist() for batch in bm.Loader(data, bm.Fixed(2), shuffle=False)]
+    [[[1, 2, 3], [4, 0, 0]], [[5, 6]]]
+    """
 
     size: int
 
@@ -41,10 +49,14 @@ class Pack(Policy):
 
     Args:
         length: One number for all features of variable length, or a number for each feature to pack.
-        rows: In a batch.
+        rows: The rows in a batch.
         too_long: What becomes of an example over the length. "split" cuts it into pieces and loses nothing. "crop"
             takes one window of it, another in each epoch, and "truncate" its start. The others are "drop" and "error".
         max_segments: The most examples in a row, for compiled models that need a bound.
+
+    >>> (batch,) = bm.Loader(bm.from_arrays({"ids": [[1, 2, 3], [4]]}), bm.Pack(5, rows=1), shuffle=False)
+    >>> batch["ids"], batch["ids_segment_ids"]
+    (array([[1, 2, 3, 4, 0]]), array([[1, 1, 1, 2, 0]], dtype=int32))
     """
 
     length: int | Mapping[str, int]
@@ -103,9 +115,13 @@ class Chunk(Policy):
 
     Args:
         length: The tokens in a row.
-        rows: In a batch.
+        rows: The rows in a batch.
         overlap: The tokens that neighbouring rows share. With 1, every token is the target of the one before it in
             some row, so Megatron's layout is `Chunk(2049, rows, overlap=1)`.
+
+    >>> (batch,) = bm.Loader(bm.from_arrays({"ids": [[1, 2, 3], [4, 5]]}), bm.Chunk(2, rows=3), shuffle=False)
+    >>> batch["ids"].tolist()
+    [[1, 2], [3, 4], [5, 0]]
     """
 
     length: int

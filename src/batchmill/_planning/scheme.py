@@ -76,10 +76,24 @@ def batching_scheme(
 ) -> BatchingScheme:
     """The buckets and batch sizes that tensor2tensor derives from these options, as a policy for `Loader`.
 
-    `batch_size` counts tokens, or sequences if `constant`. `boundaries` and `batch_sizes` (one more) replace the
-    derived ones. `padded_shapes` gives features a fixed padded length.
+    The result has the attributes `boundaries`, `batch_sizes`, `min_length`, `max_length`, `padded_shapes`,
+    `window_size` and `shuffle_queue_size`.
 
-    >>> scheme = batching_scheme(64, 16, 4, 1.5)
+    Args:
+        batch_size: The tokens in a batch or, if `constant`, the sequences.
+        max_length: The length at which the boundaries stop. By default `batch_size`, or 1,024 if `constant`.
+        min_length_bucket: The first boundary.
+        length_bucket_step: Each boundary is this many times the one before.
+        drop_long_sequences: Drop examples over `max_length`. Otherwise they go into the last bucket.
+        shard_multiplier: Multiplies the batch sizes.
+        length_multiplier: Multiplies the boundaries and `max_length`.
+        min_length: Shorter examples are dropped.
+        constant: Give every bucket the same number of rows.
+        boundaries: Ascending lengths, in place of the derived ones.
+        batch_sizes: One for each bucket, so one more than `boundaries`, in place of `batch_size`.
+        padded_shapes: A fixed padded length for some features.
+
+    >>> scheme = bm.batching_scheme(64, 16, 4, 1.5)
     >>> scheme.boundaries, scheme.batch_sizes
     ([4, 6, 9, 13], [16, 8, 6, 4, 4])
     """

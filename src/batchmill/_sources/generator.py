@@ -52,10 +52,19 @@ def from_generator(
     buffer: int = 10_000,
     features: Mapping[str, Feature] | None = None,
 ) -> Stream:
-    """A source that calls `function` in each epoch, and shuffles and batches its rows `buffer` at a time.
+    """A source for `Loader` whose examples come from a function. It has no length.
 
-    Every rank runs the whole function and keeps its share, and resuming replays it, so it must yield the same rows
-    each time. `features` declares dtypes and shapes that the first rows would not show.
+    Every rank runs the whole function and keeps its share, and resuming replays it. So it must give the same rows
+    each time.
+
+    Args:
+        function: Returns an iterable of dicts. It is called anew for each epoch.
+        buffer: So many rows are shuffled and batched at a time.
+        features: Dtypes and shapes that the first rows would not show.
+
+    >>> stream = bm.from_generator(lambda: ({"ids": [n] * n} for n in (1, 2)))
+    >>> [batch["ids"].tolist() for batch in bm.Loader(stream, bm.Fixed(2), shuffle=False)]
+    [[[1, 0], [2, 2]]]
     """
     if not callable(function):
         raise Error(f"from_generator() takes a function, so that each epoch can start anew, not {function!r:.60}.")

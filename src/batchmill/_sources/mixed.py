@@ -67,14 +67,18 @@ def census_of(source: Source, *, any_epoch: bool = True) -> Census:
     check_count("The dataset", len(source))
     if (own := variants(source)) is not None:
         check_count("The mixture", len(source), MAX_LISTED_EXAMPLES)
-    inexact = "this mixture holds other examples in each epoch. Use blend()" * (any_epoch and changes_by_epoch(source))
+    inexact = ""
+    if is_computed(source):
+        inexact = "map() gives only upper bounds. Store its results with write()"
+    elif any_epoch and changes_by_epoch(source):
+        inexact = "this mixture holds other examples in each epoch. Use blend()"
     return Census(
         source.schema,
         len(source),
         bounds_of,
         source.describe,
         None if own is None else own[:],
-        inexact="map() gives only upper bounds. Store its results with write()" if is_computed(source) else inexact,
+        inexact=inexact,
         is_computed=is_computed(source),
         unbounded=unbounded(source),
     )

@@ -13,6 +13,7 @@ from .._columns.lengths import DerivedLengths, Lengths
 from .._digest import digest
 from .._errors import Error
 from .._kernels.codes import Ints
+from .._planning.keys import key_of
 from .._schema import Feature, Schema, merge_schemas
 from . import mixed
 from .blocks import outcomes_of
@@ -73,8 +74,10 @@ class Mixture:
             source.fill(own, {name: part for name, part in parts.items() if part.takes.any()})
 
     def compute(self, examples: Ints, keys: Ints) -> list[Outcome]:
-        """Each repeat of an example gets other random numbers."""
-        positions, outcomes = examples - self._edges[self._origins_of(examples)], dict[int, Outcome]()
+        """Each source, and each repeat of an example, gets other random numbers."""
+        origins = self._origins_of(examples)
+        positions, outcomes = examples - self._edges[origins], dict[int, Outcome]()
+        keys = keys ^ np.array([key_of(self._names[origin]) for origin in origins], np.int64)
         for source, which, own in self._split(examples):
             repeats = positions[which] - positions[which] % len(source)
             outcomes.update(zip(which.tolist(), outcomes_of(source, own, keys[which] + repeats), strict=True))

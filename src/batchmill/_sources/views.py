@@ -51,7 +51,7 @@ class View:
         self._base.fill(self._in_base(examples), targets)
 
     def compute(self, examples: Ints, keys: Ints) -> list[Outcome]:
-        """Each repeat of an example gets other random numbers."""
+        """`examples - in_base` is where an example's repeat starts, so each repeat gets other random numbers."""
         in_base = self._in_base(examples)
         return outcomes_of(self._base, in_base, keys + examples - in_base if self._positions is None else keys)
 

@@ -28,7 +28,7 @@ HELD_BYTES = 512 << 20  # in all the file sets of a process
 _READS_IN_FLIGHT = 128  # enough to keep an SSD busy
 _GATHERED_BYTES = 16 << 10  # For longer spans, a system call each costs little beside the copying.
 _CLOSED = -1
-_ALWAYS_LOOKED_AT, _LOOK_SECONDS = 64, 1.0  # Looking at a file costs as much as reading a row.
+_FILES_CHECKED_AT_EVERY_READ, _SECONDS_BETWEEN_CHECKS = 64, 1.0  # A check costs as much as reading a row.
 
 _held_sizes: dict[int, int] = {}
 _open_descriptors: set[int] = set()  # of all file sets, which together leave half the process's limit free
@@ -190,8 +190,8 @@ class FileSet:
     def check_unchanged(self, which: Ints) -> None:
         """Refuse local files that were written to since they were opened. Of very many, each is looked at seldom."""
         numbers, now = np.flatnonzero(np.bincount(which)), time.monotonic()
-        if len(numbers) > _ALWAYS_LOOKED_AT:
-            numbers = numbers[now - self._looked_at[numbers] > _LOOK_SECONDS]
+        if len(numbers) > _FILES_CHECKED_AT_EVERY_READ:
+            numbers = numbers[now - self._looked_at[numbers] > _SECONDS_BETWEEN_CHECKS]
         for number in numbers[~self._is_by_range[numbers]].tolist():
             if self.files[number].staging is None and self._given is None:
                 check_unchanged(self.files[number].file)

@@ -23,7 +23,7 @@ SIDE_FOLDER = "_batchmill"
 _TELLING_BYTES = 512
 _SHARD = re.compile(r"(?P<name>.*)-(?P<number>\d{5,9})-of-(?P<count>\d{5,9})(?P<suffix>(?:\.[^/]*)?)", re.DOTALL)
 # What lies beside records in a published folder. A glob or a full name still reads these.
-COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".pbtxt")
+COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".pbtxt", ".py", "LICENSE")
 
 
 def shard_path(prefix: str, number: int, count: int) -> str:

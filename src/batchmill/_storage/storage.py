@@ -15,6 +15,7 @@ from urllib.parse import unquote
 from .._errors import Error
 from .access import Access, current_access
 from .backends import attempt, failure, filesystem_of, has_query, is_http, is_remote, local_filesystem, without_query
+from .globbing import local_matches
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -148,10 +149,13 @@ def folders_in(folder: str) -> list[str]:
         infos = attempt(folder, ask)
     except FileNotFoundError:
         return []
-    return [posixpath.basename(info["name"].rstrip("/")) for info in infos if info["type"] == "directory"]
+    folders = (i for i in infos if i["type"] == "directory" or (i.get("islink") and os.path.isdir(i["name"])))
+    return [posixpath.basename(info["name"].rstrip("/")) for info in folders]
 
 
 def glob(pattern: str) -> list[File]:
+    if not is_remote(pattern):
+        return sorted(filter(None, map(stat, local_matches(pattern))), key=lambda file: file.path)
     folder = posixpath.dirname(re.split(r"[*?[]", pattern)[0])
     return _listed(pattern, folder, lambda filesystem, inner: list(filesystem.glob(inner, detail=True).values()))
 

@@ -21,7 +21,7 @@ class PreparedLoader:
 
     def __init__(self, accelerator: Any, loader: seam.FrameworkLoader) -> None:
         self._accelerator, self._loader = accelerator, loader
-        self.end_of_dataloader, self._rows, self._examples = False, 0, 0
+        self.end_of_dataloader, self._rows, self.examples = False, 0, 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
@@ -35,16 +35,24 @@ class PreparedLoader:
             accelerator.step = resumed_at  # It saved a count of batches, which may be for another accumulation.
         accelerator.gradient_state._add_dataloader(self)
         try:
-            for batch, self._examples in seam.batches_and_examples(loader):
+            for batch, self.examples in seam.batches_and_examples(loader):
                 self._rows, self.end_of_dataloader = rows_of(batch), loader.epoch != epoch
                 yield send_to_device(batch, accelerator.device) if accelerator.device_placement else batch
         finally:
             accelerator.gradient_state._remove_dataloader(self)
 
+    def real_rows(self, batch: Any) -> Any:
+        """The latest batch without filler, which would count in a loss. One row always stays, and all packed ones."""
+        rows, kept = self._rows, max(1, self.examples)
+        if kept >= rows or seam.is_packed(self._loader):
+            return batch
+        self._rows = kept
+        return recursively_apply(lambda tensor: tensor[:kept] if tensor.shape[:1] == (rows,) else tensor, batch)
+
     def without_filler(self, values: Any) -> Any:
         """If there is one value for each row of the latest batch, those of its filler rows are cut."""
         is_by_row = getattr(values, "ndim", 1) and len(values) == self._rows
-        return values[: self._examples] if is_by_row else values
+        return values[: self.examples] if is_by_row else values
 
 
 def prepare(accelerator: Any, objects: tuple[Any, ...]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +18,15 @@ else:
 
 
 class TrainerMixin(_Trainer):  # type: ignore[misc]
-    """Put it first, as in `class Trainer(batchmill.torch.TrainerMixin, transformers.Trainer)`.
+    """A base class for the Hugging Face Trainer, which must come first.
 
     Checkpoints then hold the loader's state, and resume on another number of devices or another accumulation.
-    Evaluation sees each example once.
+    Evaluation sees each example once. Its methods are the Trainer's own, and are not for users to call.
+
+    >>> import transformers
+    >>> class Trainer(bm.torch.TrainerMixin, transformers.Trainer):
+    ...     def get_train_dataloader(self):
+    ...         return bm.torch.Loader(bm.read("data/chats"), bm.Pack(2048, 4), transform=bm.transforms.hugging_face())
     """
 
     _training_loader: Any = None
@@ -67,21 +73,35 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
         from .accelerating import PreparedLoader, gather_rows
 
         self._evaluation_loader = PreparedLoader(self.accelerator, dataloader)
+        self._losses: list[tuple[float, int]] = []  # each batch's, with its examples
         self.gather_function = partial(gather_rows, self.accelerator)
         before = dataloader.stats()["examples"]
         try:
             output = super().evaluation_loop(self._evaluation_loader, *args, **options)
         finally:
             self._evaluation_loader = None
+        # The Trainer weighs all batches alike, however few examples they have.
+        losses = [
+            each
+            for each in gather_object(self._losses)
+            if math.isfinite(each[0]) or not self.args.logging_nan_inf_filter
+        ]
+        if examples := sum(count for _, count in losses):
+            name = f"{options.get('metric_key_prefix', 'eval')}_loss"
+            output.metrics[name] = sum(loss * count for loss, count in losses) / examples
         return output._replace(num_samples=sum(gather_object([dataloader.stats()["examples"] - before])))
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
-        loss, *by_row = super().prediction_step(model, inputs, *args, **options)
-        if self._evaluation_loader is not None:
-            from accelerate.utils import recursively_apply
+        if (loader := self._evaluation_loader) is None:
+            return super().prediction_step(model, inputs, *args, **options)
+        from accelerate.utils import recursively_apply
 
-            name = getattr(self.model, "main_input_name", "input_ids")  # The loop may gather this input too.
-            *by_row, kept = recursively_apply(self._evaluation_loader.without_filler, [*by_row, inputs.get(name)])
-            if kept is not None:
-                inputs[name] = kept
+        inputs.update(loader.real_rows(inputs))
+        loss, *by_row = super().prediction_step(model, inputs, *args, **options)
+        if loss is not None and loader.examples:
+            self._losses.append((float(loss), loader.examples))
+        name = getattr(self.model, "main_input_name", "input_ids")  # The loop may gather this input too.
+        *by_row, kept = recursively_apply(loader.without_filler, [*by_row, inputs.get(name)])
+        if kept is not None:
+            inputs[name] = kept
         return loss, *by_row

@@ -108,10 +108,11 @@ def build(
         executor: Run on this `concurrent.futures.Executor` instead.
         storage_options: For fsspec, if `out` is a URL.
 
-    Example:
-        ```python
-        genomics.build("data/cage", "hg38.fa.gz", "cage.bw", length=131_072, valid=["chr8"], max_n=0.5)
-        ```
+    >>> import pathlib, pybigtools
+    >>> _ = pathlib.Path("genome.fa").write_text(">chr1\\n" + "ACGT" * 256)
+    >>> pybigtools.open("cage.bw", "w").write({"chr1": 1024}, [("chr1", 0, 128, 1.0)])
+    >>> build("toy", "genome.fa", "cage.bw", length=256)
+    {'train': 4}
     """
     if (bed is None) == (length is None) or (bed and stride):
         raise Error("Give either a BED file of windows, or a window length and stride.")

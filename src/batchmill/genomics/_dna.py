@@ -52,7 +52,9 @@ def indices_of_one_hot(rows: Array, order: str = "ACGT") -> Bytes:
 class DNAEncoder:
     """tensor2tensor's DNA tokens: every string of 1 to `chunk_size` letters of ACGNT, sorted, numbered from 2.
 
-    `order` names the columns of one-hot arrays; it has no effect on the ids.
+    Args:
+        chunk_size: The bases in a token.
+        order: The columns of one-hot arrays. It has no effect on the ids.
 
     >>> encoder = DNAEncoder(2)
     >>> encoder.encode("acgtN"), encoder.decode([4, 19, 20, 1])
@@ -75,10 +77,11 @@ class DNAEncoder:
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids, with the two reserved ones."""
         return RESERVED + 5 * self._spans()[0]
 
     def encode(self, dna: str | bytes | Array) -> Ints:
-        """The ids of a string, bytes or a one-hot array. Only the last chunk may be short, and no EOS is added."""
+        """The ids of `dna` as a string, bytes or a one-hot array. Only the last chunk may be short. No EOS is added."""
         if isinstance(dna, (str, bytes)):
             indices = indices_of_text(dna)
         else:
@@ -101,10 +104,11 @@ class DNAEncoder:
         return letters
 
     def decode(self, ids: Any) -> str:
+        """The letters of some `ids`."""
         text = self._letters(ids).tobytes().decode()
         return text.translate({0: None, **dict(enumerate(RESERVED_NAMES, 1))})
 
     def decode_one_hot(self, ids: Any) -> Array:
-        """A bool array of [bases, 4], without padding and EOS."""
+        """The bases of some `ids` as a bool array of [bases, 4], without padding and EOS."""
         letters = self._letters(ids)
         return letters[letters > RESERVED][:, None] == np.frombuffer(self.order.encode(), np.uint8)  # type: ignore[no-any-return]

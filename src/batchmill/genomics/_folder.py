@@ -72,13 +72,28 @@ def read_basenji(
     window: int | None = None,
     storage_options: StorageOptions = None,
 ) -> Basenji:
-    """Open a split, or several such as folds, of a published folder.
+    """Open a folder in Basenji's format, as published for Basenji, Enformer and Borzoi, or as `build` writes it.
 
-    An example has "sequence" (indices into ACGTN), "target" (float16 [bins, tracks]) and perhaps "umap". From
-    sequences.bed it has "chrom", "start" and "end", and "sequence_start", where its DNA begins.
+    An example has "sequence" (indices into ACGTN), "target" (float16 [bins, tracks]) and perhaps "umap". The dataset
+    also has the attributes `tracks`, with the rows of targets.txt, and `strand_pairs`, for `reverse_complement`.
 
-    `tracks` chooses columns by position or identifier, or as listed in another targets file. With a `fasta`, the DNA
-    is `length` bases around the same centre. `window` and `storage_options` are as for `read`.
+    Args:
+        path: The folder, or a URL.
+        split: A name such as "train", or a list of folds.
+        tracks: The columns of "target" to keep: by position, by identifier, or as another targets file lists them.
+        fasta: The genome, to take a wider window of DNA from. The stored DNA is checked against it.
+        length: The bases in that window, around the same centre.
+        coordinates: Add "chrom", "start" and "end" from sequences.bed, and "sequence_start", where the DNA begins.
+        window: As for `read`.
+        storage_options: As for `read`.
+
+    >>> import pathlib, pybigtools
+    >>> _ = pathlib.Path("genome.fa").write_text(">chr1\\n" + "ACGT" * 256)
+    >>> pybigtools.open("cage.bw", "w").write({"chr1": 1024}, [("chr1", 0, 128, 1.0)])
+    >>> _ = bm.genomics.build("toy", "genome.fa", "cage.bw", length=256)
+    >>> example = read_basenji("toy", "train")[0]
+    >>> example["sequence"][:5].tolist(), example["target"].shape
+    ([0, 1, 2, 3, 0], (2, 1))
     """
     splits = [split] if isinstance(split, str) else list(dict.fromkeys(split))
     with Access(storage_options).applied():

@@ -23,13 +23,25 @@ def _weighted(log_rates: Any, targets: Any, weights: Any) -> tuple[Array, Array,
 
 
 class LogPoisson:
-    """The weighted mean of the Poisson loss, with Stirling's term for targets above 1."""
+    """The weighted mean of the Poisson loss, with Stirling's term for targets above 1.
+
+    >>> loss = LogPoisson()
+    >>> loss.update(log_rates=[0.0, 0.0], targets=[0, 1])
+    >>> loss.result()
+    1.0
+    """
 
     def __init__(self) -> None:
         self._total = self._weight = 0.0
 
     def update(self, log_rates: Any, targets: Any, weights: Any = None) -> None:
-        """For gene-expression batches, `weights` is `1 - batch["targets_mask"]`."""
+        """Add a batch.
+
+        Args:
+            log_rates: The model's predictions.
+            targets: The counts, in the same shape.
+            weights: For the leading axes. For gene-expression batches, pass `1 - batch["targets_mask"]`.
+        """
         z, y, w = _weighted(log_rates, targets, weights)
         large = np.maximum(y, 1)
         stirling = (y > 1) * (large * np.log(large) - large + np.log(2 * np.pi * large) / 2)
@@ -37,16 +49,30 @@ class LogPoisson:
         self._weight += float(w.sum())
 
     def result(self) -> float:
+        """The mean over all batches so far, or NaN if nothing had a weight."""
         return self._total / self._weight if self._weight else math.nan
 
 
 class RSquared:
-    """The share of the targets' weighted variance that the rates explain, over all batches and tracks."""
+    """The share of the targets' weighted variance that the rates explain, over all batches and tracks.
+
+    >>> score = RSquared()
+    >>> score.update(log_rates=np.log([1, 2, 4]), targets=[1, 2, 4])
+    >>> round(score.result(), 6)
+    1.0
+    """
 
     def __init__(self) -> None:
         self._errors = self._variation = self._mean = self._weight = 0.0
 
     def update(self, log_rates: Any, targets: Any, weights: Any = None) -> None:
+        """Add a batch.
+
+        Args:
+            log_rates: The model's predictions.
+            targets: The counts, in the same shape.
+            weights: For the leading axes. For gene-expression batches, pass `1 - batch["targets_mask"]`.
+        """
         z, y, w = _weighted(log_rates, targets, weights)
         if weight := float(w.sum()):
             mean, total = float(w @ y) / weight, self._weight + weight
@@ -56,5 +82,5 @@ class RSquared:
             self._weight = total
 
     def result(self) -> float:
-        """NaN if the targets do not vary."""
+        """The share over all batches so far, or NaN if the targets do not vary."""
         return 1 - self._errors / self._variation if self._variation else math.nan

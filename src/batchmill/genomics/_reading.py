@@ -99,10 +99,12 @@ def read_windows(
         clip_soft: As for `build`.
         processes: Read in so many worker processes, which is faster for many tracks.
 
-    Example:
-        ```python
-        train = genomics.read_windows("hg38.fa", "sequences.bed", "targets.txt", split="train", shift=64)
-        ```
+    >>> import pathlib, pybigtools
+    >>> _ = pathlib.Path("genome.fa").write_text(">chr1\\n" + "ACGT" * 256)
+    >>> pybigtools.open("cage.bw", "w").write({"chr1": 1024}, [("chr1", 0, 128, 1.0)])
+    >>> _ = pathlib.Path("windows.bed").write_text("chr1 0 256")
+    >>> read_windows("genome.fa", "windows.bed", "cage.bw")[0]["target"].tolist()
+    [[128.0], [0.0]]
     """
     aliases, path = dict(aliases or {}), storage.locate(bed)
     genome, targets = Genome(fasta, aliases), None

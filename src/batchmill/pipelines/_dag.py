@@ -13,7 +13,14 @@ from ._types import Signature, checked_signature, spelled
 
 
 class DagInput:
-    """The graph's input, as a source."""
+    """The input of a `DAGPipeline`, as a source.
+
+    Args:
+        type_: A class, or a dict from names to classes. With a dict, `input["name"]` is a source too.
+
+    >>> DAGPipeline({DagOutput("same"): DagInput(int)}).transform(7)
+    {'same': [7]}
+    """
 
     name = "the input"
 
@@ -25,7 +32,15 @@ class DagInput:
 
 
 class DagOutput:
-    """An output of the graph, as a destination. One without a name takes a dict, and makes an output of each key."""
+    """An output of a `DAGPipeline`, as a destination.
+
+    Args:
+        name: The output's name. Without one it takes a dict of sources, and makes an output of each key.
+
+    >>> number = DagInput(int)
+    >>> DAGPipeline({DagOutput(): {"a": number, "b": number}}).transform(7)
+    {'a': [7], 'b': [7]}
+    """
 
     def __init__(self, name: str | None = None) -> None:
         if name is not None and (not name or not isinstance(name, str)):
@@ -72,10 +87,21 @@ def _items_of(source: Any, made: dict[Any, Any]) -> Any:
 
 
 class DAGPipeline(Pipeline):
-    """A stage made of stages, given as a dict of `destination: source`. Its result is always a dict of lists.
+    """A stage made of a graph of stages. Its result is always a dict of lists.
 
     A stage is called once for each item from upstream. One with several inputs is called on each combination of
     their items, and so not at all if one is empty.
+
+    Args:
+        dag: A dict of `destination: source`. A destination is a stage or a `DagOutput`. A source is a stage, one of its
+            outputs, the `DagInput`, or a dict of those.
+        name: For reports.
+
+    >>> @bm.pipelines.stage
+    ... def double(number: int) -> int:
+    ...     return 2 * number
+    >>> DAGPipeline({double: DagInput(int), DagOutput("even"): double}).transform(7)
+    {'even': [14]}
     """
 
     _is_composite = True

@@ -22,10 +22,17 @@ class Contents(bytes):
 def file_iterator(
     root: PathLike, extension: str | Sequence[str] | None = None, *, recurse: bool = True, paths: bool = False
 ) -> Iterator[Any]:
-    """Yield the contents of each file under `root` in sorted order, or with `paths`, its `Path`.
+    """Yield each file under a folder, in sorted order. Links are followed, but no file comes twice.
 
-    `extension`, or each of several, ignores case, and its dot is optional.
-    Links are followed, but no file comes twice.
+    Args:
+        root: The folder.
+        extension: Only files with this one, or one of these. Case is ignored, and the dot is optional.
+        recurse: Look in folders inside it too.
+        paths: Yield each file's `Path`, and not its bytes.
+
+    >>> _ = Path("song.MID").write_bytes(b"MThd")
+    >>> list(file_iterator(".", "mid"))
+    [b'MThd']
     """
     extensions = [extension] if isinstance(extension, str) else list(extension or ())
     if extension is not None and not (extensions and all(each.strip(".") for each in extensions)):

@@ -26,12 +26,37 @@ def _record(statistic: Statistic) -> None:
 
 
 def count(name: str, amount: float = 1) -> None:
-    """Inside a function stage, add to its counter of that name."""
+    """Inside a function stage, add to one of its counters.
+
+    Args:
+        name: The counter. In the report it is called STAGE_NAME.
+        amount: What to add.
+
+    >>> @stage
+    ... def read(line: str) -> str:
+    ...     count("letters", len(line))
+    ...     return line
+    >>> print(bm.pipelines.load_pipeline(read, ["to", "be"]).report.statistics["read_letters"])
+    read_letters: 4
+    """
     _record(Counter(name, amount))
 
 
 def observe(name: str, value: float, edges: Iterable[float]) -> None:
-    """Inside a function stage, add a value to its histogram of that name."""
+    """Inside a function stage, add a value to one of its histograms.
+
+    Args:
+        name: The histogram. In the report it is called STAGE_NAME.
+        value: What was seen.
+        edges: Where its buckets part. They must be the same in every call.
+
+    >>> @stage
+    ... def read(line: str) -> str:
+    ...     observe("letters", len(line), edges=[3])
+    ...     return line
+    >>> bm.pipelines.load_pipeline(read, ["to", "be", "sure"]).report.statistics["read_letters"].counts
+    [2, 1]
+    """
     histogram = Histogram(name, edges)
     histogram.increment(value)
     _record(histogram)
@@ -98,7 +123,11 @@ def stage(function: Callable[..., Any], *, name: str | None = None) -> Pipeline:
 @overload
 def stage(*, name: str) -> Callable[[Callable[..., Any]], Pipeline]: ...
 def stage(function: Callable[..., Any] | None = None, *, name: str | None = None) -> Any:
-    """Make a stage of an annotated function. It returns one item or None, or yields any number.
+    """A decorator that makes a stage of a function.
+
+    Args:
+        function: Takes one item, and returns one or None, or yields any number. Its annotations give its types.
+        name: For reports. By default, that of the function.
 
     >>> @stage
     ... def words(line: str) -> Iterable[str]:

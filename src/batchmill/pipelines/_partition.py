@@ -12,10 +12,21 @@ from ._statistics import Counter
 
 
 class RandomPartition(Pipeline):
-    """Sends each item to one of the `names`, given the `probabilities` of all but the last, and counts them.
+    """A stage that sends each item to one of several outputs, and counts them.
 
-    The choice is a hash of the `seed` and the item, or of `key(item)`, so equal keys stay together whatever the
-    order of the inputs or the number of workers.
+    The choice is a hash, so it does not depend on the order of the inputs or the number of workers.
+
+    Args:
+        type_: The class of the items.
+        names: The outputs.
+        probabilities: Those of all outputs but the last, which gets the rest.
+        seed: Goes into the hash.
+        key: A function that gives what to hash in place of the item. Items with equal keys stay together.
+        name: For reports.
+
+    >>> split = RandomPartition(int, ["eval", "train"], [0.1])
+    >>> {name: len(items) for name, items in bm.pipelines.load_pipeline(split, range(1000)).items()}
+    {'eval': 104, 'train': 896}
     """
 
     def __init__(

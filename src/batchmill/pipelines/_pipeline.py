@@ -16,9 +16,18 @@ from ._types import Signature, checked_signature, is_instance, result_fault, sat
 
 
 class Drop(Exception):
-    """Raise this in a stage to discard its item for a `reason`, which is counted and reported.
+    """Raise this in a stage to discard its item. The report counts it.
 
     A function stage may also return it, or yield it to discard one candidate and go on.
+
+    Args:
+        reason: Why, in a few words. Drops with the same reason are counted together.
+
+    >>> @bm.pipelines.stage
+    ... def positive(number: int) -> int:
+    ...     return number if number > 0 else Drop("not positive")
+    >>> bm.pipelines.load_pipeline(positive, [1, -1]).report.stages["positive"].dropped
+    {'not positive': 1}
     """
 
     def __init__(self, reason: str) -> None:
@@ -27,9 +36,22 @@ class Drop(Exception):
 
 
 class Pipeline:
-    """A stage: a subclass defines `transform`, from one item to a list of them, or to a dict of lists.
+    """A stage. `@stage` makes one of a function, and a subclass defines `transform`.
 
-    Each type is a class, or a dict from names to classes. `name` defaults to that of the class.
+    `a | b` chains two stages, and `stage["name"]` is one of several outputs, as a source in a `DAGPipeline`.
+
+    Args:
+        input_type: A class, or a dict from names to classes.
+        output_type: The same, for what it gives.
+        name: For reports. By default, that of the class.
+
+    >>> class Words(Pipeline):
+    ...     def transform(self, item):
+    ...         self.set_stats([bm.pipelines.Counter("letters", len(item))])
+    ...         return item.split()
+    >>> words = Words(str, str)
+    >>> words.transform("to be"), str(words.get_stats()[0])
+    (['to', 'be'], 'Words_letters: 5')
     """
 
     _is_composite = False
@@ -43,10 +65,11 @@ class Pipeline:
         self._stats: dict[int, list[Statistic]] = {}  # by thread, since an executor's threads share a stage
 
     def transform(self, item: Any) -> Any:
+        """Turn one `item` into a list of items or, with several outputs, into a dict of such lists."""
         raise NotImplementedError(f"{type(self).__name__} must define transform().")
 
     def set_stats(self, stats: Iterable[Statistic]) -> None:
-        """Say what this call of `transform` counted. Copies are kept, each renamed STAGE_STAT."""
+        """Report the `stats` that this call of `transform` counted. Copies are kept, each renamed STAGE_STAT."""
         if not isinstance(stats, Iterable):
             raise Error(f"Stage {self.name!r}: set_stats() takes a list of statistics, not {stats!r:.60}.")
         copies = []

@@ -25,9 +25,22 @@ class Dropped:
 
 @dataclass
 class Report:
-    """What became of the `inputs`: each gave some of the `outputs`, or is among the `dropped`. Print it as a table.
+    """What became of every input of a run: each gave some outputs, or is among the dropped. Print it as a table.
 
-    `stages` has each one's `items_in`, `items_out`, `seconds` and `dropped` items by reason.
+    Args:
+        inputs: How many there were.
+        outputs: The number of items in each.
+        stages: Each one's `items_in`, `items_out`, `seconds`, and `dropped` items by reason.
+        statistics: The stages' counters and histograms, merged.
+        dropped: Each input that gave nothing: its `index`, a sketch of the `input`, the `stage` where it ended, the
+            `reason`, and whether it `failed`.
+
+    >>> @bm.pipelines.stage
+    ... def odd(number: int) -> int | None:
+    ...     return number if number % 2 else None
+    >>> report = bm.pipelines.load_pipeline(odd, [1, 2, 3]).report
+    >>> report.inputs, report.outputs, report.dropped[0].reason
+    (3, {'dataset': 2}, 'produced no output')
     """
 
     inputs: int = 0
@@ -37,6 +50,7 @@ class Report:
     dropped: list[Dropped] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
+        """The report as JSON values, as it is saved in report.json."""
         return {
             "version": 1,
             "inputs": self.inputs,

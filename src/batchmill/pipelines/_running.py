@@ -43,7 +43,18 @@ def _check_arguments(pipeline: object, inputs: object) -> None:
 
 
 def load_pipeline(pipeline: Pipeline, inputs: Iterable[Any]) -> Loaded:
-    """Run a pipeline in this process, and return a dict with a list for each output. Its `report` is a `Report`."""
+    """Run a pipeline in this process, and return a dict with a list for each output. Its `report` is a `Report`.
+
+    Args:
+        pipeline: A stage, a chain or a graph. If it has one output, that is named "dataset".
+        inputs: The items to give it.
+
+    >>> @bm.pipelines.stage
+    ... def double(number: int) -> int:
+    ...     return 2 * number
+    >>> load_pipeline(double, [1, 2])
+    {'dataset': [2, 4]}
+    """
     _check_arguments(pipeline, inputs)
     loaded = Loaded({name: [] for name in output_types(pipeline)})
     loaded.report = Report()
@@ -111,12 +122,36 @@ def run_pipeline(
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
 ) -> Report:
-    """Write each output, whose items are dicts, bytes or protobuf messages, and save the report as report.json.
+    """Run a pipeline in parallel, write each output as a dataset, and return the `Report`.
 
-    An output goes to `NAME.tfrecord`, or to `NAME-00000-of-0000N` given `shards`; a lone one is named "dataset".
-    `base_name` goes before every name. Running a killed job again resumes it. `storage_options` go to fsspec.
+    The report is also saved, as report.json. Running a killed job again resumes it.
 
-    With `on_error="skip"`, up to `max_errors` inputs may raise, crash their worker or take over `timeout` seconds.
+    Args:
+        pipeline: A stage, a chain or a graph, which gives dicts, bytes or protobuf messages. If it has one output,
+            that is named "dataset".
+        inputs: The items to give it.
+        output_dir: The folder, or a URL. An output goes to `NAME.tfrecord` there.
+        base_name: Goes before the name of every file.
+        shards: Write each output as so many files, named `NAME-00000-of-0000N`.
+        compression: "gzip" or "zlib".
+        shuffle: Shuffle each output across all its shards.
+        seed: Decides that shuffle.
+        features: The dtypes and shapes of some features, where those of the values should not decide.
+        overwrite: Replace outputs that are there.
+        on_error: With "skip", an input that raises, crashes its worker or takes too long is reported and passed over.
+        max_errors: The most inputs to skip before giving up.
+        timeout: The seconds that one input may take.
+        workers: Local processes; by default, one for each core.
+        executor: A `concurrent.futures.Executor` to run on instead, such as a Dask cluster's.
+        storage_options: For fsspec, if the folder is a URL.
+
+    >>> @bm.pipelines.stage
+    ... def encode(word: str) -> dict:
+    ...     return {"ids": list(word.encode())}
+    >>> run_pipeline(encode, ["to", "be"], "words").outputs
+    {'dataset': 2}
+    >>> bm.read("words")[0]
+    {'ids': array([116, 111])}
     """
     _check_arguments(pipeline, inputs)
     one_of("on_error", on_error, ("raise", "skip"))

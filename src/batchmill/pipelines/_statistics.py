@@ -24,6 +24,7 @@ class Statistic(ABC):
 
     @property
     def name(self) -> str:
+        """What it is called in reports."""
         return self._name
 
     @name.setter
@@ -39,7 +40,7 @@ class Statistic(ABC):
         return twin
 
     def merge_from(self, other: Statistic) -> None:
-        """Add the counts of a statistic of the same name, kind and edges."""
+        """Add the counts of an `other` statistic of the same name, kind and edges."""
         if type(other) is not type(self):
             raise Error(f"Cannot merge a {type(other).__name__} into the {type(self).__name__} {self.name!r}.")
         if other.name != self.name:
@@ -57,13 +58,24 @@ class Statistic(ABC):
 
 
 class Counter(Statistic):
-    """A named sum."""
+    """A named sum, for `Pipeline.set_stats`.
+
+    Args:
+        name: What it is called in reports.
+        count: Its value at the start. The attribute of that name has the current one.
+
+    >>> notes = Counter("notes", 2)
+    >>> notes.increment(3)
+    >>> print(notes)
+    notes: 5
+    """
 
     def __init__(self, name: str, count: float = 0) -> None:
         super().__init__(name)
         self.count = count
 
     def increment(self, amount: float = 1) -> None:
+        """Add an `amount`."""
         self.count += _plain(amount)
 
     def _add(self, other: Counter) -> None:
@@ -77,9 +89,17 @@ class Counter(Statistic):
 
 
 class Histogram(Statistic):
-    """Counts of values between `edges`, and beyond them at both ends. A value on an edge goes up.
+    """Counts of values by range, for `Pipeline.set_stats`. The attribute `counts` has one more entry than `edges`.
 
-    `counts` has one more entry than `edges`. Printing leaves out empty buckets, unless `verbose`.
+    Args:
+        name: What it is called in reports.
+        edges: Where the buckets part. There is a bucket beyond each end, and a value on an edge goes up.
+        verbose: Print empty buckets too.
+
+    >>> bars = Histogram("bars", [8, 16])
+    >>> bars.increment(8)
+    >>> bars.counts
+    [0, 1, 0]
     """
 
     def __init__(self, name: str, edges: Iterable[float], *, verbose: bool = False) -> None:
@@ -88,6 +108,7 @@ class Histogram(Statistic):
         self.counts: list[float] = [0] * (len(self.edges) + 1)
 
     def increment(self, value: float, amount: float = 1) -> None:
+        """Add an `amount` to the bucket of a `value`."""
         self.counts[bisect_right(self.edges, value)] += _plain(amount)
 
     def _add(self, other: Histogram) -> None:

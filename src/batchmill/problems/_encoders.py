@@ -16,9 +16,11 @@ from .._vocabulary import RESERVED, RESERVED_NAMES, checked_ids
 
 @dataclass(frozen=True)
 class SymbolEncoder:
-    """Numbers below `symbols`, apart by spaces, which may be left out between single digits.
+    """An encoder of numbers that are apart by spaces. Those may be left out between single digits.
 
-    `signs` are further symbols, such as an operator.
+    Args:
+        symbols: The numbers are from 0 to one less than this.
+        signs: Further symbols, such as an operator.
 
     >>> encoder = SymbolEncoder(10, signs="+")
     >>> encoder.encode("21+3"), encoder.decode([4, 3, 12, 5, 1])
@@ -30,9 +32,11 @@ class SymbolEncoder:
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids, with the two reserved ones."""
         return RESERVED + self.symbols + len(self.signs)
 
     def encode(self, text: str) -> Ints:
+        """The ids of a `text`. No EOS is added."""
         ids = []
         for match in re.finditer(r"\S" if self.symbols <= 10 else r"[0-9]{1,18}|\S", text):
             if match[0] in self.signs:
@@ -44,13 +48,14 @@ class SymbolEncoder:
         return np.array(ids, np.int64) + RESERVED
 
     def decode(self, ids: Any) -> str:
+        """The text of some `ids`."""
         names = dict(enumerate(RESERVED_NAMES)) | dict(enumerate(self.signs, RESERVED + self.symbols))
         return " ".join(names.get(i, str(i - RESERVED)) for i in checked_ids(ids, self.vocab_size).tolist())
 
 
 @dataclass(frozen=True)
 class ByteEncoder:
-    """Any text, as its UTF-8 bytes.
+    """An encoder of any text, as its UTF-8 bytes.
 
     >>> ByteEncoder().encode("hé"), ByteEncoder().decode([106, 197, 171, 1])
     (array([106, 197, 171]), 'hé<EOS>')
@@ -58,12 +63,15 @@ class ByteEncoder:
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids, with the two reserved ones."""
         return RESERVED + 256
 
     def encode(self, text: str) -> Ints:
+        """The ids of a `text`. No EOS is added."""
         return np.frombuffer(text.encode(), np.uint8).astype(np.int64) + RESERVED
 
     def decode(self, ids: Any) -> str:
+        """The text of some `ids`."""
         known = checked_ids(ids, self.vocab_size).tolist()
         pieces = (RESERVED_NAMES[i].encode() if i < RESERVED else bytes([i - RESERVED]) for i in known)
         return b"".join(pieces).decode(errors="replace")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import numbers
 import os
 import posixpath
 import re
@@ -49,10 +50,23 @@ def snake_case(name: str) -> str:
 
 
 class Problem:
-    """A named dataset with its splits, its features and what a model needs to know about them.
+    """A named dataset that generates itself, with its splits, its features and what a model needs to know of them.
 
-    A subclass sets `vocab_size` and writes `examples`. Its annotated attributes are settings, which the
-    constructor can override. Id 0 is padding and id 1 ends a sequence.
+    A subclass sets `vocab_size` and writes `examples`. Id 0 is padding and id 1 ends a sequence.
+
+    Args:
+        settings: Values for the class's annotated attributes. All problems have `train_size`, `dev_size`,
+            `num_shards` and `seed`.
+
+    >>> class Copy(Problem):
+    ...     vocab_size = 10
+    ...     def examples(self, split, count, rng):
+    ...         for ids in rng.randint(2, 10, (count, 4)):
+    ...             yield {"inputs": ids, "targets": ids}
+    >>> problem = Copy(train_size=100, dev_size=10)
+    >>> _ = problem.generate("data")
+    >>> len(problem.dataset("data", "dev"))
+    10
     """
 
     name: ClassVar[str] = "problem"
@@ -75,6 +89,8 @@ class Problem:
             one_of(f"setting of {self.name}", name, known)
             if type(known[name]) is int:
                 value = whole_number(name, value, 0 if name in ("seed", "train_size", "dev_size") else 1)
+            elif type(known[name]) is float and not isinstance(value, numbers.Real):
+                raise Error(f"{name} must be a number, not {value!r}.")
             setattr(self, name, value)
         if self.seed >> 32:
             raise Error(f"seed must be below 2**32, not {self.seed}.")
@@ -92,6 +108,7 @@ class Problem:
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids, with the two reserved ones."""
         raise NotImplementedError(f"{type(self).__name__} must set vocab_size.")
 
     @property
@@ -107,7 +124,7 @@ class Problem:
         )
 
     def examples(self, split: str, count: int, rng: np.random.RandomState) -> Iterable[Mapping[str, Any]]:
-        """Yield `count` examples, with all randomness from `rng`. A large split is made in several calls."""
+        """Yield `count` examples of a `split`, with all randomness from `rng`. A large split takes several calls."""
         raise NotImplementedError(f"{type(self).__name__} must define examples().")
 
     @property
@@ -120,7 +137,7 @@ class Problem:
         return symbol_metrics()
 
     def preprocess(self, batch: Batch, mode: str) -> Batch:
-        """Changes the batches of `loader` and `serving_input`, if overridden. Modes: "train", "eval" or "predict"."""
+        """Override it to change each `batch` of `loader` and `serving_input`. `mode` is train, eval or predict."""
         return batch
 
     def _prefix(self, data_dir: PathLike, split: str) -> str:
@@ -164,6 +181,14 @@ class Problem:
         """Write every split as `NAME-SPLIT-00000-of-0000N`, and return the paths by split.
 
         Data that was made with the same settings is left as it is, so every process of a job may call this.
+
+        Args:
+            data_dir: The folder, or a URL.
+            source: The file or URL that a gene-expression problem is made from.
+            workers: Local processes; by default, one for each core.
+            executor: A `concurrent.futures.Executor` to run on instead.
+            overwrite: Replace data that was made with other settings.
+            storage_options: For fsspec, if the folder is a URL.
         """
         with Access(storage_options).applied():
             job = self._job(data_dir, None if source is None else os.fspath(source), overwrite)
@@ -171,7 +196,13 @@ class Problem:
         return {split: output.paths for split, output in job.outputs.items()}
 
     def dataset(self, data_dir: PathLike, split: str = "train", *, storage_options: StorageOptions = None) -> Dataset:
-        """A generated split, with ids as int32. Files that tensor2tensor wrote serve as well."""
+        """A generated split, with ids as int32. Files that tensor2tensor wrote serve as well.
+
+        Args:
+            data_dir: Where it was generated.
+            split: One of `splits`.
+            storage_options: For fsspec, if the folder is a URL.
+        """
         prefix = self._prefix(data_dir, split)
         with Access(storage_options).applied():
             is_there = bool(shards_of(prefix))
@@ -180,7 +211,14 @@ class Problem:
         return self._view(self._read(prefix, storage_options))
 
     def loader(self, data_dir: PathLike, split: str, policy: Policy, **options: Any) -> Loader:
-        """A `Loader` of a split that applies `preprocess` before any `transform`. Only "train" is shuffled."""
+        """A `Loader` of a split that applies `preprocess` before any `transform`. Only "train" is shuffled.
+
+        Args:
+            data_dir: Where it was generated.
+            split: One of `splits`.
+            policy: As for `Loader`.
+            options: Those of `Loader`, and `storage_options`.
+        """
         mode = "train" if split == "train" else "eval"
         if type(self).preprocess is not Problem.preprocess:
             options["transform"] = [
@@ -196,6 +234,9 @@ class Problem:
 
         It has int32 `inputs` of shape [batch, length, 1, 1], `input_space_id`, `target_space_id` and
         `problem_choice`. A problem without inputs gives `targets` instead, and no input space id.
+
+        Args:
+            examples: Dicts, or the bytes of `tf.train.Example` messages.
         """
         name = "inputs" if "inputs" in self.features else "targets"
         dataset = self._view(dataset_of(examples, self.features, name))

@@ -12,7 +12,17 @@ _problems: dict[str, type[Problem]] = {}
 
 
 def register(problem: P) -> P:
-    """Class decorator that makes a problem known to `get`, under its class name in snake case."""
+    """A class decorator that makes a problem known to `get` and to the command line.
+
+    Args:
+        problem: A subclass of `Problem`. Its name is that of the class, in snake case.
+
+    >>> @register
+    ... class SortDigits(Problem):
+    ...     vocab_size = 12
+    >>> get("sort_digits").vocab_size
+    12
+    """
     if not (isinstance(problem, type) and issubclass(problem, Problem)):
         raise Error(f"register() takes a subclass of Problem, not {problem!r}.")
     known = _problems.get(problem.name, problem)
@@ -23,11 +33,23 @@ def register(problem: P) -> P:
 
 
 def names() -> list[str]:
-    """The names of the registered problems, sorted."""
+    """The names of the registered problems, sorted.
+
+    >>> "algorithmic_reverse_decimal40" in names()
+    True
+    """
     return sorted(_problems)
 
 
 def get(name: str, **settings: Any) -> Problem:
-    """The problem of that name. `settings` override its own, as in `get(name, train_size=1_000_000)`."""
+    """A registered problem.
+
+    Args:
+        name: One of `names()`.
+        settings: Override the problem's own.
+
+    >>> get("algorithmic_reverse_decimal40", train_size=1_000_000).settings["train_size"]
+    1000000
+    """
     one_of("problem", name, names())
     return _problems[name](**settings)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time
 from pathlib import Path
@@ -15,7 +17,7 @@ from ..._errors import Error, require
 from ..._kernels.codes import IGNORED_LABEL
 from ..rows import SYSTEM, TOOLS, BadRowError, check_text
 from .files import load_chat_settings
-from .messages import REASONING_KEYS, Message, messages_of, parsed
+from .messages import REASONING_KEYS, Message, calls_with_text_arguments, messages_of, parsed, tidied
 from .tokenizing import Tokenizer, column_of_ids
 
 if TYPE_CHECKING:
@@ -71,8 +73,11 @@ class Chats:
 
     def render(self, row: dict[str, Any]) -> list[Rendered]:
         """The row's example for each of `columns`."""
+        row = {name: tidied(cell) for name, cell in row.items()}
         prompt = self._prompt(row)
         chats = [self._messages(row, name, "assistant" if self.prompts else None) for name in self.columns]
+        if self.prompts and all(each["role"] in ("system", "assistant") for each in prompt + chats[0]):
+            raise BadRowError(f"it has no question, since the column {self.prompts[0]!r} is missing or empty")
         if len(chats) > 1 and (question := _question(chats)):
             # Whole chats that differ in their last answers. A prompt column beside them only repeats their start.
             prompt, chats = [each for each in prompt if each["role"] == "system"], [c[len(question) :] for c in chats]
@@ -93,6 +98,8 @@ class Chats:
             messages += self._messages(row, SYSTEM, "system")
         for name in self.prompts:
             own = self._messages(row, name, "user") if row[name] not in (None, "") else []
+            if own and own[0]["role"] == "system" and [each["role"] for each in messages] == ["system"]:
+                messages = []  # The prompt's own system message wins over the column's.
             if own and messages and not isinstance(row[name], list) and messages[-1]["role"] == "user":
                 messages[-1]["content"] += "\n\n" + own[0]["content"]
             else:
@@ -107,9 +114,21 @@ class Chats:
         is_learned += [answer.get("weight") != 0 for answer in answers]
         if not any(answer.get("weight") != 0 and _says_something(answer) for answer in answers):
             raise BadRowError(f"column {name!r} has nothing to learn, since the assistant says nothing")
-        text, spans = self._template(tools is not None).render(prompt + chat, tools)
+        text, spans = self._render(prompt + chat, tools)
         check_text(text)
-        return Rendered(text, [span for span, counts in zip(spans, is_learned, strict=True) if counts])
+        return Rendered(text, [span for span, learns in zip(spans, is_learned, strict=True) if learns])
+
+    def _render(self, messages: list[Message], tools: Any) -> tuple[str, list[tuple[int, int]]]:
+        """Arguments that are JSON text are parsed if the template would refuse them, or quote them a second time."""
+        template = self._template(tools is not None)
+        if calls := calls_with_text_arguments(messages):
+            with suppress(BadRowError):
+                text, spans = template.render(messages, tools)
+                if not any(json.dumps(call["arguments"], ensure_ascii=False) in text for call in calls):
+                    return text, spans
+            for call in calls:
+                call["arguments"] = parsed(call["arguments"] or "{}", "a call's 'arguments'")
+        return template.render(messages, tools)
 
     def encode(self, rows: list[list[Rendered]], counts: Counter[str]) -> Block:
         block: Block = {}

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from ..rows import BadRowError
@@ -31,6 +33,21 @@ def parsed(cell: Any, what: str) -> Any:
         raise BadRowError(f"{what} is neither a list nor JSON: {cell!r:.60}") from None
 
 
+def _is_missing(value: Any) -> bool:
+    """pandas writes NaN for a missing value of any type."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def tidied(cell: Any) -> Any:
+    """None for a missing value, and a list for messages that a table holds as JSON text."""
+    if isinstance(cell, str) and cell.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            turns = json.loads(cell)
+            if turns and all(isinstance(turn, dict) and turn.keys() & {"role", "from"} for turn in turns):
+                return turns
+    return None if _is_missing(cell) else cell
+
+
 def messages_of(cell: Any, role: str | None) -> list[Message]:
     """The messages in a cell. Text is one message with that `role` or, if there is none, a chat as JSON."""
     if role is not None and not isinstance(cell, (list, dict)):
@@ -46,7 +63,7 @@ def messages_of(cell: Any, role: str | None) -> list[Message]:
 def _message(turn: Any) -> Message:
     if not isinstance(turn, dict):
         raise BadRowError(f"a message is an object with a role and content, but here is {turn!r:.60}")
-    message = {key: value for key, value in turn.items() if value is not None}
+    message = {key: value for key, value in turn.items() if not _is_missing(value)}
     role = str(message.pop("role", None) or message.pop("from", "")).lower()
     if not role or not turn.keys() & {"content", "value", "tool_calls"}:
         raise BadRowError(f"a message needs 'role' and 'content', or 'from' and 'value', but has {list(turn)!r:.60}")
@@ -82,3 +99,10 @@ def called_function(message: Message) -> str | None:
         return str(call.get("function", call)["name"])
     except (LookupError, AttributeError, TypeError):
         raise BadRowError(f"'tool_calls' must list calls with a name, but is {message['tool_calls']!r:.60}") from None
+
+
+def calls_with_text_arguments(messages: list[Message]) -> list[dict[str, Any]]:
+    """OpenAI's format holds a call's arguments as JSON text, where most templates expect an object."""
+    lists = (message["tool_calls"] for message in messages if isinstance(message.get("tool_calls"), list))
+    calls = (call.get("function", call) for own in lists for call in own if isinstance(call, dict))
+    return [call for call in calls if isinstance(call, dict) and isinstance(call.get("arguments"), str)]

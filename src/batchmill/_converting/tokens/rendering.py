@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import TemplateError, TemplateSyntaxError, ext, nodes
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
 
 from ..._errors import Error
 from ..rows import BadRowError
@@ -39,6 +40,25 @@ def _raise_exception(message: str) -> None:
     raise TemplateError(message)
 
 
+class _Namespace(Namespace):
+    """It takes no names with a leading underscore, through which a template could reach Python's internals."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        Namespace.__init__(self)
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if str(name).startswith("_"):
+            raise TemplateError(f"a namespace may not have the name {name!r}")
+        Namespace.__setitem__(self, name, value)
+
+
+def _dict(*args: Any, **kwargs: Any) -> dict[Any, Any]:
+    """A template gets this function, and not the class itself."""
+    return dict(*args, **kwargs)
+
+
 class Renderer:
     """`tokens` are the template's variables, such as `eos_token`."""
 
@@ -48,6 +68,7 @@ class Renderer:
         )
         environment.filters["tojson"] = _to_json
         environment.globals.update(tokens, raise_exception=_raise_exception, strftime_now=today.strftime)
+        environment.globals.update(namespace=_Namespace, dict=_dict)
         try:
             self._template = environment.from_string(source)
         except TemplateSyntaxError as error:

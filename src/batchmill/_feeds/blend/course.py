@@ -35,7 +35,7 @@ _GROWTH = 4  # The first lineups are short, so that the first batch comes soon.
 
 
 @dataclass(frozen=True)
-class Setting:
+class PlannedBlend:
     """All that a course is made from. The `ingredients` are in the order of their names."""
 
     blend: Blend
@@ -49,20 +49,20 @@ class Setting:
 class BlendCourse:
     """Under the settings of its mark it keeps to their schedule. Under others it makes one from there on."""
 
-    def __init__(self, setting: Setting, epoch: int, step: int, mark: BlendMark | None) -> None:
-        blend, ingredients, self._assembly = setting.blend, setting.ingredients, setting.assembly
-        self._setting, self._places = setting, mark.sources if mark else {}
+    def __init__(self, planned: PlannedBlend, epoch: int, step: int, mark: BlendMark | None) -> None:
+        blend, ingredients, self._assembly = planned.blend, planned.ingredients, planned.assembly
+        self._planned, self._places = planned, mark.sources if mark else {}
         self._start = mark.now if mark else Outset()
         self.first_step, outset = (
             self._start.step,
-            mark.outset if mark and mark.settings == setting.digest else self._start,
+            mark.outset if mark and mark.settings == planned.digest else self._start,
         )
         if self.first_step != step:
             raise ValueError("the step and the mark disagree")
         names, unit_tokens = [each.name for each in ingredients], [each.unit_tokens for each in ingredients]
         self._schedule = Schedule(names, unit_tokens, blend._stages, blend._tokens, outset)
         self._before = self._schedule.counts(self._start.units)
-        self._passes = [Passes(each, setting.options, epoch, self._places.get(each.name)) for each in ingredients]
+        self._passes = [Passes(each, planned.options, epoch, self._places.get(each.name)) for each in ingredients]
         for round_up in (True, False):  # A last step that would go over max_passes is left out.
             self._steps = max(step, outset.step + self._schedule.steps(self._assembly.units_a_step, round_up))
             if not (excess := self._over_max_passes()):
@@ -83,15 +83,15 @@ class BlendCourse:
         return list((self._schedule.counts(self._unit(step)) - self._before).tolist())
 
     def _over_max_passes(self) -> str | None:
-        most = self._setting.blend._max_passes
+        most = self._planned.blend._max_passes
         for passes, units in zip(self._passes, self._taken(self._steps), strict=True):
             if most is not None and units and (needed := passes.passes_after(units)) > most:
                 return f"Source {passes.ingredient.name!r} would need {needed:,.3f} passes, over max_passes={most:g}."
         return None
 
     def _check_all_are_used(self) -> None:
-        blend = self._setting.blend
-        for each, units in zip(self._setting.ingredients, self._taken(self._steps), strict=True):
+        blend = self._planned.blend
+        for each, units in zip(self._planned.ingredients, self._taken(self._steps), strict=True):
             if not units and any(stage.shares.get(each.name) for stage in blend._stages):
                 raise Error(
                     f"Source {each.name!r} would get none of the {blend._tokens:,} tokens. Raise its weight or tokens=."
@@ -102,7 +102,7 @@ class BlendCourse:
         pairs = zip(self._passes, self._taken(step), strict=True)
         places = self._places | {passes.ingredient.name: passes.place_after(units) for passes, units in pairs}
         now = Outset(step, self._unit(step), self._schedule.tokens(self._unit(step)))
-        return BlendMark(self._setting.digest, self._schedule.outset, now, dict(sorted(places.items())))
+        return BlendMark(self._planned.digest, self._schedule.outset, now, dict(sorted(places.items())))
 
     def _supplies(self, start: int, stop: int, latest: dict[int, Supply]) -> dict[int, list[Supply]]:
         """The units of these steps, by source. `latest` has each source's last supply so far, and is kept up."""
@@ -120,19 +120,19 @@ class BlendCourse:
 
     def _totals(self, supplies: dict[int, list[Supply]], start: int, stop: int) -> Table:
         lanes = self._assembly.lanes
-        return step_totals(self._setting.measure, self._draw(supplies, start, stop, range(lanes)), lanes)
+        return step_totals(self._planned.measure, self._draw(supplies, start, stop, range(lanes)), lanes)
 
     def locate(self, step: int) -> tuple[Measure, Draw]:
         supplies = self._supplies(step, step + 1, {})
-        return self._setting.measure, self._draw(supplies, step, step + 1, range(self._assembly.lanes))
+        return self._planned.measure, self._draw(supplies, step, step + 1, range(self._assembly.lanes))
 
     def lineups(self, step: int, lanes: range, stop: Stop) -> Iterator[Lineup]:
-        open_together(files.file_set for files in self._setting.blend._joined.files())
-        with closing(ahead(self._lineups(step, lanes), self._setting.options.background)) as lineups:
+        open_together(files.file_set for files in self._planned.blend._joined.files())
+        with closing(ahead(self._lineups(step, lanes), self._planned.options.background)) as lineups:
             yield from lineups
 
     def _lineups(self, start: int, lanes: range) -> Iterator[Lineup]:
-        joined, latest, size = self._setting.blend._joined, dict[int, Supply](), 1
+        joined, latest, size = self._planned.blend._joined, dict[int, Supply](), 1
         while start < self._steps:
             stop = min(self._steps, start + size)
             supplies = self._supplies(start, stop, latest)
@@ -148,19 +148,19 @@ class BlendCourse:
             start, size = stop, max(1, min(_GROWTH * size, most if self._assembly.rows else _GROWTH**2 * most))
 
     def counts(self) -> dict[str, int]:
-        return dict(self._counts) | damage_in(self._setting.blend._joined)
+        return dict(self._counts) | damage_in(self._planned.blend._joined)
 
     @cached_property
     def _counts(self) -> Counter[str]:
         """In one pass through each source."""
         counts = Counter(NO_COUNTS)
-        for plan in (each.plan for each in self._setting.ingredients):
+        for plan in (each.plan for each in self._planned.ingredients):
             counts.update(filtered(plan.whole, plan.settings.policy, plan.cutter))
         return counts
 
     def summary(self) -> Summary:
         """From the first step on. Each unit counts as its source's do on average."""
-        ingredients, phases, shares = self._setting.ingredients, self._schedule.phases, []
+        ingredients, phases, shares = self._planned.ingredients, self._schedule.phases, []
         first, last = self._unit(self.first_step), self._unit(self._steps)
         edges = [self._schedule.counts(min(last, max(first, unit))) for unit in (*(p.start for p in phases), last)]
         for phase, before, after in zip(phases, edges, edges[1:], strict=False):
@@ -177,7 +177,7 @@ class BlendCourse:
                 for each, units in own
                 if units
             ]
-        tokens, name = sum(share.tokens for share in shares), self._setting.measure.name
+        tokens, name = sum(share.tokens for share in shares), self._planned.measure.name
         if self._assembly.rows and not self._assembly.form.packed:
             positions = self._sampled_positions(tokens)
         else:
@@ -190,7 +190,7 @@ class BlendCourse:
     def _sampled_positions(self, tokens: int) -> int:
         """A fixed batch is padded to its longest row, from whichever source, so this goes by a sample of steps."""
         steps = np.linspace(self.first_step, self._steps - 1, min(_SAMPLED_STEPS, self._steps - self.first_step))
-        found, room = measured(self._setting.measure, (self.locate(int(step))[1] for step in steps))
+        found, room = measured(self._planned.measure, (self.locate(int(step))[1] for step in steps))
         return tokens * room // max(1, found)
 
 

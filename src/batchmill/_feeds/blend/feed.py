@@ -16,7 +16,7 @@ from ..._threads import check_stop
 from ..feed import FeedOptions
 from ..marks import BlendMark, Mark, expected, settings_digest
 from .assembling import Assembly
-from .course import BlendCourse, Setting
+from .course import BlendCourse, PlannedBlend
 from .passes import Ingredient
 from .recipe import Blend
 
@@ -62,8 +62,8 @@ class BlendFeed:
             ]
         )
         measure = Measure.of(joined, policy)
-        self._setting = Setting(blend, options, ingredients, self._assembly, measure, self.settings)
-        self._whole_run = BlendCourse(self._setting, 0, 0, None)
+        self._planned = PlannedBlend(blend, options, ingredients, self._assembly, measure, self.settings)
+        self._whole_run = BlendCourse(self._planned, 0, 0, None)
 
     def __len__(self) -> int:
         return len(self._whole_run)
@@ -72,10 +72,10 @@ class BlendFeed:
         return "blend"  # Each source has its own in the mark.
 
     def preview(self) -> tuple[Source, Form]:
-        return self._setting.blend._joined, self._assembly.form
+        return self._planned.blend._joined, self._assembly.form
 
     def shapes(self) -> Shapes | None:
-        schema, rows = self._setting.blend._joined.schema, self._assembly.rows
+        schema, rows = self._planned.blend._joined.schema, self._assembly.rows
         if rows is not None:
             return self._assembly.shapes(self._plans[0], schema)
         each = [plan.shapes([schema]) for plan in self._plans]
@@ -84,7 +84,7 @@ class BlendFeed:
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> BlendCourse:
         if not epoch and mark is None:
             return self._whole_run
-        return BlendCourse(self._setting, epoch, step, None if mark is None else expected(mark, BlendMark))
+        return BlendCourse(self._planned, epoch, step, None if mark is None else expected(mark, BlendMark))
 
 
 def _check(ingredients: list[Ingredient], blend: Blend) -> None:

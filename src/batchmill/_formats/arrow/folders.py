@@ -12,10 +12,11 @@ from ..._storage.storage import File
 from ..format import Request
 from ..side_files import making_sense_of, mentions, named_inside, needed_file, read_json, side_file
 
-# As the Hub names its files, and as `load_dataset` names those in its cache.
-_NAMED_SPLIT = re.compile(
-    r"(?:^|/|-)(train|test|validation|valid|val|dev)(?:/[^/]*|-\d+(?:-\d+)?-of-\w+(?:-\w+)?\.\w+|\.\w+)$"
-)
+_USUAL_SPLIT = r"(?:train|test|validation|valid|val|dev)(?:_[a-z]\w*)?|unsupervised"
+_SHARD_ENDING = r"-\d+(?:-\d+)?-of-\w+(?:-\w+)?\.\w+"
+# As the Hub names its files and folders, and as `load_dataset` names those in its cache. In the Hub's folder "data",
+# a split may have any name.
+_NAMED_SPLIT = re.compile(rf"(?:^|/|-)({_USUAL_SPLIT})(?:/.*|{_SHARD_ENDING}|\.\w+)$|^/data/(\w+){_SHARD_ENDING}$")
 
 
 def is_saved_folder(listing: Listing, path: str) -> bool:
@@ -61,8 +62,8 @@ def of_split(path: str, files: list[File], request: Request, may_mix: bool = Fal
     if not files:
         raise Error(f"No files match {path}.")
     matches = [_NAMED_SPLIT.search(file.name if may_mix else file.path[len(path) :]) for file in files]
-    splits = [match[1] if match else "" for match in matches]
-    if request.split is not None or (all(splits) and not may_mix):
+    splits = [(match[1] or match[2]) if match else "" for match in matches]
+    if request.split is not None or (not may_mix and (all(splits) or len(set(splits) - {""}) > 1)):
         chosen = request.chosen_split(path, sorted(set(splits) - {""}))
         files = [file for file, split in zip(files, splits, strict=True) if split == chosen]
     for gap in missing_shards(files) if files[0].path != path else ():

@@ -107,7 +107,7 @@ class SpanColumn:
 
     def _copy(self, data: Bytes, origins: Ints, sizes: Ints, dtype: np.dtype[Any], target: Target) -> None:
         if self.sizes is None:
-            target.copy_from_bytes(data, origins, dtype)
+            target.copy_from_bytes(data, origins, dtype, exactly=True)
             return
         view, strings, counts = data.data, list[Any](), list[int]()
         convert = bytes if self.feature.dtype == "bytes" else lambda text: str(text, "utf-8")

@@ -17,9 +17,18 @@ from .writer import ShardWriter, checked_compression
 
 
 def read_records(paths: Paths, *, proto: Any = None, storage_options: StorageOptions = None) -> Iterator[Any]:
-    """Yield each record of these files in order, with its CRCs checked.
+    """Yield each record of some TFRecord files in order, whatever it holds, with its CRCs checked.
 
-    Records are `bytes`, or instances of the protobuf message class `proto`. Files are streamed, not cached.
+    The files are streamed, and neither indexed nor cached.
+
+    Args:
+        paths: As for `read`.
+        proto: A protobuf message class to parse the records as. Without one they are `bytes`.
+        storage_options: For fsspec, if the paths are URLs.
+
+    >>> _ = bm.write_records("notes.tfrecord", [b"do", b"re"])
+    >>> list(bm.read_records("notes.tfrecord"))
+    [b'do', b're']
     """
     with Access(storage_options).applied():
         files, _ = find_dataset(Listing(paths))
@@ -51,7 +60,18 @@ def write_records(
     overwrite: bool = False,
     storage_options: StorageOptions = None,
 ) -> int:
-    """Write bytes or protobuf messages to one TFRecord file, whole or not at all, and return their number."""
+    """Write records of any kind to one TFRecord file, whole or not at all, and return their number.
+
+    Args:
+        path: The file, or a URL.
+        records: Bytes, or protobuf messages.
+        compression: "gzip" or "zlib".
+        overwrite: Replace a file that is there.
+        storage_options: For fsspec, if the path is a URL.
+
+    >>> bm.write_records("notes.tfrecord.gz", [b"do", b"re"], compression="gzip")
+    2
+    """
     with Access(storage_options).applied():
         return _write_records(storage.locate(path), records, checked_compression(compression), overwrite)
 

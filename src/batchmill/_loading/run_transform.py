@@ -18,7 +18,7 @@ class Packed(NamedTuple):
     layout: Layout
 
 
-class Arrangement(ABC):
+class RunTransform(ABC):
     """If it is a loader's first transform, the segment ids and positions that it would replace are never written."""
 
     added_bytes: int  # for each token
