@@ -1,4 +1,4 @@
-"""Fine-tune wav2vec2 for a few steps on 16 kHz speech that is decoded, and perturbed in speed, as it is loaded.
+"""Fine-tune wav2vec2 for a few steps on speech that is decoded, and perturbed in speed, as it is loaded.
 
 python examples/speech.py 'clips-{000..099}.tar'    # WebDataset: NAME.flac, NAME.txt, and NAME.json with "duration"
 python examples/speech.py manifest.jsonl            # NeMo: "audio_filepath", "text", "duration", perhaps "offset"
@@ -46,10 +46,12 @@ def from_manifest(path):
 
     def read(clip):
         """With an offset, the clip is a part of a longer recording."""
-        part = {}
-        if not np.isnan(clip["offset"]):
-            part = {"start": round(clip["offset"] * RATE), "frames": round(clip["duration"] * RATE)}
-        return soundfile.read(clip["file"], dtype="float32", **part)
+        with soundfile.SoundFile(clip["file"]) as file:
+            frames = -1
+            if not np.isnan(clip["offset"]):
+                file.seek(round(clip["offset"] * file.samplerate))
+                frames = round(clip["duration"] * file.samplerate)
+            return file.read(frames, dtype="float32"), file.samplerate
 
     clips = bm.from_arrays(columns)
     return clips, clips.column("duration"), read
@@ -67,10 +69,9 @@ def spelled(text):
 
 def decode(clip, rng):
     samples, rate = read(clip)
-    if rate != RATE:
-        raise ValueError(f"the clip has {rate} samples a second")
     samples, speed = samples.reshape(len(samples), -1).mean(axis=1), rng.choice(SPEEDS)
-    audio = np.interp(np.arange(0, len(samples), speed), np.arange(len(samples)), samples)
+    # Interpolating is crude, but needs no further library. For real work, use a resampler such as soxr.
+    audio = np.interp(np.arange(0, len(samples), speed * rate / RATE), np.arange(len(samples)), samples)
     return {"audio": ((audio - audio.mean()) / (audio.std() + 1e-7)).astype(np.float32), "text": spelled(clip["txt"])}
 
 

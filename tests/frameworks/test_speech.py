@@ -18,7 +18,8 @@ def test_the_example_trains_within_both_budgets(tmp_path, clips):
     rng = np.random.default_rng(0)
     with webdataset.TarWriter(str(tmp_path / "clips.tar")) as tar, open(tmp_path / "manifest.jsonl", "w") as manifest:
         for number, samples in enumerate(rng.integers(8000, 14000, 8).tolist()):
-            soundfile.write(flac := io.BytesIO(), rng.uniform(-0.3, 0.3, samples), 16000, format="FLAC")
+            times = 1 + number % 3  # 16, 32 and 48 kHz
+            soundfile.write(flac := io.BytesIO(), rng.uniform(-0.3, 0.3, samples * times), 16000 * times, format="FLAC")
             text, duration = "a cat"[: 2 + number % 4], round(samples / 16000, 1)
             tar.write({"__key__": str(number), "flac": flac.getvalue(), "txt": text, "json": {"duration": duration}})
             (tmp_path / f"{number}.flac").write_bytes(flac.getvalue())

@@ -211,5 +211,6 @@ def _stranger(head: bytes) -> str:
         if head.startswith(magic):
             return description
     if b"\0" not in head:  # Any length has zero bytes.
-        return f'is not a TFRecord file: it starts with {head[:24]!r}. "batchmill convert" reads text and tables'
+        advice = '"batchmill convert" reads text and tables, given --format if their names do not tell'
+        return f"is not a TFRecord file: it starts with {head[:24]!r}. {advice}"
     return "is not a TFRecord file, or record 0 (byte 0) has a damaged header. For bare tokens, see read_tokens()"
