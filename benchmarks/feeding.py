@@ -1,14 +1,11 @@
-"""One shuffled epoch of padded int32 batches from TFRecord files small enough to hold, beside untuned peers."""
+"""One shuffled epoch of padded int32 batches from TFRecord files small enough to hold."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-import peers
 from harness import epoch_rate, in_turns, isolated, median_seconds, show
 from workloads import MAX_TOKENS, RECORDS, files, loader
-
-PEERS = ("tf.data, bucketed", "tf.data, unbucketed", "tfrecord + PyTorch")
 
 
 def batchmill(name, paths, threads=None, times=1):
@@ -43,32 +40,14 @@ def quality(name, paths):
     }
 
 
-def measure():
-    results = {}
-    for name in RECORDS:
-        paths = files(name)
-        own, bucketed, unbucketed, *torch = in_turns(
-            (batchmill, name, paths),
-            *((peers.tf_data, name, paths, way) for way in ("bucketed", "unbucketed")),
-            *((peers.tfrecord_torch, name, paths, workers) for workers in (0, 2)),
-        )
-        measured = [bucketed, unbucketed, max(torch, key=lambda peer: peer["rate"])]
-        results[name] = {"batchmill": own, **dict(zip(PEERS, measured, strict=True))}
-        own["copy share"] = isolated(copy_limit, int(own["bytes"]))["seconds"] * own["rate"] / RECORDS[name]
-    return results
-
-
 def run():
-    results = measure()
-    columns = list(results.values())
-    rows = [["batchmill", *(column["batchmill"]["rate"] for column in columns)]]
-    for peer in PEERS:
-        rows.append(
-            [peer, *(f"{c[peer]['rate']:,.0f} ({c['batchmill']['rate'] / c[peer]['rate']:.1f}x)" for c in columns)]
-        )
-    rows.append(["share of the copy limit", *(f"{column['batchmill']['copy share']:.0%}" for column in columns)])
-    show("Examples a second (and batchmill's lead)", ["", *results], rows)
-    show("Peak memory, MB", ["", *results], [[who, *(c[who]["peak_mb"] for c in columns)] for who in columns[0]])
+    columns = []
+    for name in RECORDS:
+        (own,) = in_turns((batchmill, name, files(name)))
+        copy_share = isolated(copy_limit, int(own["bytes"]))["seconds"] * own["rate"] / RECORDS[name]
+        columns.append([own["rate"], f"{copy_share:.0%}", own["private_mb"]])
+    labels = ["examples a second", "share of the copy limit", "private MB"]
+    show("Held in memory", ["", *RECORDS], zip(labels, *columns, strict=True))
     short, text = (isolated(quality, name, files(name)) for name in ("short", "text"))
     rows = [[key, f"{short[key]:.1%}", f"{text[key]:.1%}"] for key in short if not key.endswith("_mb")]
     show("Batch quality", ["", "short", "text"], rows)

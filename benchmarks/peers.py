@@ -1,9 +1,6 @@
 """The other loaders, each with the best settings found for it."""
 
-import random
-from bisect import bisect_right
 
-import numpy as np
 
 from harness import epoch_rate
 from workloads import MAX_TOKENS, RECORDS
@@ -92,40 +89,3 @@ def tf_data(name, paths, way, times=1):
     data = pipeline(name, paths, way)
     rate = epoch_rate(lambda: (len(batch["inputs"]) for batch in data.as_numpy_iterator()), RECORDS[name] * times)
     return {"rate": rate}
-
-
-def _padded(arrays):
-    dtype = np.int32 if arrays[0].dtype.kind == "i" else np.float32
-    out = np.zeros((len(arrays), max(map(len, arrays))), dtype)
-    for row, array in zip(out, arrays, strict=True):
-        row[: len(array)] = array
-    return out
-
-
-def tfrecord_torch(name, paths, workers):
-    """The `tfrecord` package, with bucketing in Python. It checks no CRC."""
-    import tfrecord
-    import torch
-
-    scheme = _scheme(name)
-    description = {"inputs": "int", "targets": "float" if name == "genome" else "int"}
-
-    class Batches(torch.utils.data.IterableDataset):
-        def __iter__(self):
-            worker = torch.utils.data.get_worker_info()
-            own = paths[worker.id :: worker.num_workers] if worker else paths
-            stream = (
-                e for path in random.sample(own, len(own)) for e in tfrecord.tfrecord_loader(path, None, description)
-            )
-            buckets = [[] for _ in scheme.batch_sizes]
-            for example in tfrecord.iterator_utils.shuffle_iterator(stream, SHUFFLE_BUFFER[name]):
-                number = bisect_right(scheme.boundaries, max(map(len, example.values())))
-                buckets[number].append(example)
-                if len(buckets[number]) == scheme.batch_sizes[number]:
-                    yield {key: _padded([e[key] for e in buckets[number]]) for key in description}
-                    buckets[number] = []
-            for bucket in filter(None, buckets):
-                yield {key: _padded([e[key] for e in bucket]) for key in description}
-
-    loader = torch.utils.data.DataLoader(Batches(), batch_size=None, num_workers=workers)
-    return {"rate": epoch_rate(lambda: (len(batch["inputs"]) for batch in loader), RECORDS[name])}
