@@ -1,7 +1,5 @@
 """The other loaders, each with the best settings found for it."""
 
-
-
 from harness import epoch_rate
 from workloads import MAX_TOKENS, RECORDS
 

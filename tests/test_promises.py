@@ -17,8 +17,9 @@ def test_the_public_surface_is_the_pinned_one():
     assert list(surface()) == (DATA / "api.txt").read_text().splitlines()
 
 
-def test_programs_written_against_the_first_release_keep_working():
-    assert broken_promises((DATA / "v1" / "api.txt").read_text().splitlines(), list(surface())) == []
+@pytest.mark.parametrize("release", ["v1", "v2"])
+def test_programs_written_against_a_release_keep_working(release):
+    assert broken_promises((DATA / release / "api.txt").read_text().splitlines(), list(surface())) == []
 
 
 @pytest.mark.parametrize("now", ["g(a, b=1)", "f(a)", "f(b=1, a)", "f(a, b=2)", "f(a, c=0, b=1)", "f(a, b=1, *, c)"])
