@@ -37,9 +37,10 @@ def python(*arguments, env=None, check=True, **options):
     return result
 
 
-def torchrun(processes, *arguments, **options):
-    """Run Python in several processes, whose group meets on loopback."""
+def torchrun(processes, script, *arguments, **options):
+    """Run a script in several processes, whose group meets on loopback."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launcher = f"-m torch.distributed.run --nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}"
-    return python(*launcher.split(), *arguments, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}, **options)
+    command = [*launcher.split(), Path(__file__).with_name("rank.py"), script, *arguments]
+    return python(*command, env={"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}, **options)
