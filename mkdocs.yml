@@ -22,6 +22,7 @@ nav:
       - pipelines.md
       - problems.md
       - command-line.md
+      - tokenizers.md
       - formats.md
       - performance.md
       - troubleshooting.md

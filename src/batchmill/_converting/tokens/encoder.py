@@ -75,6 +75,15 @@ def as_bytes(ids: list[int]) -> bytes:
     return array("i", ids).tobytes()
 
 
+def added_around(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The ids that the tokenizer puts before and after a text."""
+    if not tokenizer.num_special_tokens_to_add(False):
+        return [], []
+    sample = tokenizer.encode([tokenizer.id_to_token(0) or "a", "a"], is_pretokenized=True)
+    own = [place for place, sequence in enumerate(sample.sequence_ids) if sequence is not None]
+    return sample.ids[: own[0]], sample.ids[own[-1] + 1 :]
+
+
 class _KnownWords(dict[str, bytes]):
     """The ids of each word that was asked for. It forgets them all when it has grown too large."""
 
@@ -99,19 +108,12 @@ class Encoder:
         self.tokenizer = require("tokenizers", "convert").Tokenizer.from_str(definition)
         self.tokenizer.no_truncation()  # A saved tokenizer may cut or pad, which would lose text without a word.
         self.tokenizer.no_padding()
-        self.start, self.end = self._added_around()
+        self.start, self.end = added_around(self.tokenizer)
         self.tokenizer.post_processor = None  # It would also leave spaces out of the offsets.
         self.goes_by_words = _keeps_words_apart(json.loads(definition))
         added = sorted((token.content for token in self.tokenizer.get_added_tokens_decoder().values()), key=len)
         self._added = re.compile(f"({'|'.join(map(re.escape, reversed(added))) or '(?!)'})")
         self._known = _KnownWords(self.tokenizer)
-
-    def _added_around(self) -> tuple[list[int], list[int]]:
-        if not self.tokenizer.num_special_tokens_to_add(False):
-            return [], []
-        sample = self.tokenizer.encode([self.tokenizer.id_to_token(0) or "a", "a"], is_pretokenized=True)
-        own = [place for place, sequence in enumerate(sample.sequence_ids) if sequence is not None]
-        return sample.ids[: own[0]], sample.ids[own[-1] + 1 :]
 
     def _parts(self, text: str) -> Iterator[tuple[int, list[str]]]:
         """The text in parts, each as its length and its words. An added token, such as <|im_end|>, is a part."""

@@ -1,74 +1,97 @@
-"""The files of a Hugging Face tokenizer, in a folder or on the Hub."""
+"""A Hugging Face tokenizer and its chat templates, loaded from their files."""
 
 from __future__ import annotations
 
-import json
-import os
-from pathlib import Path
+import hashlib
+from collections.abc import Mapping
 from typing import Any
 
-from ..._errors import Error, require
+from ..._errors import Error, require, warn
+from .auto_tokenizer import assemble, token_settings
+from .locating import DEFINITION, TokenizerFiles, unloadable
 
 
-def _path(name: str, file: str, is_offline: bool = False) -> str | None:
-    """Where the file of the tokenizer `name` is on this machine, if it has one."""
-    if name.endswith(".json") and file == "tokenizer.json":
-        return name
-    if name.endswith(".json") or os.path.isdir(name):
-        path = os.path.join(name if os.path.isdir(name) else os.path.dirname(name), file)
-        return path if os.path.exists(path) else None
-    hub = require("huggingface_hub", "convert")
-    try:
-        return str(hub.hf_hub_download(name, file, local_files_only=is_offline))
-    except hub.errors.EntryNotFoundError:
-        return None
+def digest_of(definition: str) -> str:
+    return hashlib.sha256(definition.encode()).hexdigest()
 
 
-def _text(name: str, file: str, is_offline: bool = False) -> str | None:
-    try:
-        path = _path(name, file, is_offline)
-        return None if path is None else Path(path).read_text("utf-8-sig")
-    except Error:
-        raise
-    except Exception as error:  # The Hub's client has many.
-        raise _unloadable(name, error) from error
-
-
-def _unloadable(name: str, cause: object) -> Error:
-    return Error(f"The tokenizer {name!r} cannot be loaded: {str(cause).strip().splitlines()[0]}")
-
-
-def load_tokenizer(name: str, is_offline: bool = False) -> Any:
-    """`name` is a model on the Hub, a folder, or a tokenizer.json."""
+def _as_written(files: TokenizerFiles) -> Any:
     library = require("tokenizers", "convert")
-    if (definition := _text(name, "tokenizer.json", is_offline)) is None:
-        raise _unloadable(name, "it has no tokenizer.json, or the Hub cannot be reached.")
+    definition = files.definition()
     try:
         return library.Tokenizer.from_str(definition)
     except Exception as error:  # The library raises nothing narrower.
-        raise _unloadable(name, error) from error
+        raise unloadable(files.name, error) from error
 
 
-def _settings(name: str, file: str) -> dict[str, Any]:
+def _as_in_transformers(files: TokenizerFiles) -> tuple[Any, list[str]]:
+    """The tokenizer, and the reasons why its ids may not be those of Transformers."""
+    written = _as_written(files)
+    if files.definition_path.name != DEFINITION:
+        return written, []
     try:
-        return dict(json.loads(_text(name, file) or "{}"))
-    except (ValueError, TypeError) as error:
-        raise _unloadable(name, f"{file} is not a JSON object ({error}).") from None
+        return assemble(written, files)
+    except Error:
+        raise
+    except Exception as error:  # A setting of the wrong type fails here or in the library.
+        raise unloadable(files.name, f"the settings beside {DEFINITION} do not fit it ({error!r}).") from error
+
+
+def _warn_of_unreached(files: TokenizerFiles) -> None:
+    if files.unreached:
+        warn(
+            f"The Hub could not be asked whether {files.name!r} has {', '.join(files.unreached)}, so its ids may "
+            "differ from Transformers'. Convert once with the Hub in reach, or give --tokenizer a folder."
+        )
+
+
+def load_for_encoding(files: TokenizerFiles) -> Any:
+    """The tokenizer, with a warning if its ids may not be those of Transformers."""
+    tokenizer, doubts = _as_in_transformers(files)
+    _warn_of_unreached(files)
+    if doubts:
+        warn(
+            f"The ids of {files.name!r} may differ from Transformers': {'; '.join(doubts)}. Transformers' "
+            f"save_pretrained writes a {DEFINITION} with its own rules. To use that file or this one as it stands, "
+            "copy it to another name in its folder, and give that to --tokenizer."
+        )
+    return tokenizer
+
+
+def load_tokenizer(name: str, is_offline: bool = False) -> Any:
+    """The tokenizer that `convert` uses for `name`, with no warnings."""
+    return _as_in_transformers(TokenizerFiles(name, is_offline))[0]
+
+
+def load_recorded(recorded: Mapping[str, Any]) -> Any:
+    """The very tokenizer that a manifest records, or None if its files have changed. Nothing is fetched."""
+    name = recorded["name"]
+    if "revision" in recorded:
+        name = f"{name.partition('@')[0]}@{recorded['revision']}"
+    files = TokenizerFiles(name, is_offline=True)
+    written = _as_written(files)
+    if digest_of(written.to_str()) == recorded["sha256"]:
+        return written
+    assembled, _ = _as_in_transformers(files)
+    return assembled if digest_of(assembled.to_str()) == recorded["sha256"] else None
 
 
 def load_chat_settings(name: str) -> tuple[dict[str, str], dict[str, str]]:
     """The model's templates by their names, and the special tokens that they may use, such as `eos_token`."""
-    settings = _settings(name, "tokenizer_config.json")
-    older = {} if "added_tokens_decoder" in settings else _settings(name, "special_tokens_map.json")
+    files = TokenizerFiles(name)
+    settings = token_settings(files)
     tokens = {
         key: value["content"] if isinstance(value, dict) else value
-        for key, value in (settings | older).items()
+        for key, value in settings.items()
         if key.endswith("_token") and isinstance(value, (str, dict))
     }
-    if default := _text(name, "chat_template.jinja"):
-        for_tools = _text(name, "additional_chat_templates/tool_use.jinja")
+    files.unreached.clear()  # Loading the tokenizer has warned of those files.
+    default = files.text("chat_template.jinja")
+    _warn_of_unreached(files)
+    if default:
+        for_tools = files.text("additional_chat_templates/tool_use.jinja")
         return {"default": default} | ({"tool_use": for_tools} if for_tools else {}), tokens
     stored = settings.get("chat_template") or []
-    return {"default": stored} if isinstance(stored, str) else {
-        each["name"]: each["template"] for each in stored
-    }, tokens
+    if isinstance(stored, str):
+        return {"default": stored}, tokens
+    return {each["name"]: each["template"] for each in stored}, tokens

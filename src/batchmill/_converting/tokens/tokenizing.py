@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +14,8 @@ from ..._errors import one_of
 from ..._schema import Feature
 from ..._vocabulary import EOS, RESERVED, RESERVED_NAMES
 from .encoder import ID_BYTES, Encoder, as_bytes, encoder_of
-from .files import load_tokenizer
+from .files import digest_of, load_for_encoding
+from .locating import TokenizerFiles
 
 DOUBLED = "doubled "  # The counts with this prefix are of examples that have the named token twice in a row.
 
@@ -31,22 +31,29 @@ class Tokenizer:
 
     Each text gets the tokenizer's own start and end tokens if `adds_own`, and then `end`. A token that a text has
     in that place already is not added again.
+
+    For a model on the Hub, `name` ends in `@` and the `commit`, so that whatever else is loaded by that name comes
+    from the same commit. `given_name` is the user's.
     """
 
     name: str
     definition: str | None
     end: int | None
     adds_own: bool
+    given_name: str
+    commit: str | None = None
 
     @staticmethod
     def named(name: str, end: str | None, adds_own: bool) -> Tokenizer:
         if name == "bytes":
             one_of("token to append", end, [None, RESERVED_NAMES[EOS]])
-            return Tokenizer(name, None, None if end is None else EOS, False)
-        tokenizer = load_tokenizer(name)
+            return Tokenizer(name, None, None if end is None else EOS, False, name)
+        files = TokenizerFiles(name)
+        tokenizer = load_for_encoding(files)
         if end is not None and tokenizer.token_to_id(end) is None:
             one_of("token to append", end, [token.content for token in tokenizer.get_added_tokens_decoder().values()])
-        return Tokenizer(name, tokenizer.to_str(), None if end is None else tokenizer.token_to_id(end), adds_own)
+        end_id = None if end is None else tokenizer.token_to_id(end)
+        return Tokenizer(files.pinned_name, tokenizer.to_str(), end_id, adds_own, name, files.commit)
 
     @property
     def encoder(self) -> Encoder:
@@ -56,8 +63,15 @@ class Tokenizer:
     def identity(self) -> dict[str, Any]:
         if self.definition is None:
             return {"name": self.name, "vocab_size": RESERVED + 256, "end_id": self.end}
-        digest, size = hashlib.sha256(self.definition.encode()).hexdigest(), self.encoder.tokenizer.get_vocab_size()
-        return {"name": self.name, "vocab_size": size, "end_id": self.end, "sha256": digest}
+        identity = {
+            "name": self.given_name,
+            "vocab_size": self.encoder.tokenizer.get_vocab_size(),
+            "end_id": self.end,
+            "sha256": digest_of(self.definition),
+        }
+        if self.commit is not None:
+            identity["revision"] = self.commit
+        return identity
 
     def encode(self, texts: list[str], counts: Counter[str]) -> Column:
         appended = as_bytes([] if self.end is None else [self.end])
