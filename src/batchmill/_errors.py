@@ -41,6 +41,26 @@ def warn(message: str, stacklevel: int = 1) -> None:
     warnings.warn(for_people(message), stacklevel=stacklevel + 1)
 
 
+class Warnings:
+    """Gives a warning on each topic only once, also if several threads have cause for it."""
+
+    def __init__(self) -> None:
+        self._given: dict[str, object] = {}
+
+    def has_given(self, topic: str) -> bool:
+        return topic in self._given
+
+    def give(self, topic: str, message: str) -> None:
+        claim = object()
+        if self._given.setdefault(topic, claim) is not claim:
+            return
+        try:
+            warn(message, stacklevel=2)
+        except Warning:  # The program makes warnings errors, and an error must come every time.
+            del self._given[topic]
+            raise
+
+
 def place(path: str, record: int, byte: int) -> str:
     return f"{path}: record {record:,} (byte {byte:,})"
 

@@ -22,6 +22,7 @@ Stages = Annotated[
 ]
 Tokens = Annotated[str | None, typer.Option(help="The length of a blend's run, as in 1e12.")]
 MaxPasses = Annotated[float | None, typer.Option(help="Refuse a blend that goes through a source more often.")]
+CountBy = Annotated[str | None, typer.Option(help="The feature whose tokens a blend counts.")]
 
 
 def blend_from(
@@ -31,10 +32,11 @@ def blend_from(
     stages: list[str] | None,
     tokens: str | None,
     max_passes: float | None,
+    count_by: str | None,
     read: Callable[[list[str]], Dataset],
 ) -> Blend | None:
     """None if the command was given plain `files`."""
-    if files and not (sources or weights or stages or tokens or max_passes):
+    if files and not (sources or weights or stages or tokens or max_passes or count_by):
         return None
     if files or not (sources and weights and tokens):
         raise Error(
@@ -47,7 +49,8 @@ def blend_from(
     for name, path in (pair for source in sources for pair in pairs("--source", [source]).items()):
         paths.setdefault(name, []).append(path)
     datasets = {name: read(own) for name, own in paths.items()}
-    return blend(datasets, weights=schedule, tokens=numbers_in("--tokens", tokens)[0], max_passes=max_passes)
+    length = numbers_in("--tokens", tokens)[0]
+    return blend(datasets, weights=schedule, tokens=length, max_passes=max_passes, by=count_by)
 
 
 def _weights(option: str, items: list[str]) -> dict[str, float]:

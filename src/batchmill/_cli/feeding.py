@@ -65,6 +65,7 @@ def feed(
     stages: blending.Stages = None,
     tokens: blending.Tokens = None,
     max_passes: blending.MaxPasses = None,
+    count_by: blending.CountBy = None,
     seed: options.Seed = 0,
     threads: Annotated[int | None, typer.Option(help="That fill batches.  [default: one a core, up to 8]")] = None,
     modules: options.Import = None,
@@ -96,7 +97,9 @@ def feed(
     def found(paths: list[str]) -> Stored:
         return Stored.at(paths, format, split, (dtype, end, begin), columns=columns or None)
 
-    run = blending.blend_from(names, sources, weights, stages, tokens, max_passes, lambda paths: found(paths).open())
+    run = blending.blend_from(
+        names, sources, weights, stages, tokens, max_passes, count_by, lambda paths: found(paths).open()
+    )
     names = names or [""]
     dataset = Dataset._over(run._joined) if run else _open(names, data_dir, split or "train", columns, found)
     loader = Loader(

@@ -57,6 +57,7 @@ def plan(
     stages: blending.Stages = None,
     tokens: blending.Tokens = None,
     max_passes: blending.MaxPasses = None,
+    count_by: blending.CountBy = None,
     min_length: Annotated[int, typer.Option(help="Drop shorter examples.")] = 0,
     seed: options.Seed = 0,
     step: Annotated[int | None, typer.Option(help="List the files, examples and offsets of this step.")] = None,
@@ -95,7 +96,7 @@ def plan(
     def read(paths: list[str]) -> Dataset:
         return Stored.at(paths, format, split, (dtype, end, begin), columns=columns or None, is_looking=True).open()
 
-    data = blending.blend_from(files, sources, weights, stages, tokens, max_passes, read) or read(files or [])
+    data = blending.blend_from(files, sources, weights, stages, tokens, max_passes, count_by, read) or read(files or [])
     layout: dict[str, Any] = {"world_size": world_size, "batches_per_step": batches_per_step, "remainder": remainder}
     loader = Loader(data, policy, seed=seed, rank=0, threads=0, **layout)
     loader.set_epoch(epoch)

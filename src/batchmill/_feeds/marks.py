@@ -77,12 +77,16 @@ class Outset:
 
 @dataclass(frozen=True)
 class BlendMark:
-    """The run is at `now`, on a schedule that was made with `settings` at `outset`. Sources go by name."""
+    """The run is at `now`, on a schedule that was made with `settings` at `outset`. Sources go by name.
+
+    `by` is the feature whose tokens are counted, unless that is the implied one.
+    """
 
     settings: str
     outset: Outset
     now: Outset
     sources: dict[str, SourcePlace]
+    by: str | None = None
 
 
 Mark: TypeAlias = CursorMark | CountMark | BlendMark

@@ -2,20 +2,9 @@
 
 from __future__ import annotations
 
-from .codes import IGNORED_LABEL, Bytes, Ints, Table, Words
-from .intrinsics import helper, kernel
+from .codes import IGNORED_LABEL, Ints, Table, Words
+from .intrinsics import kernel
 from .streaming import finish_streaming, stream_copy, stream_steps
-
-
-@helper
-def _write_labels(labels: Ints, targets: Ints, is_learned: Bytes) -> None:
-    """An empty `is_learned` stands for all."""
-    if len(is_learned):
-        for k in range(len(labels)):
-            labels[k] = targets[k] if is_learned[k] else IGNORED_LABEL
-    else:
-        stream_copy(labels[1:], targets[1:])
-    labels[0] = IGNORED_LABEL
 
 
 @kernel
@@ -23,7 +12,6 @@ def mark_documents(
     starts: Ints,
     takes: Ints,
     targets: Ints,
-    is_learned: Bytes,
     labels: Ints,
     positions: Ints,
     numbers: Words,
@@ -48,7 +36,8 @@ def mark_documents(
                 following = starts[example] if example < len(starts) else row_end
                 if following == at:
                     stop, example = at + takes[example], example + 1
-                    _write_labels(labels[at:stop], targets[at:stop], is_learned[at:stop])
+                    labels[at] = IGNORED_LABEL
+                    stream_copy(labels[at + 1 : stop], targets[at + 1 : stop])
                 else:
                     stop = min(following, row_end)
                     stream_steps(labels[at:stop], IGNORED_LABEL, 0)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from .. import _buffers as buffers
 from .. import _kernels as kernels
 from .._columns.column import Array, offsets_of
-from .._errors import Error, one_of
+from .._errors import Error, Warnings, one_of
 from .._kernels.codes import Ints
 from .._planning.cutting import cropped
 from .._planning.draw import Draw
@@ -24,7 +24,8 @@ from .._sources.source import Source, lengths_of
 from .layout import Layout, layout_of
 from .outputs import Output, output_of
 from .run_transform import Batch as Batch
-from .run_transform import Packed, RunTransform
+from .run_transform import RunTransform
+from .unlearned import CutWatcher
 
 EXTRAS = ("index", "length", "valid", "source", "offset")
 _BATCH_OVERHEAD = 1024  # bytes of Python objects
@@ -42,11 +43,16 @@ class BatchOptions:
     extras: tuple[str, ...]
     widens: bool
     run_transform: RunTransform | None = None
+    warnings: Warnings = field(default_factory=Warnings)
 
 
 @dataclass(frozen=True)
 class Filled:
-    """Batches, and for each a row of `counts`: its examples, its tokens, and its positions, padding included."""
+    """Batches, and for each a row of `counts`.
+
+    Those are its examples; the tokens of all its sequences, and their positions, padding included; and the same two
+    for the one feature that steps count.
+    """
 
     batches: list[Batch]
     counts: list[list[int]]
@@ -73,6 +79,9 @@ class Batcher:
             for schema in mixed.schemas(source)
         ]
         self._check_names(source.schema, form)
+        chosen = options.run_transform.learning(source.schema) if options.run_transform else None
+        self._has_packed_tokens = chosen is not None and chosen.tokens in self._packed
+        self._cut_watcher = CutWatcher(source, list(form.limits), chosen, options.warnings)
 
     def _check_names(self, schema: Schema, form: Form) -> None:
         added: list[str] = [extra for extra in ("index", "source", "offset") if extra in self._extras]
@@ -128,11 +137,13 @@ class Batcher:
             results.fill(targets)
         elif len(draw.examples):
             self.source.fill(draw.examples, targets)
-        batches, size = self._batches(draw, outputs, layouts, {name: target.out for name, target in targets.items()})
+        flats = {name: target.out for name, target in targets.items()}
+        self._cut_watcher.check(draw, flats, layouts, results)
+        batches, size = self._batches(draw, outputs, layouts, flats)
         sequences = form.by or [name for name, output in outputs.items() if is_variable(output.feature)]
         return Filled(
             batches,
-            _counts(draw, [layouts[name] for name in layouts.keys() & sequences]),
+            _counts(draw, layouts, sequences),
             size + _BATCH_OVERHEAD * len(draw),
             {name: layout.takes for name, layout in layouts.items()},
             draw.tags.get("origin"),
@@ -143,9 +154,9 @@ class Batcher:
         self, draw: Draw, outputs: dict[str, Output], layouts: dict[str, Layout], flats: dict[str, Array]
     ) -> tuple[list[Batch], int]:
         """The batches, and their bytes."""
-        if self._run_transform:
-            packed = {name: Packed(flats[name], layouts[name]) for name in flats.keys() & self._packed}
-            if arranged := self._run_transform.of_packed(packed):
+        if self._run_transform and self._has_packed_tokens:
+            arranged = self._run_transform.of_packed(flats, layouts)
+            if arranged:
                 return arranged, sum(map(size_of, arranged))
         columns = {name: layouts[name].split(flat) for name, flat in flats.items()}
         if self._extras or self._packed:
@@ -171,7 +182,7 @@ class Batcher:
             if "length" in self._extras and outputs[name].feature.shape:
                 columns[f"{name}_length"] = each.holding(layout.takes.astype(np.int32), 0)
             if "valid" in self._extras:
-                columns[f"{name}_valid"] = layout.valid()
+                columns[f"{name}_valid"] = layout.split(layout.is_real())
         if "index" in self._extras:
             columns["index"] = each.holding(draw.tags.get("index", draw.examples), -1)
         if "source" in self._extras and (origins := mixed.origins(self.source)) is not None:
@@ -187,12 +198,26 @@ def _segments(draw: Draw, layout: Layout) -> tuple[list[Array], list[Array]]:
     return layout.split(ids.view(np.int32)), layout.split(positions.view(np.int32))
 
 
-def _counts(draw: Draw, sequences: list[Layout]) -> list[list[int]]:
-    tokens = positions = np.zeros(len(draw) + 1, np.int64)
-    for layout in sequences:
-        tokens, positions = tokens + offsets_of(layout.takes)[draw.bounds], positions + layout.edges
-    totals = np.array([draw.bounds, tokens, positions]).T
-    counts: list[list[int]] = (totals[1:] - totals[:-1]).tolist()
+def _counts(draw: Draw, layouts: dict[str, Layout], sequences: Collection[str]) -> list[list[int]]:
+    """As `Filled` has them."""
+    counted = draw.outlines.form.counted
+    before = np.zeros((5, len(draw) + 1), np.int64)  # of each batch, and then of the end
+    examples, tokens, positions, step_tokens, step_positions = before
+    examples += draw.bounds
+    for name, layout in layouts.items():
+        if name not in sequences and name != counted:
+            continue
+        own_tokens = offsets_of(layout.takes)[draw.bounds]
+        if name in sequences:
+            tokens += own_tokens
+            positions += layout.edges
+        if name == counted:
+            step_tokens += own_tokens
+            step_positions += layout.edges
+    if counted is None:
+        step_tokens += draw.bounds
+        step_positions += offsets_of(draw.outlines.rows)
+    counts: list[list[int]] = np.diff(before).T.tolist()
     return counts
 
 

@@ -66,11 +66,14 @@ class EpochIterator:
         try:
             prefetcher.start()
             while delivery := self._take(prefetcher, totals):
-                for batch, (examples, tokens, positions) in zip(delivery.batches, delivery.counts, strict=False):
+                for batch, counts in zip(delivery.batches, delivery.counts, strict=False):
+                    examples, tokens, positions, step_tokens, step_positions = counts
                     totals.batches += 1
                     totals.examples += examples
                     totals.tokens += tokens
                     totals.positions += positions
+                    totals.step_tokens += step_tokens
+                    totals.step_positions += step_positions
                     self.delivered += 1
                     if self.delivered == delivery.epoch_ends_at:  # Some trainers never ask for StopIteration.
                         self.close()

@@ -47,11 +47,15 @@ class Layout:
         kernels.pad_gaps(as_bytes(out), self.starts, self.takes, out.strides[0], pattern)
         return Target(out, self.starts, self.takes, self.skips)
 
-    def valid(self) -> list[Array]:
-        """Batches that are True where an example is."""
+    def is_like(self, other: Layout) -> bool:
+        """Whether the examples have the same places and lengths in both."""
+        return self is other or (self.shapes == other.shapes and np.array_equal(self.takes, other.takes))
+
+    def is_real(self) -> Array:
+        """A flat array that is True where an example is."""
         flat = np.ones(self.edges[-1], bool)
         kernels.pad_gaps(as_bytes(flat), self.starts, self.takes, 1, _NO_PATTERN)
-        return self.split(flat)
+        return flat
 
     def holding(self, values: Array, pad: int) -> list[Array]:
         """Batches of one value for each example."""

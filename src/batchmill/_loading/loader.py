@@ -19,12 +19,10 @@ from .._feeds.blend.recipe import Blend
 from .._feeds.choosing import feed_of
 from .._feeds.feed import Course, FeedOptions
 from .._feeds.summary import Summary
-from .._planning.measuring import Measure
 from .._planning.plan import Settings
 from .._planning.policy import Policy
 from .._sources import mixed
 from .._sources.generator import Stream
-from .._sources.mixed import census_of
 from .delivery import Transform, split_transforms, transform_list, warn_of_hidden_padding
 from .filling import EXTRAS, Batch, Batcher, BatchOptions
 from .framework import Framework
@@ -123,10 +121,8 @@ class Loader:
         if preview := self._feed.preview():
             Batcher(*preview, self._delivering.batch_options)  # It refuses options that do not fit the data.
             warn_of_hidden_padding(self._delivering.transforms, preview[0].schema, preview[1], extras)
-        if isinstance(dataset, Blend):
-            self._totals.sources = SourceTokens(
-                list(dataset._sources), Measure.of(census_of(dataset._joined), policy).name
-            )
+        if preview and isinstance(dataset, Blend):
+            self._totals.sources = SourceTokens(list(dataset._sources), preview[1].counted)
         # Not `_iterator`: Lightning sets an attribute of that name to None.
         self._running = EpochIterator(self._feed.course(0), 0, self._lanes)
 
@@ -390,9 +386,10 @@ class Loader:
         """A flat mapping of numbers, ready to log.
 
         `batches`, `examples`, `tokens`, `padding` (a share of positions) and `skipped` (by `Dataset.map`) cover all
-        that this loader has handed out. If `wait_seconds` keeps growing and `queue_fill` is near 0, data is the
-        bottleneck. The other counts are for the latest epoch, over all ranks. A blend adds `tokens/NAME` for each
-        source, of what was handed out.
+        that this loader has handed out. `tokens` adds up all sequence features, labels too. `step_tokens` and
+        `step_padding` are of the one feature that `steps` and `summary` count, and a blend divides those among
+        `tokens/NAME` for its sources. If `wait_seconds` keeps growing and `queue_fill` is near 0, data is the
+        bottleneck. The other counts are for the latest epoch, over all ranks.
 
         >>> loader = bm.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)
         >>> _ = list(loader)

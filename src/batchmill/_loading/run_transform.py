@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
 
 from .._columns.column import Array
 from .layout import Layout
+from .learning import Learning
 
 Batch: TypeAlias = dict[str, Any]
-
-
-class Packed(NamedTuple):
-    """One feature of several packed batches, which lie end to end in `flat`."""
-
-    flat: Array
-    layout: Layout
 
 
 class RunTransform(ABC):
@@ -27,5 +22,12 @@ class RunTransform(ABC):
     def __call__(self, batch: Batch, rng: Any) -> Batch: ...
 
     @abstractmethod
-    def of_packed(self, features: dict[str, Packed]) -> list[Batch] | None:
-        """What calling it on each of the batches would give, or None to have that done."""
+    def learning(self, names: Collection[str]) -> Learning:
+        """What it has a model learn, of data with these features."""
+
+    def of_packed(self, flats: Mapping[str, Array], layouts: Mapping[str, Layout]) -> list[Batch] | None:
+        """What calling it on each of some packed batches would give, or None to have that done.
+
+        Each feature's batches lie end to end in one of the `flats`.
+        """
+        return None

@@ -104,7 +104,8 @@ def _encode_mark(mark: Mark) -> dict[str, Any]:
     if isinstance(mark, BlendMark):
         points = {"outset": _encode_outset(mark.outset), "now": _encode_outset(mark.now)}
         sources = {name: _encode_source(place) for name, place in mark.sources.items()}
-        return {"kind": "blend", "settings": mark.settings, **points, "sources": sources}
+        counted = {"by": mark.by} if mark.by else {}
+        return {"kind": "blend", "settings": mark.settings, **points, "sources": sources, **counted}
     layers = [
         {"grouping": _encode_grouping(layer.grouping), "cells": layer.cells, "cursors": _encode_cursors(layer.cursors)}
         for layer in mark.layers
@@ -124,7 +125,8 @@ def _decode_mark(stored: dict[str, Any]) -> Mark:
         return CountMark(stored["settings"], stored["opening"])
     if stored["kind"] == "blend":
         sources = {name: _decode_source(place) for name, place in stored["sources"].items()}
-        return BlendMark(stored["settings"], _decode_outset(stored["outset"]), _decode_outset(stored["now"]), sources)
+        outset = _decode_outset(stored["outset"])
+        return BlendMark(stored["settings"], outset, _decode_outset(stored["now"]), sources, stored.get("by"))
     return _decode_cursor_mark(stored)
 
 

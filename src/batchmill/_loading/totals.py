@@ -42,6 +42,8 @@ class Totals:
     examples: int = 0
     tokens: int = 0
     positions: int = 0
+    step_tokens: int = 0
+    step_positions: int = 0
     skipped: int = 0
     wait: float = 0.0
     fill: float = 0.0
@@ -54,9 +56,11 @@ class Totals:
             "batches": self.batches,
             "examples": self.examples,
             "tokens": self.tokens,
+            "step_tokens": self.step_tokens,
             **{f"tokens/{name}": tokens for name, tokens in by_source.items()},
             "skipped": self.skipped,
             "padding": 1 - self.tokens / self.positions if self.positions else 0.0,
+            "step_padding": 1 - self.step_tokens / self.step_positions if self.step_positions else 0.0,
             "wait_seconds": self.wait,
             "queue_fill": self.fill / max(1, self.takes),
         }

@@ -26,6 +26,7 @@ def blend(
     weights: Weights | Sequence[tuple[int, Weights]],
     tokens: int,
     max_passes: float | None = None,
+    by: str | None = None,
 ) -> Blend:
     """A training run of so many tokens, taken from the sources in given shares. Its one epoch is the run.
 
@@ -39,6 +40,8 @@ def blend(
             that token of the run. A source that a stage leaves out rests.
         tokens: The length of the run. It is rounded up to whole steps.
         max_passes: Refuse a run that would go through a source more often.
+        by: The feature whose tokens the weights and `tokens` count. By default that is "input_ids", or else the first
+            that the policy batches by.
 
     >>> web, code = bm.from_arrays({"input_ids": [[1] * 90] * 50}), bm.from_arrays({"input_ids": [[2] * 5] * 50})
     >>> run = bm.blend({"web": web, "code": code}, weights={"web": 3, "code": 1}, tokens=4000)
@@ -56,7 +59,10 @@ def blend(
         raise Error(f"max_passes must be a number above 0, not {max_passes!r}.")
     stages = _stages([(0, weights)] if isinstance(weights, Mapping) else weights, checked)
     joined = Mixture(list(checked), [Share(source, len(source), None) for source in checked.values()])
-    return Blend(checked, joined, stages, tokens, max_passes)
+    if by is not None:
+        sequences = [name for name, feature in joined.schema.items() if feature.shape and name not in joined.unbounded]
+        one_of("sequence feature with known lengths, for by=,", by, sequences)
+    return Blend(checked, joined, stages, tokens, max_passes, by)
 
 
 def _is_number(value: Any) -> bool:

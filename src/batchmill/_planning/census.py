@@ -92,6 +92,7 @@ class Census:
     unbounded: frozenset[str] = frozenset()  # the features of which not even a bound is known
     known_histogram: Callable[[By], Histogram | None] = lambda by: None  # if it follows from another census's
     alike: tuple[str, ...] | None = None  # the features to cut alike, if a larger dataset has decided that
+    counted: str | None = None  # the feature whose elements count as tokens, if the user has chosen one
     _histograms: dict[By, Histogram] = field(default_factory=dict, init=False)
 
     def sequences(self, names: str | Sequence[str] | None) -> By:

@@ -22,7 +22,7 @@ from .._columns.column import Array, concatenated_ranges, constant, offsets_of
 from .._columns.lengths import Lengths, common_length, lengths_at, positions_in
 from .._errors import Error
 from .._kernels.codes import Ints
-from .._schema import is_variable
+from .._schema import fixed_length
 from .census import By, Census, Histogram, check_count, chunks, merged
 from .draw import Draw
 from .totals import Totals
@@ -38,11 +38,10 @@ class Cutter(Protocol):
 
 
 def alike(census: Census, names: list[str], what: str) -> tuple[str, ...]:
-    """The named features, which must have equal lengths, and then the others that vary in just the same way."""
+    """The named features, which must have equal lengths, and then the others that have just the same."""
     if census.alike is not None:
         return census.alike
-    varying = [name for name, feature in census.schema.items() if is_variable(feature) and name not in census.unbounded]
-    first, others = names[0], [name for name in varying if name not in names]
+    first = names[0]
     for name in names[1:]:
         if (example := _first_difference(census, first, name)) is not None:
             own = [census.lengths(each)[example : example + 1][0] for each in (first, name)]
@@ -50,7 +49,22 @@ def alike(census: Census, names: list[str], what: str) -> tuple[str, ...]:
                 f"{census.describe(example)}: feature {first!r} has length {own[0]:,}, but {name!r} has {own[1]:,}. "
                 f"{what} cuts them alike, so they must be equal. Leave one out with columns=, or declare its shape."
             )
-    return (*names, *(name for name in others if _first_difference(census, first, name) is None))
+    others = [name for name, feature in census.schema.items() if feature.shape and name not in names]
+    return (*names, *(name for name in others if _has_same_lengths(census, first, name)))
+
+
+def _has_same_lengths(census: Census, one: str, other: str) -> bool:
+    if other in census.unbounded:
+        return False
+    length = fixed_length(census.schema[other])
+    if length is None:
+        return _first_difference(census, one, other) is None
+    if census.is_computed and fixed_length(census.schema[one]) is None:  # Its real lengths may be below their bounds.
+        return False
+    # A look at the first example settles nearly every case, with no pass over the lengths.
+    if not census.count or census.lengths(one)[:1][0] != length:
+        return False
+    return _first_difference(census, one, other) is None
 
 
 def _first_difference(census: Census, one: str, other: str) -> int | None:
@@ -117,6 +131,7 @@ class Splitter:
             None if census.variants is None else census.variants[self._examples(np.arange(count))[0]],
             lambda topic, compute: census.kept([topic, "split", names, limit], compute),
             known_histogram=self._histogram,
+            counted=census.counted,
         )
 
     def _full_pieces(self, lengths: Array) -> Array:

@@ -32,11 +32,7 @@ class Measure:
 
     @staticmethod
     def of(census: Census, policy: Policy) -> Measure:
-        """The feature is "input_ids" if there is one, and otherwise the first that the policy batches by."""
-        has_ids = "input_ids" in census.schema.keys() - census.unbounded and census.schema["input_ids"].shape
-        preferred = ["input_ids"] if has_ids else []
-        names = [*preferred, *policy._limits(census), *(name for name, _ in census.sequences(None))]
-        return Measure(census, names[0] if names else None)
+        return Measure(census, policy._counted(census))
 
     def whole_lengths(self, examples: slice | Ints) -> Ints:
         return self.census.longest(((self.name, 1),) if self.name else (), examples)

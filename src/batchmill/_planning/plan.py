@@ -106,6 +106,7 @@ class Plan:
             self.cutter.names if self.cutter else (),
         )
         form = replace(form, always_full=always_full, by=tuple(self.cells.maxima) or cut, cut=cut)
+        form = replace(form, counted=self.settings.policy._counted(self.whole))
         # What is cut alike is limited and padded alike, also if the policy does not batch by it.
         return replace(form, limits=_as_the_first(form.limits, cut), widths=_as_the_first(form.widths, cut))
 

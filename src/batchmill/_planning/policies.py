@@ -69,7 +69,7 @@ class Pack(Policy):
         check_numbers(self, rows=1, max_segments=1)
         one_of("too_long", self.too_long, ("error", "split", "crop", "drop", "truncate"))
         if isinstance(self.length, Mapping) and self.length:
-            length: Any = {name: whole_number(f"length[{name!r}]", n) for name, n in sorted(self.length.items())}
+            length: Any = {name: whole_number(f"length[{name!r}]", n) for name, n in self.length.items()}
         else:
             length = whole_number("length", self.length)
         object.__setattr__(self, "length", length)
@@ -78,7 +78,11 @@ class Pack(Policy):
         census.require_bounds(census.schema)
         if isinstance(self.length, int):
             return {name: self.length for name, _ in census.sequences(None)}
-        return {name: self.length[name] for name, _ in census.sequences(list(self.length))}
+        return {name: self.length[name] for name, _ in census.sequences(sorted(self.length))}
+
+    def _as_given(self, census: Census) -> list[str]:
+        limits = self._limits(census)
+        return list(self.length) if isinstance(self.length, Mapping) and limits else list(limits)
 
     def _grouping(self, census: Census) -> Grouping:
         limits = self._limits(census)

@@ -36,6 +36,7 @@ class Form:
     most_segments: int | None = None
     cut: tuple[str, ...] = ()  # the features of which a batch may hold a piece
     by: tuple[str, ...] = ()  # the features whose lengths decide the batches
+    counted: str | None = None  # the feature whose elements count as a step's tokens
 
     def rows_for(self, full: Ints, used: Ints) -> Ints:
         """The rows of batches that could have `full` rows, and have examples in `used`. The rest are filler."""
@@ -64,3 +65,16 @@ class Policy(ABC):
     def _limits(self, census: Census) -> dict[str, int]:
         """The greatest lengths of the features that it batches by, if it has such."""
         return {}
+
+    def _as_given(self, census: Census) -> list[str]:
+        """Those features, in the order in which the user named them."""
+        return list(self._limits(census))
+
+    def _counted(self, census: Census) -> str | None:
+        """The feature whose elements count as tokens: "input_ids", or else the first that it batches by."""
+        if census.counted:
+            return census.counted
+        if "input_ids" in census.schema.keys() - census.unbounded and census.schema["input_ids"].shape:
+            return "input_ids"
+        names = self._as_given(census) or [name for name, _ in census.sequences(None)]
+        return names[0] if names else None

@@ -140,12 +140,13 @@ def _streaming(cells: Cells, counts: Ints, cursors: Ints, sizes: Ints) -> Steps:
 
 
 def _packed(form: Form, cells: Cells, counts: Ints, lanes: int) -> Steps:
-    capacity = np.array(list(form.limits.values()), np.int64)
+    names = [name for name in form.limits if name in cells.maxima]  # Any other is cut alike, and so fits alike.
+    capacity = np.array([form.limits[name] for name in names], np.int64)
     scale = _ROOM_RESOLUTION * capacity.max(initial=1) // capacity
     series, blocks = [], []
     for variant in sorted(set(cells.variants.tolist())):
         own = np.flatnonzero(cells.variants == variant)
-        sizes = np.minimum(np.stack([cells.maxima[name][own] for name in form.limits], axis=1), capacity)
+        sizes = np.minimum(np.stack([cells.maxima[name][own] for name in names], axis=1), capacity)
         sizes[~sizes.any(axis=1)] = 1  # or one row would take every empty example
         order = np.argsort(-(sizes @ scale), kind="stable")
         left, rows = counts[own[order]], 0

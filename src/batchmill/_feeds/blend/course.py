@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from ..._kernels.codes import Table
 from ..._planning.draw import Draw
 from ..._planning.measuring import Measure, filtered, measured, planned_positions
 from ..._planning.order import Order
+from ..._planning.policies import Pack
 from ..._schema import fixed_length
 from ..._sources.source import damage_in
 from ..._storage.fileset import open_together
@@ -44,6 +45,14 @@ class PlannedBlend:
     assembly: Assembly
     measure: Measure
     digest: str
+
+    @cached_property
+    def implied_feature(self) -> str | None:
+        """The feature that a state has counted if it names none. Under `Pack`, that is the first in the alphabet."""
+        policy = self.options.settings.policy
+        if isinstance(policy, Pack) and isinstance(policy.length, Mapping):
+            policy = replace(policy, length=dict(sorted(policy.length.items())))
+        return policy._counted(replace(self.measure.census, counted=None))
 
 
 class BlendCourse:
@@ -102,7 +111,9 @@ class BlendCourse:
         pairs = zip(self._passes, self._taken(step), strict=True)
         places = self._places | {passes.ingredient.name: passes.place_after(units) for passes, units in pairs}
         now = Outset(step, self._unit(step), self._schedule.tokens(self._unit(step)))
-        return BlendMark(self._planned.digest, self._schedule.outset, now, dict(sorted(places.items())))
+        counted = self._planned.measure.name
+        by = None if counted == self._planned.implied_feature else counted
+        return BlendMark(self._planned.digest, self._schedule.outset, now, dict(sorted(places.items())), by)
 
     def _supplies(self, start: int, stop: int, latest: dict[int, Supply]) -> dict[int, list[Supply]]:
         """The units of these steps, by source. `latest` has each source's last supply so far, and is kept up."""

@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..._digest import digest
-from ..._errors import Error
+from ..._errors import Error, warn
+from ..._planning.census import Census
 from ..._planning.measuring import Measure
 from ..._planning.plan import Plan, Settings, Shapes
+from ..._planning.policies import Chunk
 from ..._planning.policy import Form
+from ..._schema import is_variable
 from ..._sources.keeping import kept_census
 from ..._sources.mixed import census_of
 from ..._sources.source import Source
@@ -32,23 +35,11 @@ class BlendFeed:
         alone = Settings(
             unit_policy, lanes if is_by_steps else 1, "keep" if options.settings.remainder == "keep" else "pad"
         )
-        joined = census_of(blend._joined)
-        ingredients, first = [], 0
-        for origin, (name, source) in enumerate(blend._sources.items()):
-            check_stop()
-            try:
-                census = replace(
-                    kept_census(source),
-                    schema=joined.schema,
-                    is_computed=joined.is_computed,
-                    unbounded=joined.unbounded,
-                )
-                plan = Plan.of(census, alone, always_cuts=True)
-            except Error as error:
-                raise Error(f"Source {name!r}: {error}") from None
-            ingredients.append(Ingredient(name, source, origin, first, plan, is_by_rows=rows is not None))
-            first += len(source)
-        ingredients.sort(key=lambda each: each.name)  # so that the order in which they are given changes nothing
+        joined = replace(census_of(blend._joined), counted=blend._by)
+        ingredients = _ingredients(blend, joined, alone, is_by_rows=rows is not None)
+        shared = _cut_in_all(ingredients)
+        if shared is not None:
+            ingredients = _ingredients(blend, replace(joined, alike=shared), alone, is_by_rows=rows is not None)
         _check(ingredients, blend)
         self._plans = [each.plan for each in ingredients if len(each.plan)]
         segments = max(plan.segments for plan in self._plans)
@@ -62,6 +53,10 @@ class BlendFeed:
             ]
         )
         measure = Measure.of(joined, policy)
+        if isinstance(policy, Chunk) and blend._by not in (None, *self._assembly.form.cut):
+            raise Error(
+                f"Under Chunk a blend counts the tokens of its rows, but by={blend._by!r} is not cut into those."
+            )
         self._planned = PlannedBlend(blend, options, ingredients, self._assembly, measure, self.settings)
         self._whole_run = BlendCourse(self._planned, 0, 0, None)
 
@@ -84,7 +79,56 @@ class BlendFeed:
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> BlendCourse:
         if not epoch and mark is None:
             return self._whole_run
-        return BlendCourse(self._planned, epoch, step, None if mark is None else expected(mark, BlendMark))
+        if mark is None:
+            return BlendCourse(self._planned, epoch, step, None)
+        own = expected(mark, BlendMark)
+        self._check_counts_alike(own)
+        return BlendCourse(self._planned, epoch, step, own)
+
+    def _check_counts_alike(self, mark: BlendMark) -> None:
+        """The tokens so far, and so the run's stages and its end, are in the feature that was counted then."""
+        before = mark.by or self._planned.implied_feature
+        now = self._planned.measure.name
+        if before == now:
+            return
+        if self._planned.blend._by is None:
+            raise Error(
+                f"The state's run counted the tokens of {before!r}, but this one would count {now!r}. To go on as "
+                f"before, pass by={before!r} to blend(). To change, pass by={now!r}."
+            )
+        warn(f"The {mark.now.tokens:,} tokens so far were of {before!r}. From here on, those of {now!r} are counted.")
+
+
+def _ingredients(blend: Blend, joined: Census, settings: Settings, is_by_rows: bool) -> list[Ingredient]:
+    """They are sorted by name, so that the order in which they are given changes nothing."""
+    ingredients = []
+    first = 0
+    for origin, (name, source) in enumerate(blend._sources.items()):
+        check_stop()
+        try:
+            census = replace(
+                kept_census(source),
+                schema=joined.schema,
+                is_computed=joined.is_computed,
+                unbounded=joined.unbounded,
+                alike=joined.alike,
+                counted=joined.counted,
+            )
+            plan = Plan.of(census, settings, always_cuts=True)
+        except Error as error:
+            raise Error(f"Source {name!r}: {error}") from None
+        ingredients.append(Ingredient(name, source, origin, first, plan, is_by_rows))
+        first += len(source)
+    return sorted(ingredients, key=lambda each: each.name)
+
+
+def _cut_in_all(ingredients: list[Ingredient]) -> tuple[str, ...] | None:
+    """The features that all sources cut, if some also cut one of a fixed length, which their own equal by chance."""
+    cuts = [each.plan.form.cut for each in ingredients]
+    shared = tuple(name for name in cuts[0] if all(name in cut for cut in cuts))
+    others = {name for cut in cuts for name in cut if name not in shared}
+    schema = ingredients[0].plan.whole.schema
+    return shared if others and not any(is_variable(schema[name]) for name in others) else None
 
 
 def _check(ingredients: list[Ingredient], blend: Blend) -> None:

@@ -25,6 +25,7 @@ class Blend:
     _stages: list[Stage]
     _tokens: int
     _max_passes: float | None
+    _by: str | None
 
     def __repr__(self) -> str:
         return f"<Blend of {self._tokens:,} tokens from {len(self._sources):,} sources in {len(self._stages):,} stages>"

@@ -60,10 +60,13 @@ def test_hugging_face_learns_only_what_stored_labels_and_masks_say(policy, store
 
 @pytest.mark.parametrize("policy", [bm.Fixed(2), bm.Pack(8, 1)])
 @pytest.mark.parametrize("labels", [[0, 1], [[1, 1, 1], [1, 1, 1, 1]], ["a", "b"]])
-def test_hugging_face_leaves_labels_of_other_lengths_aside(policy, labels):
+def test_hugging_face_names_labels_of_other_lengths_until_it_is_told_to_learn_the_tokens(policy, labels):
     data = bm.from_arrays({"input_ids": [[5, 6, 7, 8], [5, 6, 9]], "labels": labels})
-    (batch,) = bm.Loader(data, policy, extras=["valid"], transform=bm.transforms.hugging_face())
+    with pytest.warns(UserWarning, match="pass labels='input_ids'"):
+        (batch,) = bm.Loader(data, policy, extras=["valid"], transform=bm.transforms.hugging_face())
     assert set(batch["labels"].flat) - {-100, 5} == {6, 7, 8, 9}
+    (told,) = bm.Loader(data, policy, extras=["valid"], transform=bm.transforms.hugging_face(labels="input_ids"))
+    assert plain(told) == plain(batch)
 
 
 @pytest.mark.parametrize("policy", [bm.Pack(150, 3), bm.Pack(40, 5, too_long="split"), bm.Chunk(101, 4)])

@@ -1,0 +1,1 @@
+"""Batches as trainers take them. `batchmill.transforms` exports these."""

@@ -1,0 +1,134 @@
+"""The keyword arguments of a Hugging Face causal language model."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .. import _buffers as buffers
+from .. import _kernels as kernels
+from .._columns.column import Array
+from .._errors import Error, Warnings, one_of
+from .._loading.layout import Layout
+from .._loading.learning import ATTENTION_MASK, Learning, companion
+from .._loading.run_transform import Batch, RunTransform
+from .media import media_among, media_inputs
+from .rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows, is_unknown_mask, starts_of
+
+_WRITTEN = ("input_ids", "seq_idx", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "use_cache")
+
+
+@dataclass(frozen=True)
+class HuggingFace(RunTransform):
+    feature: str
+    labels: str | None
+    keep: tuple[str, ...]
+    _warnings: Warnings = field(default_factory=Warnings, compare=False, repr=False)
+
+    added_bytes = 20  # a label, a position and a document's number
+
+    def learning(self, names: Collection[str]) -> Learning:
+        return Learning.of(self.feature, self.labels, names)
+
+    def __call__(self, batch: Batch, rng: Any) -> Batch:
+        rows = TokenRows(batch, self.feature, self.labels, self._warnings)
+        if rows.is_packed:
+            (result,) = _packed_arguments(_layout_of(rows.documents), rows.tokens, rows.targets)
+            if rows.positions is not None:
+                result[POSITIONS] = np.where(rows.documents > 0, rows.positions, result[POSITIONS])
+        else:
+            result = _padded_arguments(rows)
+            self._check_is_one_document_each(rows.documents)
+        passed_on = media_inputs(batch, rows)
+        for name in self.keep:
+            one_of("feature to keep", name, batch)
+            if name in result:
+                raise Error(f"keep= names {name!r}, which hugging_face() writes itself.")
+            passed_on.setdefault(name, batch[name])
+        rows.used.update(passed_on)
+        rows.warn_of_unused(result)
+        return result | passed_on
+
+    def _check_is_one_document_each(self, documents: Array) -> None:
+        follows_another = (documents[:, 1:] > documents[:, :-1]) & (documents[:, :-1] > 0)
+        if follows_another.any():
+            self._warnings.give(
+                "documents",
+                "Some examples were packed before they were stored, but in padded batches their documents attend to "
+                "each other. Use Pack.",
+            )
+
+    def of_packed(self, flats: Mapping[str, Array], layouts: Mapping[str, Layout]) -> list[Batch] | None:
+        """It takes the usual case: tokens, labels and masks of the same lengths, and nothing to pass on or to name."""
+        learning = self.learning(flats)
+        if self.keep or not learning.can_read(flats, layouts) or self._needs_a_look(flats.keys(), learning):
+            return None
+        layout = layouts[self.feature]
+        for name in learning.masks:
+            is_attention = name.endswith(ATTENTION_MASK)
+            if is_attention or flats[name].dtype.kind == "f":
+                usual = (1,) if is_attention else (0, 1)
+                if not np.isin(flats[name][layout.is_real()], usual).all():
+                    return None
+        tokens = flats[self.feature].astype(np.int64, copy=False)
+        return _packed_arguments(layout, tokens, learning.targets({**flats, self.feature: tokens}))
+
+    def _needs_a_look(self, names: Collection[str], learning: Learning) -> bool:
+        others = set(names) - learning.features
+        if media_among(others) or companion(self.feature, POSITIONS, others):
+            return True
+        return any(name in (DOCUMENT_LENGTHS, *_WRITTEN) or is_unknown_mask(name) for name in others)
+
+
+def _padded_arguments(rows: TokenRows) -> Batch:
+    arguments = {
+        "input_ids": rows.tokens.astype(np.int64, copy=False),
+        ATTENTION_MASK: rows.examples.astype(np.int64) if rows.attention_mask is None else rows.attention_mask,
+        "labels": rows.targets,
+    }
+    if rows.positions is not None:
+        arguments[POSITIONS] = rows.positions
+    return arguments
+
+
+def _layout_of(documents: Array) -> Layout:
+    """Where the documents of one packed batch lie."""
+    starts = np.flatnonzero(starts_of(documents))
+    lengths = np.diff(starts, append=documents.size)
+    is_real = documents.ravel()[starts] > 0
+    return Layout(starts[is_real], lengths[is_real], np.array([0, documents.size]), [documents.shape])
+
+
+def _packed_arguments(layout: Layout, tokens: Array, targets: Array) -> list[Batch]:
+    """For each batch of a layout."""
+    labels = buffers.empty((tokens.size,), np.dtype(np.int64))
+    positions = buffers.empty((tokens.size,), np.dtype(np.int64))
+    numbers = buffers.empty((tokens.size,), np.dtype(np.uint32))
+    table = np.array([(*shape, 0, 0) for shape in layout.shapes], np.int64)
+    edges = np.zeros(2 * len(layout.starts) + table[:, 0].sum() + len(table), np.uint32)
+    kernels.mark_documents(layout.starts, layout.takes, targets.ravel(), labels, positions, numbers, edges, table)
+    query_edges = edges.view(np.int32)
+    key_edges = edges.astype(np.int32)
+    flats = (tokens.astype(np.int64, copy=False).ravel(), labels, positions, numbers.view(np.int32))
+    arrays = zip(*map(layout.split, flats), strict=True)
+    batches = []
+    first = 0
+    for (ids, own_labels, position_ids, seq_idx), (_, _, longest, stop) in zip(arrays, table.tolist(), strict=True):
+        batches.append(
+            {
+                "input_ids": ids,
+                "labels": own_labels,
+                POSITIONS: position_ids,
+                "seq_idx": seq_idx,
+                "cu_seq_lens_q": query_edges[first:stop],
+                "cu_seq_lens_k": key_edges[first:stop],
+                "max_length_q": longest,
+                "max_length_k": longest,
+                "use_cache": False,
+            }
+        )
+        first = stop
+    return batches
