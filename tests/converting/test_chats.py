@@ -4,8 +4,12 @@ import json
 from itertools import groupby
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tokenizers
+
+import batchmill as bm
 
 TAGGED = (
     "{% for m in messages %}<{{ m.role }}>{{ m.content }}"
@@ -43,7 +47,9 @@ def chat(convert, tmp_path):
     def run(rows, options="--chat messages", template=TAGGED, name="a.jsonl", fails=False):
         settings = {"eos_token": "</s>", "chat_template": template}
         (tmp_path / "model/tokenizer_config.json").write_text(json.dumps(settings))
-        if name.endswith(".parquet"):
+        if isinstance(rows, pa.Table):
+            pq.write_table(rows, name)
+        elif name.endswith(".parquet"):
             pd.DataFrame(rows).to_parquet(name)
         else:
             (tmp_path / name).write_text(json.dumps(rows) if name == "a.json" else "\n".join(map(json.dumps, rows)))
@@ -51,6 +57,8 @@ def chat(convert, tmp_path):
         if fails:
             return examples
         pairs = [("input_ids", "labels"), ("chosen", "chosen_labels"), ("rejected", "rejected_labels")]
+        if "--prompt-only" in options:
+            return [tokenizer.decode(each.pop("input_ids"), False) for each in examples if "labels" not in each]
         return [shown(each[ids], each[labels]) for each in examples for ids, labels in pairs if ids in each]
 
     return run
@@ -163,3 +171,209 @@ def test_a_template_may_keep_state_but_not_under_private_names(chat):
     rows = [{"messages": turns("Q", "A")}]
     assert chat(rows, template="{% set s = namespace(dict(n=1)) %}{% set s.n = 2 %}{{ s.n }}" + TAGGED)[0][0] == "2"
     assert "may not have the name '_n'" in chat(rows, template="{% set s = namespace(_n=1) %}" + TAGGED, fails=True)
+
+
+def call(name, **arguments):
+    return {"type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def answered(**answer):
+    return {"messages": [*turns("Q"), {"role": "assistant", "content": "A", **answer}]}
+
+
+def warnings_of(convert):
+    return " ".join(convert.printed.err.split())
+
+
+IN_BLOCKS = (
+    "{% for m in messages %}{% if m.role != 'assistant' %}<go>{{ m.role }}<say>{{ m.content }}</s>{% else %}"
+    "<go>assistant{% generation %}{% if m.thinking %} aside<say>{{ m.thinking }}<more><go>assistant{% endif %}"
+    "{% for c in m.tool_calls or [] %} {{ c.function.name }}<say>{{ c.function.arguments.n }}"
+    "{{ '</s>' if loop.last else '<more><go>assistant' }}{% else %} aloud<say>{{ m.content }}</s>{% endfor %}"
+    "{% endgeneration %}{% endif %}{% endfor %}{% if add_generation_prompt %}<go>assistant{% endif %}"
+)
+LAST_THOUGHT = TAGGED.replace(
+    "{{ m.content }}", "{% if loop.last %}{{ m.reasoning_content }}{% endif %}{{ m.content }}"
+)
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+def test_every_block_of_an_answer_is_learned(chat, convert, is_marked):
+    template = IN_BLOCKS if is_marked else IN_BLOCKS.replace("{% generation %}", "").replace("{% endgeneration %}", "")
+    calls = {"role": "assistant", "tool_calls": [call("f", n=1), call("f", n=2)]}
+    answer = {"role": "assistant", "reasoning": "Hm", "content": "A"}
+    assert chat([{"messages": [*turns("Q"), calls, {"role": "tool", "content": "R"}, answer]}], template=template) == [
+        "<go>user<say>Q</s><go>assistant[ f<say>1<more><go>assistant f<say>2</s>]<go>tool<say>R</s>"
+        "<go>assistant[ aside<say>Hm<more><go>assistant aloud<say>A</s>]"
+    ]
+    assert not warnings_of(convert)
+
+
+def test_marks_win_over_inference_and_what_they_leave_out_is_named(chat, convert):
+    marks = "{{ m.thinking }}{% generation %}{{ m.content }}{% endgeneration %}"
+    template = TAGGED.replace("{{ m.content }}", marks)
+    assert chat([answered(thinking="Hm")], template=template) == ["<user>[Q]</s>\n<assistant>Hm[A]</s>\n"]
+    assert "1 reasoning block: in the text but not learned" in warnings_of(convert)
+    assert "1 user message: learned, being inside" in warnings_of(convert)
+    assert "would not learn to stop" in warnings_of(convert)
+
+
+def test_marks_are_found_in_text_that_the_template_trims(chat):
+    template = (
+        "{% for m in messages %}{% set own %}{% if m.role == 'user' %}{{ m.content }}{% else %}"
+        "{% generation %} {{ m.content }}</s> {% endgeneration %}{% endif %}{% endset %}{{ own | trim }}{% endfor %}"
+    )
+    assert chat([{"messages": turns("Q", "a b", "R", "c")}], template=template) == ["Q[a b</s>]R[c</s>]"]
+
+
+@pytest.mark.parametrize(
+    ("row", "change", "warning"),
+    [
+        # What is lost is also elsewhere in the text, so that a search would find it.
+        (answered(reasoning_content="A"), ("", ""), "2 reasoning blocks: left out, or cut"),
+        (answered(content="<think>A</think>A"), ("m.content", "m.content.split('</think>')[-1]"), "2 reasoning blocks"),
+        (answered(tool_calls=[call("f"), call("f")]), ("m.tool_calls", "(m.tool_calls or [])[:1]"), "2 tool calls"),
+        (answered(tool_calls=[call("f", a="Q", b=1)]), ("call.function |", "call.function.name |"), "4 call arguments"),
+        (answered(tool_calls=[call("A")]), ("m.content", "'' if m.tool_calls else m.content"), "2 tool call's texts"),
+        (answered() | {"system": "Q"}, ("in messages", "in messages if m.role != 'system'"), "2 system messages"),
+        (answered(content="one||two"), ("m.content", "m.content.split('||')[0]"), "2 answers: left out, or cut"),
+        (answered() | {"tools": [{"name": "A"}, {"name": "Q"}]}, ("", ""), "4 tools: left out"),
+        (answered() | {"documents": [{"text": "Q"}]}, ("", ""), "2 documents: left out"),
+        (answered() | {"chat_template_kwargs": {"mood": 1}}, ("", ""), "2 rows: the template has no variable 'mood'"),
+        (answered() | {"images": ["a.png"]}, ("", ""), "2 rows: the column 'images' is left out"),
+        (answered() | {"context": "Facts"}, ("", ""), "2 rows: the column 'context' is left out"),
+        (answered() | {"history": "Earlier"}, ("", ""), "2 rows: the column 'history' is left out"),
+        (answered(refusal="No"), ("", ""), "2 messages: the key 'refusal' is left out"),
+        ({"system": "One", "messages": [{"role": "system", "content": "Two"}, *turns("Q", "A")]}, ("", ""), "'system'"),
+    ],
+)
+def test_each_part_that_misses_the_text_is_counted_in_one_warning(chat, convert, row, change, warning):
+    assert len(chat([row, answered(), row], template=TAGGED.replace(*change))) == 3
+    assert warning in warnings_of(convert)
+    assert warnings_of(convert).lower().count("warning") == 1
+
+
+def test_clean_chats_give_no_warning(chat, convert):
+    messages = [each | {"language": "en", "refusal": None} for each in turns("Hi\r\nyou ", " Ho", "?", "", "!", "x")]
+    row = {"id": 3, "prompt": "Hi", "images": [], "tools": "[]", "input": "", "messages": messages}
+    chat([answered() | {"context": "Facts"}], "--chat messages --column context")
+    assert not warnings_of(convert)
+    chat([row], template=TAGGED.replace("m.content", "m.content.replace('\\r', '') | trim"))
+    assert not warnings_of(convert)
+
+
+def test_split_turns_keeps_the_reasoning_of_every_answer(chat, convert):
+    messages = turns("Q", "A", "R", "B", "S", "C")
+    for number in (1, 3, 5):
+        messages[number] |= {"reasoning_content": f"{number}:", "weight": int(number != 3)}
+    rows = [{"id": 7, "messages": messages}, {"id": 8, **answered()}]
+    chat(rows, template=LAST_THOUGHT)
+    assert "1 reasoning block: left out of earlier answers by the template. --split-turns" in warnings_of(convert)
+    assert chat(rows, "--chat messages --split-turns --column id", template=LAST_THOUGHT) == [
+        "<user>Q</s>\n<assistant>[1:A</s>]\n",
+        "<user>Q</s>\n<assistant>A</s>\n<user>R</s>\n<assistant>B</s>\n<user>S</s>\n<assistant>[5:C</s>]\n",
+        "<user>Q</s>\n<assistant>[A</s>]\n",
+    ]
+    assert not warnings_of(convert)
+    assert [example["id"] for example in bm.read("out")] == [7, 7, 8]
+
+
+def test_the_turns_of_a_chat_stay_in_one_split(chat, cli):
+    chat([{"id": n, "messages": turns(f"Q{n}", "A", "R", "B", "S", "C")} for n in range(30)])
+    options = "a.jsonl --tokenizer model --chat messages --split-turns --column id --split dev=0.5 --out parts/p"
+    cli("convert", *options.split())
+    dev, train = ({int(example["id"]) for example in bm.read(f"parts/p-{name}")} for name in ("dev", "train"))
+    assert dev ^ train == set(range(30))
+    assert 5 < len(dev) < 25
+
+
+@pytest.mark.parametrize(
+    ("role", "expected"),
+    [
+        ("<{{ m.role }}>", "<user>Q<assistant>[A<user>]R<assistant>[B<user>]"),
+        ("\n{{ m.role }}:", "\nuser:Q\nassistant:[A]\nuser:R\nassistant:[B</s>]"),
+    ],
+)
+def test_the_last_answer_gets_an_end_token_if_the_template_writes_none(chat, role, expected):
+    prompt = role.replace("{{ m.role }}", "assistant")
+    template = f"{{% for m in messages %}}{role}{{{{ m.content }}}}{{% endfor %}}"
+    template += f"{{% if add_generation_prompt %}}{prompt}{{% endif %}}"
+    assert chat([{"messages": turns("Q", "A", "R", "B")}], template=template.replace("%}\n", "%}\n\n")) == [expected]
+
+
+def test_variables_and_documents_reach_the_template_and_move_the_mask(chat, convert):
+    empty = "{{ '<think></think>' if think is false }}"
+    template = "{{ name }}{{ documents[0].text if documents }}" + TAGGED.replace("<assistant>", "<assistant>" + empty)
+    template = template.replace(
+        "{{ m.content }}", f"{{% if m.role == 'assistant' %}}{empty}{{% endif %}}{{{{ m.content }}}}"
+    )
+    rows = [answered(), answered() | {"chat_template_kwargs": '{"think": true}', "documents": [{"text": "D"}]}]
+    assert chat(rows, "--chat messages --template-arg think=false --template-arg name=a=b", template=template) == [
+        "a=b<user>Q</s>\n<assistant><think></think>[A</s>]\n",
+        "a=bD<user>Q</s>\n<assistant>[A</s>]\n",
+    ]
+    assert not warnings_of(convert)
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("m.content", "<user>ab</s>\n<assistant>[A</s>]\n"),
+        ("m.content if m.content is string else m.content | join('+', 'text')", "<user>a+b</s>\n<assistant>[A</s>]\n"),
+        ("m.content[0].text", "<user>ab</s>\n<assistant>[A</s>]\n"),
+    ],
+)
+def test_parts_are_joined_only_if_the_template_does_not_lay_them_out(chat, written, expected):
+    rows = [{"messages": turns([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}], "A")}]
+    assert chat(rows, template=TAGGED.replace("m.content", written)) == [expected]
+
+
+def test_a_part_may_be_reasoning_but_not_an_image(chat):
+    parts = [{"type": "thinking", "thinking": "Hm "}, {"type": "text", "text": "A"}]
+    assert "[Hm A</s>]" in chat([answered(content=parts)], template=LAST_THOUGHT)[0]
+    parts[0] = {"type": "image_url", "image_url": "a.png", "text": ""}
+    assert "a part of the type 'image_url'" in chat([answered(content=parts)], fails=True)
+
+
+def test_arrow_json_is_read_at_any_depth(chat):
+    def as_json(*values):
+        return pa.array([json.dumps(value) for value in values]).cast(pa.json_())
+
+    messages = pa.StructArray.from_arrays([pa.array(["user", "assistant"]), as_json("Q", "A")], ["role", "content"])
+    table = pa.table(
+        {
+            "messages": pa.ListArray.from_arrays([0, 2], messages),
+            "tools": pa.ListArray.from_arrays([0, 1], as_json({"name": "f", "default": None})),
+        }
+    )
+    assert chat(table, template="{{ tools | tojson }}" + TAGGED, name="a.parquet") == [
+        '[{"name": "f", "default": null}]<user>Q</s>\n<assistant>[A</s>]\n'
+    ]
+
+
+def test_alpacas_history_is_learned_except_beside_a_pair(chat):
+    row = {"system": "S", "history": [["Q", "A"]], "instruction": "R", "output": "B", "worse": "C"}
+    start = "<system>S</s>\n<user>Q</s>\n<assistant>{}\n<user>R</s>\n<assistant>[B</s>]\n"
+    assert chat([row], "--prompt instruction --completion output") == [start.format("[A</s>]")]
+    assert chat(
+        [row],
+        "--prompt instruction --chat output --chat worse --rename output=chosen --rename output_labels=chosen_labels",
+    ) == [start.format("A</s>")]
+
+
+@pytest.mark.parametrize("written", ["tool.function.name", "tool.name"])
+@pytest.mark.parametrize("style", [{}, {"keys": ("from", "value"), "roles": ("human", "gpt")}])
+def test_tools_are_given_bare_or_wrapped_as_the_template_expects(chat, convert, written, style):
+    template = f"{{% for tool in tools or [] %}}{{{{ {written} }}}}{{% endfor %}}" + TAGGED
+    tools = [{"name": "f"}, {"type": "function", "function": {"name": "g"}}]
+    (text,) = chat([{"tools": json.dumps(tools), "messages": turns("Q", "A", **style)}], template=template)
+    assert text.startswith("fg<user>")
+    assert not warnings_of(convert)
+
+
+def test_prompts_alone_end_in_the_generation_prompt(chat):
+    expected = ["<user>Q</s>\n<assistant>A</s>\n<user>R</s>\n<assistant>"]
+    assert chat([{"messages": turns("Q", "A", "R")}], "--chat messages --prompt-only") == expected
+    assert chat([{"history": [["Q", "A"]], "p": "R"}], "--prompt p --prompt-only") == expected
+    assert "must end in a question" in chat([answered()], "--chat messages --prompt-only", fails=True)
+    assert "either --prompt or one --chat" in chat([answered()], "--prompt p --chat c --prompt-only", fails=True)

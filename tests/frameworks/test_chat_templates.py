@@ -56,7 +56,10 @@ def test_ids_are_those_of_transformers_and_only_answers_are_learned(cli, tmp_pat
     for chat, texts, example in zip(chats, CHATS, data, strict=True):
         assert example["input_ids"].tolist() == tokenizer.apply_chat_template(chat, return_dict=False)
         runs = [list(run) for is_learned, run in groupby(example["labels"].tolist(), (-100).__ne__) if is_learned]
-        assert [tokenizer.decode(run) for run in runs] == [answer + ENDS[name] for answer in texts[1::2]]
+        expected = [answer + ENDS[name] for answer in texts[1::2]]
+        if name == "phi3":  # It ends the whole chat with the tokenizer's end token, which TRL's marks cover.
+            expected.append(tokenizer.eos_token)
+        assert [tokenizer.decode(run) for run in runs] == expected
 
 
 @pytest.mark.parametrize("name", ["qwen2_5", "qwen3"])

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import codecs
+import json
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +16,8 @@ from .._converting import convert as conversion
 from .._converting.lines import TEXT_UNITS
 from .._converting.recipe import Recipe
 from .._converting.rows import Reading
-from .._converting.tokens.chats import LEARNED, TOKENS, Chats
+from .._converting.tokens.account import NOTE
+from .._converting.tokens.chats import LEARNED, TOKENS, ChatOptions, Chats
 from .._converting.tokens.tokenizing import DOUBLED, Tokenizer
 from .._errors import Error, one_of, warn, whole_number
 from .._formats.format import Request
@@ -59,6 +62,44 @@ def _encoding(name: str) -> str:
         raise Error(f"Unknown encoding {name!r}.") from None
 
 
+def _variables(template_args: list[str] | None) -> dict[str, Any]:
+    """A value is JSON, or Python's True, False or None, or else text."""
+    variables = {}
+    for name, text in options.pairs("--template-arg", template_args).items():
+        if name in ("messages", "add_generation_prompt"):
+            raise Error(f"--template-arg cannot set {name}. See --chat and --prompt-only.")
+        try:
+            variables[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        except (ValueError, RecursionError):
+            variables[name] = text
+    return variables
+
+
+def _check_chat_options(chat: ChatOptions, template: str | None) -> None:
+    if chat.is_prompt_only:
+        if len(chat.columns) + bool(chat.prompts) != 1 or chat.splits_turns:
+            raise Error("--prompt-only takes either --prompt or one --chat, and does not go with --split-turns.")
+    elif not chat.columns and (chat.prompts or template or chat.variables or chat.splits_turns):
+        raise Error(
+            "--prompt, --template, --template-arg and --split-turns need --chat, or --completion, to name the column "
+            "with the answers. For rows that have none, pass --prompt-only."
+        )
+    if chat.splits_turns and len(chat.columns) > 1:
+        raise Error("--split-turns takes one --chat, since the two sides of a pair may differ in their turns.")
+
+
+def _warnings(counts: Counter[str]) -> list[str]:
+    warnings = []
+    for name, count in sorted(counts.items()):
+        if name.startswith(DOUBLED):
+            token = name.removeprefix(DOUBLED)
+            warnings.append(f"{token} comes twice in a row in {counted(count, 'example')}. Remove one from the text.")
+        elif name.startswith(NOTE):
+            noun, _, rest = name.removeprefix(NOTE).partition("|")
+            warnings.append(f"{counted(count, noun)}: {rest}")
+    return warnings
+
+
 def convert(
     inputs: Annotated[list[str], typer.Argument(help="Files, folders, globs or URLs.")],
     out: Annotated[str, typer.Option(metavar="PREFIX", help="The shards are PREFIX-00000-of-0000N.")],
@@ -71,7 +112,9 @@ def convert(
     columns: options.Columns = None,
     renames: Annotated[list[str] | None, _many("--rename", "OLD=NEW. Other options use the old name.")] = None,
     types: Annotated[list[str] | None, _many("--type", "COLUMN=DTYPE, as in label=int32 or id=str.")] = None,
-    tokenizer: Annotated[str | None, typer.Option(help="A Hugging Face name, a tokenizer.json, or bytes.")] = None,
+    tokenizer: Annotated[
+        str | None, typer.Option(help="A Hugging Face NAME or NAME@REVISION, a folder, a tokenizer.json, or bytes.")
+    ] = None,
     tokenized: Annotated[
         list[str] | None, _many("--tokenize", "A column to tokenise, if it is not clear which.")
     ] = None,
@@ -91,6 +134,15 @@ def convert(
     template: Annotated[
         str | None, typer.Option(metavar="FILE", help="A chat template, in place of the model's.")
     ] = None,
+    template_args: Annotated[
+        list[str] | None, _many("--template-arg", "KEY=VALUE for the template, as in enable_thinking=false.")
+    ] = None,
+    split_turns: Annotated[
+        bool, typer.Option("--split-turns", help="Make an example of each answer, as the last of its chat.")
+    ] = False,
+    prompt_only: Annotated[
+        bool, typer.Option("--prompt-only", help="The chats have no answer. End them in the generation prompt.")
+    ] = False,
     splits: Annotated[list[str] | None, _many("--split", "NAME=SHARE goes to PREFIX-NAME, the rest to train.")] = None,
     split_by: Annotated[list[str] | None, _many("--split-by", "A column whose value decides the split.")] = None,
     names: Annotated[
@@ -125,11 +177,12 @@ def convert(
     one_of("--per", per, TEXT_UNITS)
     one_of("--decimal", decimal, (None, ".", ","))
     chats, prompts = list(dict.fromkeys(chats or [])), prompts or []
-    if (tokenized or append or chats) and not tokenizer:
+    chat = ChatOptions(chats, prompts, columns or [], _variables(template_args), split_turns, prompt_only)
+    has_chats = bool(chats) or prompt_only
+    if (tokenized or append or has_chats) and not tokenizer:
         raise Error("--tokenize, --append and --chat need a --tokenizer.")
-    if (prompts or template) and not chats:
-        raise Error("--prompt and --template need --chat, or --completion, to name the column with the answers.")
-    if chats and append and not tokenized:
+    _check_chat_options(chat, template)
+    if has_chats and append and not tokenized:
         raise Error("--append does not go with --chat, whose template ends each turn. See --template.")
     loaded = Tokenizer.named(tokenizer, append, special_tokens) if tokenizer else None
     reading = Reading(
@@ -150,7 +203,7 @@ def convert(
         reading=reading,
         renames=options.pairs("--rename", renames),
         tokenizer=loaded,
-        chats=Chats.of(chats, prompts, loaded, template) if chats and loaded else None,
+        chats=Chats.of(chat, loaded, template) if has_chats and loaded else None,
         tokenized=tokenized or [],
         splitter=_splitter(splits, seed),
         split_by=split_by or [],
@@ -159,12 +212,10 @@ def convert(
     request = Request(split=input_split, tokens=token_options(dtype, end, begin))
     with options.cluster(scheduler) as executor:
         done = conversion.convert(inputs, kind, request, recipe, output, seed, overwrite, Workers(workers, executor))
-    for name, count in done.counts.items():
-        if name.startswith(DOUBLED):
-            token = name.removeprefix(DOUBLED)
-            warn(f"{token} comes twice in a row in {counted(count, 'example')}. Remove one from the text.")
+    for message in _warnings(done.counts):
+        warn(message)
     if as_json:
-        learned = {name: done.counts[name] for name in (TOKENS, LEARNED) if chats}
+        learned = {name: done.counts[name] for name in (TOKENS, LEARNED) if chats and not prompt_only}
         features = schema_to_json(done.schema or {})
         show_json({"records": done.records, "skipped": done.skipped, "features": features, **learned})
     else:

@@ -74,7 +74,8 @@ class _JsonRows(Piece):
                 raise too_many_keys(rows.place(number))
         names = keys if reading.takes_all else [name for name in reading.columns if name in keys]
         rows.columns = {name: [row.get(name) for row in objects] for name in names}
-        rows.chats = {name: [row.get(name) for row in objects] for name in reading.untyped}
+        untyped = [name for name in reading.untyped if name in keys or name in reading.chats]
+        rows.chats = {name: [row.get(name) for row in objects] for name in untyped}
         yield rows
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,6 +35,25 @@ def _without_nulls(cell: Any) -> Any:
     return list(map(_without_nulls, cell)) if type(cell) is list else cell
 
 
+def _chat_cells(column: Any) -> list[Any]:
+    cells: list[Any] = _without_nulls(column.to_pylist())
+    if "arrow.json" in str(column.type):
+        return [_decoded(cell, column.type) for cell in cells]
+    return cells
+
+
+def _decoded(cell: Any, arrow_type: Any) -> Any:
+    """`datasets` stores whatever differs in form from row to row with Arrow's JSON type, at any depth."""
+    if type(cell) is str and getattr(arrow_type, "extension_name", None) == "arrow.json":
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+    if type(cell) is dict:
+        return {key: _decoded(value, arrow_type.field(key).type) for key, value in cell.items()}
+    if type(cell) is list and hasattr(arrow_type, "value_type"):
+        return [_decoded(each, arrow_type.value_type) for each in cell]
+    return cell
+
+
 @dataclass(frozen=True)
 class _RowGroup(Piece):
     path: str
@@ -48,7 +69,7 @@ class _RowGroup(Piece):
             size = max(1, min(1 << 14, group.num_rows * PIECE_BYTES // max(1, group.total_byte_size)))
             for batch in parquet.iter_batches(size, [self.group], self.wanted):
                 columns, numbers = _columns(batch, self.reading), list(range(first, first + len(batch)))
-                chats = {n: _without_nulls(columns[n].to_pylist()) for n in self.reading.untyped if n in columns}
+                chats = {n: _chat_cells(columns[n]) for n in self.reading.untyped if n in columns}
                 kept = {n: own for n, own in columns.items() if self.reading.takes_all or n in self.reading.columns}
                 yield Rows(self.path, "row", numbers, kept, chats=chats)
                 first += len(batch)
@@ -59,8 +80,11 @@ def _pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
         with opened_parquet(file) as parquet:
             arrow_schema = parquet.schema_arrow
             sizes = [parquet.metadata.row_group(group).num_rows for group in range(parquet.num_row_groups)]
-        check_distinct(flattened(arrow_schema.empty_table()).column_names, file.path)
-        present = list(_columns(arrow_schema.empty_table(), reading))
+        empty = require("pyarrow", "convert").Table.from_batches(
+            [], arrow_schema
+        )  # empty_table() fails on nested JSON.
+        check_distinct(flattened(empty).column_names, file.path)
+        present = list(_columns(empty, reading))
         wanted = [name for name in present if reading.takes_all or name in (*reading.columns, *reading.untyped)]
         for name in reading.chats if wanted else (*reading.chats, *reading.columns):  # A file may lack some columns.
             one_of(f"column of {file.path}:", name, present)

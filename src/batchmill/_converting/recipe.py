@@ -35,8 +35,15 @@ class Recipe:
         chooses = self.reading.columns or self.reading.types or self.renames
         return bool(chooses or self.tokenizer) or len(self.splitter.names) > 1
 
-    def write(self, block: Block, sink: Sink, chats: Block | None = None) -> Counter[str]:
-        """`chats` are the features that the rows' chats gave. Return what the tokenizer counted."""
+    def write(
+        self, block: Block, sink: Sink, chats: Block | None = None, repeats: list[int] | None = None
+    ) -> Counter[str]:
+        """Return what the tokenizer counted.
+
+        `chats` are the features that the rows' chats gave. With `repeats`, row i gave `repeats[i]` examples.
+        """
+        if repeats and block:
+            block = read_block(Arrays.of(block), np.repeat(np.arange(len(repeats)), repeats))
         if clashes := block.keys() & (chats or {}).keys():
             raise Error(f"--chat writes the feature {min(clashes)!r}, so leave that --column out.")
         block = (chats or {}) | block
@@ -49,6 +56,8 @@ class Recipe:
         if len(self.splitter.names) > 1:
             keys = zip(*(block[name].examples() for name in self.split_by or sorted(block)), strict=True)
             splits = np.array([self.splitter.choose(key) for key in keys])
+            if repeats:  # The turns of one chat share their start, so all go where the last goes.
+                splits = np.repeat(splits[np.cumsum(repeats) - 1], repeats)
         if self.tokenizer:
             block = block | {name: self.tokenizer.encode(block[name].examples(), counts) for name in self._texts(block)}
         renamed = {self.renames.get(name, name): column for name, column in block.items()}

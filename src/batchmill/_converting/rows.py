@@ -13,7 +13,15 @@ import numpy as np
 from .._errors import Error, one_of
 
 PIECE_BYTES = 2 << 20
-SYSTEM, TOOLS = "system", "tools"  # columns that go with a chat, where a table has them
+
+# Columns that go with a chat, where a table has them.
+SYSTEM, TOOLS, HISTORY, DOCUMENTS, VARIABLES = "system", "tools", "history", "documents", "chat_template_kwargs"
+# Columns that are plainly meant for the model too. They are read in order to warn if no chat has them.
+MEDIA_COLUMNS = ("image", "images", "video", "videos", "audio", "audios")
+TEXT_COLUMNS = (
+    *("instruction", "input", "context", "prompt", "question", "system_prompt", "system_message", "functions"),
+    *("reasoning", "reasoning_content", "thinking"),
+)
 
 
 class BadRowError(Exception):
@@ -59,7 +67,15 @@ class Reading:
     @property
     def untyped(self) -> list[str]:
         """The columns that are handed on as the file has them, in `Rows.chats`."""
-        return [*self.chats, SYSTEM, TOOLS] if self.chats else []
+        if not self.chats:
+            return []
+        return [*self.chats, SYSTEM, TOOLS, HISTORY, DOCUMENTS, VARIABLES, *self._watched]
+
+    @property
+    def _watched(self) -> list[str]:
+        """The columns for the model of which no option names the whole or a field."""
+        named = {name.partition(".")[0] for name in (*self.chats, *self.columns)}
+        return [name for name in (*MEDIA_COLUMNS, *TEXT_COLUMNS) if name not in named]
 
     def chosen(self, present: list[str], path: str) -> list[str]:
         """The columns that become features."""

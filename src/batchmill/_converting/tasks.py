@@ -8,6 +8,7 @@ from typing import Any
 
 from .._building.job import Task
 from .._building.sink import Sink
+from .._columns.column import Block
 from .._errors import Error
 from .fitting import fitted_block
 from .recipe import Recipe
@@ -40,9 +41,23 @@ class ConvertPiece(Task):
                 break
             if rows.numbers and (block or chats):
                 sink.describe = lambda *_, rows=rows: f"{rows.path}: a {rows.unit} from {rows.numbers[0]:,} on"
-                encoded = chats.encode(rows.chats[_RENDERED], counts) if chats else {}
-                counts += self.recipe.write(block, sink, encoded)
+                if chats:
+                    counts += self._write_chats(chats, rows, block, sink)
+                else:
+                    counts += self.recipe.write(block, sink)
         return {"skipped": skipped, "counts": counts}
+
+    def _write_chats(self, chats: Chats, rows: Rows, block: Block, sink: Sink) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        examples = []
+        repeats = []
+        for own, notes in rows.chats[_RENDERED]:
+            examples += own
+            repeats.append(len(own))
+            if notes:
+                counts.update(notes)
+        encoded = chats.encode(examples, counts)
+        return counts + self.recipe.write(block, sink, encoded, repeats if chats.options.splits_turns else None)
 
 
 def _render(rows: Rows, chats: Chats) -> None:

@@ -2,51 +2,59 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, time
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._columns.column import Block, Column
 from ..._errors import Error, require
 from ..._kernels.codes import IGNORED_LABEL
-from ..rows import SYSTEM, TOOLS, BadRowError, check_text
+from ..rows import BadRowError, check_text
+from .account import ARGUMENT, NO_MESSAGE, REASONING, TOOL, note, notes_of_losses
+from .chat_rows import ChatRow, says_something
 from .files import load_chat_settings
-from .messages import REASONING_KEYS, Message, calls_with_text_arguments, messages_of, parsed, tidied
+from .messages import Chat, RefusedError, functions_called, quotes_arguments, unwrapped, with_other_arguments, wrapped
 from .tokenizing import Tokenizer, column_of_ids
 
 if TYPE_CHECKING:
-    from .template import Template
+    from .template import Rendered, Template
 
 TOKENS, LEARNED = "tokens", "learned"  # names of counts
 
 
-class Rendered(NamedTuple):
-    text: str
-    learned: list[tuple[int, int]]
-
-
 @dataclass(frozen=True)
-class Chats:
+class ChatOptions:
     """An example is made of the `prompts` columns followed by one of `columns`. Several of those are alternatives.
 
-    `templates` has a "default", and may have a "tool_use". `today` is the date for templates that write one.
+    `variables` go to the template. `kept` are the columns that are stored beside the chats.
     """
 
     columns: list[str]
     prompts: list[str]
+    kept: list[str]
+    variables: dict[str, Any]
+    splits_turns: bool
+    is_prompt_only: bool
+
+
+@dataclass(frozen=True)
+class Chats:
+    """`templates` has a "default", and may have a "tool_use". `today` is the date for templates that write one."""
+
+    options: ChatOptions
     tokenizer: Tokenizer
     templates: dict[str, str]
     tokens: dict[str, str]
     today: date
 
     @staticmethod
-    def of(columns: list[str], prompts: list[str], tokenizer: Tokenizer, template_file: str | None) -> Chats:
+    def of(options: ChatOptions, tokenizer: Tokenizer, template_file: str | None) -> Chats:
         require("jinja2", "convert")
         if tokenizer.definition is None:
             raise Error("--chat needs a Hugging Face --tokenizer.")
@@ -61,8 +69,10 @@ class Chats:
                     f"The template uses {name}, but no tokenizer_config.json beside {tokenizer.name!r} says what it "
                     "is. Give --tokenizer the model's name or folder, or write the token into the --template."
                 )
-        chats = Chats(columns, prompts, tokenizer, templates, tokens, date.today())
-        chats._template(has_tools=False)  # A template that cannot be used is refused before any row is read.
+        chats = Chats(options, tokenizer, templates, tokens, date.today())
+        template = chats._template(has_tools=False)  # One that cannot be used is refused before any row is read.
+        if not options.is_prompt_only:
+            template.check(options.variables)
         return chats
 
     def _template(self, has_tools: bool) -> Template:
@@ -71,70 +81,64 @@ class Chats:
         source = self.templates["tool_use" if has_tools and "tool_use" in self.templates else "default"]
         return template_of(source, tuple(self.tokens.items()), datetime.combine(self.today, time()))
 
-    def render(self, row: dict[str, Any]) -> list[Rendered]:
-        """The row's example for each of `columns`."""
-        row = {name: tidied(cell) for name, cell in row.items()}
-        prompt = self._prompt(row)
-        chats = [self._messages(row, name, "assistant" if self.prompts else None) for name in self.columns]
-        if self.prompts and all(each["role"] in ("system", "assistant") for each in prompt + chats[0]):
-            raise BadRowError(f"it has no question, since the column {self.prompts[0]!r} is missing or empty")
-        if len(chats) > 1 and (question := _question(chats)):
-            # Whole chats that differ in their last answers. A prompt column beside them only repeats their start.
-            prompt, chats = [each for each in prompt if each["role"] == "system"], [c[len(question) :] for c in chats]
-            prompt = question if question[0]["role"] == "system" else prompt + question
-        tools = parsed(row.get(TOOLS) or None, f"column {TOOLS!r}") or None
-        return [self._example(prompt, chat, tools, name) for name, chat in zip(self.columns, chats, strict=True)]
-
-    def _messages(self, row: dict[str, Any], name: str, role: str | None) -> list[Message]:
+    def render(self, cells: dict[str, Any]) -> tuple[list[list[Rendered]], list[str]]:
+        """The row's examples, each with a text for each of `columns`, and the notes on what they lack."""
+        options = self.options
+        row = ChatRow(cells, options.columns, options.prompts)
         try:
-            return messages_of(row[name], role)
-        except BadRowError as error:
-            raise BadRowError(f"column {name!r}: {error}") from None
-
-    def _prompt(self, row: dict[str, Any]) -> list[Message]:
-        """Several columns of text, such as an instruction and its input, make one message."""
-        messages: list[Message] = []
-        if row.get(SYSTEM) and SYSTEM not in (*self.prompts, *self.columns):
-            messages += self._messages(row, SYSTEM, "system")
-        for name in self.prompts:
-            own = self._messages(row, name, "user") if row[name] not in (None, "") else []
-            if own and own[0]["role"] == "system" and [each["role"] for each in messages] == ["system"]:
-                messages = []  # The prompt's own system message wins over the column's.
-            if own and messages and not isinstance(row[name], list) and messages[-1]["role"] == "user":
-                messages[-1]["content"] += "\n\n" + own[0]["content"]
+            chats = row.chats(options.variables)
+            template = self._template(has_tools=chats[0][0].tools is not None)
+            if options.is_prompt_only:
+                sides = [[_prompt(template, chats[0][0], row.notes)]]
             else:
-                messages += own
-        return messages
+                named = zip(options.columns, chats, strict=True)
+                sides = [self._answered(template, name, *chat, row.notes) for name, chat in named]
+        except RecursionError:
+            raise BadRowError("it is nested too deeply") from None
+        for chat, _ in chats:
+            row.note_keys(chat.messages, template.renderer.words)
+        for name in chats[0][0].variables.keys() - template.renderer.variables:
+            remedy = "Check its spelling in --template-arg or the column 'chat_template_kwargs'."
+            row.notes.append(note("row", f"the template has no variable {name!r:.60}. {remedy}"))
+        row.note_columns(sides[0][-1].text, options.kept)
+        return [list(example) for example in zip(*sides, strict=True)], row.notes
 
-    def _example(self, prompt: list[Message], chat: list[Message], tools: Any, name: str) -> Rendered:
-        if chat and chat[0]["role"] == "system" and [each["role"] for each in prompt] == ["system"]:
-            prompt = []  # The chat's own system message wins over the column's.
-        is_learned = [False for each in prompt if each["role"] == "assistant"]
-        answers = [each for each in chat if each["role"] == "assistant"]
-        is_learned += [answer.get("weight") != 0 for answer in answers]
-        if not any(answer.get("weight") != 0 and _says_something(answer) for answer in answers):
-            raise BadRowError(f"column {name!r} has nothing to learn, since the assistant says nothing")
-        text, spans = self._render(prompt + chat, tools)
-        check_text(text)
-        return Rendered(text, [span for span, learns in zip(spans, is_learned, strict=True) if learns])
-
-    def _render(self, messages: list[Message], tools: Any) -> tuple[str, list[tuple[int, int]]]:
-        """Arguments that are JSON text are parsed if the template would refuse them, or quote them a second time."""
-        template = self._template(tools is not None)
-        if calls := calls_with_text_arguments(messages):
-            with suppress(BadRowError):
-                text, spans = template.render(messages, tools)
-                if not any(json.dumps(call["arguments"], ensure_ascii=False) in text for call in calls):
-                    return text, spans
-            for call in calls:
-                call["arguments"] = parsed(call["arguments"] or "{}", "a call's 'arguments'")
-        return template.render(messages, tools)
+    def _answered(
+        self, template: Template, name: str, chat: Chat, learned: list[int], notes: list[str]
+    ) -> list[Rendered]:
+        """One text for the whole chat or, when turns are split, one for each answer."""
+        spoken = [number for number in learned if says_something(chat.messages[number])]
+        if not spoken:
+            raise BadRowError(
+                f"column {name!r} has nothing to learn, since the assistant says nothing. For questions alone, "
+                "pass --prompt-only"
+            )
+        turns = [(chat, set(learned))]
+        if self.options.splits_turns:
+            turns = [(chat._replace(messages=chat.messages[: number + 1]), {number}) for number in spoken]
+        texts = []
+        accounted = NO_MESSAGE  # The parts of the messages before this one were counted with an earlier turn.
+        for turn, answers in turns:
+            rendered = _in_best_form(partial(template.render, learned=answers), turn)
+            notes += rendered.notes
+            lost = [part for part in rendered.lost if part.message >= accounted]
+            # A model is not shown the reasoning of earlier turns, so it is missed only where it is to be learned.
+            lost = [part for part in lost if part.kind != REASONING or part.message in answers]
+            notes += notes_of_losses(lost, turn.messages)
+            accounted = len(turn.messages)
+            texts.append(rendered)
+        return texts
 
     def encode(self, rows: list[list[Rendered]], counts: Counter[str]) -> Block:
         block: Block = {}
         encoder = self.tokenizer.encoder
-        for number, name in enumerate(self.columns):
-            encoded = [encoder.encode_with_spans(*row[number]) for row in rows]
+        columns = self.options.columns
+        if self.options.is_prompt_only:
+            ids = column_of_ids(encoder.encode([row[0].text for row in rows]))
+            self.tokenizer.count_doubled(ids, ids.values[ids.offsets[:-1]].tolist(), counts)
+            return {"input_ids": ids}
+        for number, name in enumerate(columns):
+            encoded = [encoder.encode_with_spans(row[number].text, row[number].learned) for row in rows]
             ids = column_of_ids([own for own, _ in encoded])
             labels, edges = np.full_like(ids.values, IGNORED_LABEL), set(ids.values[ids.offsets[:-1]].tolist())
             for first, (_, learned) in zip(ids.offsets[:-1].tolist(), encoded, strict=True):
@@ -143,20 +147,52 @@ class Chats:
                     edges.add(int(ids.values[first + stop - 1]))
             self.tokenizer.count_doubled(ids, edges, counts)
             counts.update({TOKENS: len(labels), LEARNED: int(np.count_nonzero(labels != IGNORED_LABEL))})
-            ids_name, labels_name = ("input_ids", "labels") if len(self.columns) == 1 else (name, f"{name}_labels")
+            ids_name, labels_name = ("input_ids", "labels") if len(columns) == 1 else (name, f"{name}_labels")
             block |= {ids_name: ids, labels_name: Column(ids.feature, labels, ids.offsets)}
         return block
 
 
-def _question(chats: list[list[Message]]) -> list[Message]:
-    """The messages that all the chats start with, if they are whole chats and not only answers."""
-    if not all(chats) or chats[0][0]["role"] == "assistant":
-        return []
-    shared = 0
-    while all(len(chat) > shared + 1 and chat[shared] == chats[0][shared] for chat in chats):
-        shared += 1
-    return chats[0][:shared]
+def _prompt(template: Template, chat: Chat, notes: list[str]) -> Rendered:
+    if not chat.messages or chat.messages[-1]["role"] == "assistant":
+        raise BadRowError("with --prompt-only, a chat must end in a question or a tool's result")
+    rendered = _in_best_form(template.prompt, chat)
+    notes += notes_of_losses([part for part in rendered.lost if part.kind != REASONING], chat.messages)
+    return rendered
 
 
-def _says_something(answer: Message) -> bool:
-    return bool(answer["content"].strip()) or any(answer.get(key) for key in ("tool_calls", *REASONING_KEYS))
+def _forms(chat: Chat) -> Iterator[Chat]:
+    """Templates expect a tool bare or under "function", and arguments as an object or as JSON text."""
+    tool_lists = [chat.tools]
+    for change in (wrapped, unwrapped) if chat.tools else ():
+        if (tools := [change(tool) for tool in chat.tools or ()]) not in tool_lists:
+            tool_lists.append(tools)
+    for own in tool_lists:
+        yield chat._replace(tools=own)
+    if any(functions_called(chat.messages)):
+        for as_text in (False, True):
+            if (messages := with_other_arguments(chat.messages, as_text)) != chat.messages:
+                yield from (chat._replace(messages=messages, tools=own) for own in tool_lists)
+
+
+def _in_best_form(render: Callable[[Chat], Rendered], chat: Chat) -> Rendered:
+    """The chat as it is given, unless the template takes more of its tools and arguments in another form."""
+    outcomes = []
+    refusals = []
+    for form in _forms(chat):
+        try:
+            rendered = render(form)
+        except BadRowError as error:
+            refusals.append(error)
+            continue
+        check_text(rendered.text)
+        faults = len({part.kind for part in rendered.lost} & {TOOL, ARGUMENT})
+        faults += quotes_arguments(rendered.text, form.messages)
+        if not faults:
+            return rendered
+        outcomes.append((faults, form, rendered))
+    if not outcomes:  # The template's own error may only be about the form.
+        raise next((each for each in refusals if not isinstance(each, RefusedError)), refusals[0])
+    _, form, rendered = min(outcomes, key=lambda outcome: outcome[0])
+    if quotes_arguments(rendered.text, form.messages):
+        raise BadRowError("a call's 'arguments' are text that is not JSON, and the template would put them in quotes")
+    return rendered

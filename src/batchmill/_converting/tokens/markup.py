@@ -12,30 +12,51 @@ model has to write.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..rows import BadRowError
-from .encoder import Span
-from .messages import Message
+from .messages import Chat, Message, with_other_arguments
 from .rendering import STAND_IN, Renderer
 
-_TOKEN = r"<[^<>\s]+>|\[/?[A-Z_]+\]"  # how special tokens are spelled
-_LEXEME = re.compile(rf"{_TOKEN}|\w+|.", re.DOTALL)
-_LEADING_TOKEN = re.compile(rf"\s*(?:{_TOKEN})")
+TOKEN = r"<[^<>\s]+>|\[/?[A-Z_]+\]"  # how special tokens are spelled
+_LEXEME = re.compile(rf"{TOKEN}|\w+|.", re.DOTALL)
+_LEADING_TOKEN = re.compile(rf"\s*(?:{TOKEN})")
+
+
+_Render = Callable[..., str]  # takes messages, and whether to prompt
+
+
+class Block(NamedTuple):
+    """A stretch of text after an opening. If it is not closed, another opening or the text's end cut it short."""
+
+    start: int
+    stop: int
+    is_closed: bool
 
 
 @dataclass(frozen=True)
 class Markup:
-    """A `closing` is learned. A `stop` also ends an answer, in a template that has no token for that, but is not."""
+    """A `closing` is learned. A `stop` also ends an answer, in a template that has no token for that, but is not.
+
+    `answer_closing` and `call_closing` are those that come before a question and before a tool's result. If the
+    generation prompt `skips_reasoning`, it closes the reasoning block before the model can write any.
+    """
 
     openings: frozenset[str]
     closings: frozenset[str]
     stops: frozenset[str] = frozenset()
+    answer_closing: str | None = None
+    call_closing: str | None = None
+    skips_reasoning: bool = False
+
+    def ending(self, after_call: bool) -> str | None:
+        """The closing that the last answer would have if the chat went on."""
+        return (self.call_closing if after_call else None) or self.answer_closing
 
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
@@ -45,18 +66,19 @@ class Markup:
     def _in_data(self) -> re.Pattern[str]:
         return _any_of(text.strip() for text in self.openings | self.closings | self.stops)
 
-    def spans(self, text: str) -> list[Span]:
-        """The answers, in a text where only the template has written markup."""
-        spans, start = [], None
+    def blocks(self, text: str) -> list[Block]:
+        """What follows each opening, in a text where only the template has written markup."""
+        blocks = []
+        start = None
         for match in self._pattern.finditer(text):
-            if match[0] in self.openings:
-                start = match.end()
-            elif start is not None:
-                spans.append((start, match.end() if match[0] in self.closings else match.start()))
-                start = None
+            is_opening = match[0] in self.openings
+            if start is not None:
+                stop = match.end() if match[0] in self.closings and not is_opening else match.start()
+                blocks.append(Block(start, stop, not is_opening))
+            start = match.end() if is_opening else None
         if start is not None and text[start:].strip():
-            spans.append((start, len(text.rstrip())))
-        return spans
+            blocks.append(Block(start, len(text), False))
+        return blocks
 
     def is_in(self, data: Any) -> bool:
         """Whether any string in the messages has markup of its own, as when they discuss chat formats."""
@@ -107,62 +129,85 @@ _TOOL_CHAT = [_CHAT[0], _calling("Argument1"), _RESULT, *_CHAT[1:]]
 
 
 def _finds(markup: Markup, text: str, answers: list[str]) -> bool:
-    """Whether each span holds its answer, and nothing of another turn."""
-    found = [re.findall(r"(?:Ask|Reply|Result|Argument)\d", text[start:stop]) for start, stop in markup.spans(text)]
+    """Whether each block that ends holds its answer, and nothing of another turn."""
+    ended = [block for block in markup.blocks(text) if block.is_closed or block.stop == len(text)]
+    found = [re.findall(r"(?:Ask|Reply|Result|Argument)\d", text[block.start : block.stop]) for block in ended]
     return found == [[answer] for answer in answers]
 
 
-def _openings(renderer: Renderer, leads: list[str]) -> set[str]:
+def _openings(render: _Render, leads: list[str]) -> set[str]:
     """`leads` are what stands between a question and its answer."""
-    plain, prompted = (_between(renderer.render(_CHAT[:3], prompts=prompts), "Ask2") for prompts in (False, True))
+    plain, prompted = (_between(render(_CHAT[:3], prompts=prompts), "Ask2") for prompts in (False, True))
     shared = _common_start(plain, prompted)
     if not (prompt := prompted[len(shared) :]).strip():  # The question's turn always ends in it, as with [/INST].
         return {_common_start(*leads).rstrip(" ")}
     # The prompt may go on to open a reasoning block, which only some of the turns have.
     usual = _common_start(prompted, *leads)
-    return {usual[len(shared) :], prompt} if usual[len(shared) :].strip() else {usual, prompted}
+    if not usual[len(shared) :].strip():
+        return {usual, prompted}
+    opening = usual[len(shared) :].partition("<think>")[0] or usual[len(shared) :]
+    openings = {opening, prompt}
+    if leads[0][len(shared) :] == opening + "</think>":
+        # An answer right after another lacks the tag if it is the question's turn that writes it, as DeepSeek's does.
+        with suppress(BadRowError, ValueError):
+            if "</think>" not in _between(render([*_CHAT[:2], _CHAT[3], _CHAT[2]]), "Reply1", "Reply2"):
+                openings.add(opening + "</think>")
+    return openings
 
 
-def _plain_markup(renderer: Renderer) -> Markup:
-    text = renderer.render(_CHAT)
-    openings = _openings(renderer, [_between(text, "Ask1", "Reply1"), _between(text, "Ask2", "Reply2")])
+def _plain_markup(render: _Render) -> Markup:
+    text = render(_CHAT)
+    openings = _openings(render, [_between(text, "Ask1", "Reply1"), _between(text, "Ask2", "Reply2")])
     inner, last = _between(text, "Reply1", "Ask2"), _between(text, "Reply2")
+    if last in openings and (match := _LEADING_TOKEN.match(inner)):  # The question's closing was taken for part of it.
+        openings = {opening.removeprefix(match[0]) for opening in openings}
     for opening in openings:
         last = last.removesuffix(opening)  # Some templates prompt whether or not they are asked to.
     if common := _common_start(inner, last).rstrip():
-        return Markup(frozenset(openings), frozenset([common]))
+        return Markup(frozenset(openings), frozenset([common]), answer_closing=common)
     closings = [match[0] for tail in (inner, last) if (match := _LEADING_TOKEN.match(tail))]
-    return Markup(frozenset(openings), frozenset(closings), frozenset([] if _LEADING_TOKEN.match(inner) else [inner]))
+    if match := _LEADING_TOKEN.match(inner):
+        return Markup(frozenset(openings), frozenset(closings), answer_closing=match[0])
+    return Markup(frozenset(openings), frozenset(closings), frozenset([inner]))
 
 
-def _with_tools(renderer: Renderer, markup: Markup) -> Markup:
+def _with_tools(render: _Render, markup: Markup) -> Markup:
     """A tool call may have a closing of its own, and the answer after a tool's result an opening."""
-    text = renderer.render(_TOOL_CHAT)
+    text = render(_TOOL_CHAT)
     openings, closings = markup.openings, markup.closings
     tail, lead = _between(text, "Argument1", "Result1"), _between(text, "Result1", "Reply1")
+    call_closing = None
     if not any(closing in tail for closing in closings):
         between_calls = ""
         with suppress(BadRowError, ValueError):  # Some templates allow one call in a turn.
-            both = renderer.render([_CHAT[0], _calling("Argument1", "Argument2")])
+            both = render([_CHAT[0], _calling("Argument1", "Argument2")])
             between_calls = _between(both, "Argument1", "Argument2")
-        closings |= set([token for token in re.findall(_TOKEN, tail) if token not in between_calls][:1])
+        call_closing = next((token for token in re.findall(TOKEN, tail) if token not in between_calls), None)
+        closings |= {call_closing} if call_closing else set()
     if not any(opening in lead for opening in openings):
-        openings |= {lead[lead.rindex(token) :] for token in re.findall(_TOKEN, lead)[-1:]}
-    extended = Markup(openings, closings, markup.stops)
+        openings |= {lead[lead.rindex(token) :] for token in re.findall(TOKEN, lead)[-1:]}
+    extended = replace(markup, openings=openings, closings=closings, call_closing=call_closing)
     return extended if _finds(extended, text, ["Argument1", "Reply1", "Reply2"]) else markup
 
 
-def find_markup(renderer: Renderer) -> tuple[Markup | None, bool]:
-    """The markup, if it tells the sample's answers from its questions, and whether it does so with tools too."""
+def find_markup(renderer: Renderer, variables: dict[str, Any]) -> Markup | None:
+    """The markup, if it tells the sample's answers from its questions."""
+
+    def render(messages: list[Message], prompts: bool = False) -> str:
+        try:
+            return renderer.render(Chat(messages, None, None, variables), prompts)
+        except BadRowError:  # Some templates take a call's arguments only as text.
+            return renderer.render(Chat(with_other_arguments(messages, as_text=True), None, None, variables), prompts)
+
     try:
-        markup = _plain_markup(renderer)
+        markup = _plain_markup(render)
         texts = markup.openings | markup.closings | markup.stops
-        if not all(map(str.strip, texts)) or not _finds(markup, renderer.render(_CHAT), ["Reply1", "Reply2"]):
-            return None, False
+        if not all(map(str.strip, texts)) or not _finds(markup, render(_CHAT), ["Reply1", "Reply2"]):
+            return None
     except ValueError:
-        return None, False
+        return None
+    markup = replace(markup, skips_reasoning="</think>" in _between(render(_CHAT[:3], prompts=True), "Ask2"))
     try:
-        extended = _with_tools(renderer, markup)
+        return _with_tools(render, markup)
     except (BadRowError, ValueError):
-        return markup, False
-    return extended, extended is not markup
+        return markup

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
+from bisect import bisect_left
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -13,10 +16,13 @@ from jinja2.utils import Namespace
 
 from ..._errors import Error
 from ..rows import BadRowError
-from .messages import Message
+from .encoder import Span
+from .messages import Chat, Message, RefusedError, text_of
 
 # Unicode keeps these for a program's own use, so text does not have them.
 MARK_START, MARK_END, STAND_IN = "\ufdd0", "\ufdd1", "\ufdd2"
+_MARKED = re.compile(f"{MARK_START}([^{MARK_START}{MARK_END}]*){MARK_END}")
+_CAPTURING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
 
 
 class _Generation(ext.Extension):
@@ -60,7 +66,10 @@ def _dict(*args: Any, **kwargs: Any) -> dict[Any, Any]:
 
 
 class Renderer:
-    """`tokens` are the template's variables, such as `eos_token`."""
+    """`tokens` are given to the template, such as `eos_token`.
+
+    `variables` are the names that the template reads, and `words` all those in its source.
+    """
 
     def __init__(self, source: str, tokens: dict[str, str], today: datetime) -> None:
         environment = ImmutableSandboxedEnvironment(
@@ -70,21 +79,82 @@ class Renderer:
         environment.globals.update(tokens, raise_exception=_raise_exception, strftime_now=today.strftime)
         environment.globals.update(namespace=_Namespace, dict=_dict)
         try:
-            self._template = environment.from_string(source)
+            tree = environment.parse(source)
+            self._template = environment.from_string(tree)
         except TemplateSyntaxError as error:
             raise Error(f"Line {error.lineno} of the chat template is not valid Jinja: {error.message}") from None
-        self.has_marks = "endgeneration" in source
+        self.words = frozenset(re.findall(r"\w+", source))
+        self.variables = _names(tree)
+        self.has_marks = "_mark_start" in self.variables
+        self._captures_marks = any("_mark_start" in _names(node) for node in tree.find_all(_CAPTURING))
+        self._taken: dict[tuple[str, int], bool] = {}
 
-    def render(self, messages: list[Message], tools: Any = None, prompts: bool = False, marks: bool = False) -> str:
+    def render(self, chat: Chat, prompts: bool = False, marks: bool = False) -> str:
         """With `prompts`, the text ends where the model would answer. With `marks`, generation blocks are marked."""
+        return self._run(chat._replace(messages=list(map(self._fitted, chat.messages))), prompts, marks)
+
+    def render_marked(self, chat: Chat) -> tuple[str, list[Span]]:
+        """The text, and the span of each generation block."""
+        marked = self.render(chat, marks=True)
+        text = _MARKED.sub(r"\1", marked)
+        if MARK_START in text or MARK_END in text:
+            raise BadRowError("its {% generation %} blocks are nested, or its text has the character U+FDD0 or U+FDD1")
+        found = enumerate(_MARKED.finditer(marked))
+        spans = [(match.start() - 2 * number, match.end() - 2 * number - 2) for number, match in found]
+        if self._captures_marks and (plain := self.render(chat)) != text:  # A mark may stand in the way of `trim`.
+            return plain, _moved(spans, text, plain)
+        return text, spans
+
+    def _run(self, chat: Chat, prompts: bool = False, marks: bool = False) -> str:
+        given = {
+            "messages": chat.messages,
+            "tools": chat.tools,
+            "documents": chat.documents,
+            "add_generation_prompt": prompts,
+            "_mark_start": MARK_START * marks,
+            "_mark_end": MARK_END * marks,
+        }
         try:
-            return self._template.render(
-                messages=messages,
-                tools=tools,
-                documents=None,
-                add_generation_prompt=prompts,
-                _mark_start=MARK_START * marks,
-                _mark_end=MARK_END * marks,
-            )
+            return self._template.render(chat.variables | given)
         except Exception as error:  # A template is a program, and may raise anything.
-            raise BadRowError(f"the template refuses the chat: {str(error).rstrip('.!')}") from None
+            raise RefusedError(f"the template refuses the chat: {str(error).rstrip('.!')}") from None
+
+    def _fitted(self, message: Message) -> Message:
+        """Content is text or a list of parts. It is changed to the other only if the template does not take it."""
+        role = message["role"]
+        content = message["content"]
+        parts = min(len(content), 2) if isinstance(content, list) else 0
+        if role in ("tool", "ipython") or self._takes(role, parts):
+            return message
+        if not self._takes(role, 0) and self._takes(role, 1):
+            return message | {"content": [{"type": "text", "text": text_of(message)}]}
+        return message | {"content": text_of(message)}
+
+    def _takes(self, role: str, parts: int) -> bool:
+        """Whether the template writes that many parts, and not as Python prints a list. No parts means plain text."""
+        if (role, parts) not in self._taken:
+            texts = ["Sample1", "Sample2"][: max(parts, 1)]
+            content = [{"type": "text", "text": text} for text in texts] if parts else texts[0]
+            self._taken[role, parts] = False
+            for filler in ("Other", [{"type": "text", "text": "Other"}]):
+                roles = dict.fromkeys([role, "user", "assistant"] if role != "assistant" else ["user", role])
+                messages = [{"role": each, "content": content if each == role else filler} for each in roles]
+                with suppress(BadRowError):
+                    text = self._run(Chat(messages, None, None, {}))
+                    is_printed = re.search(r"""["']text["']: ?["']Sample1""", text) is not None
+                    self._taken[role, parts] = all(each in text for each in texts) and not is_printed
+                    break
+        return self._taken[role, parts]
+
+
+def _names(node: nodes.Node) -> frozenset[str]:
+    return frozenset(name.name for name in node.find_all(nodes.Name) if name.ctx == "load")
+
+
+def _moved(spans: list[Span], text: str, plain: str) -> list[Span]:
+    """The same spans in `plain`, which may differ from `text` only in white space."""
+    if "".join(text.split()) != "".join(plain.split()):
+        raise BadRowError("the template changes what is inside its {% generation %} marks, so they cannot be located")
+    old, new = ([match.start() for match in re.finditer(r"\S", each)] for each in (text, plain))
+    new.append(len(plain))
+    return [(new[bisect_left(old, start)], new[bisect_left(old, stop)]) for start, stop in spans]
