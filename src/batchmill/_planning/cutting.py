@@ -131,6 +131,7 @@ class Splitter:
             None if census.variants is None else census.variants[self._examples(np.arange(count))[0]],
             lambda topic, compute: census.kept([topic, "split", names, limit], compute),
             known_histogram=self._histogram,
+            alike=names,
             counted=census.counted,
         )
 

@@ -89,7 +89,7 @@ class Pack(Policy):
         if census.schema and not limits:
             raise Error("Pack needs a sequence, but every feature is a scalar.")
         for name, feature in census.schema.items():
-            if name not in limits and is_variable(feature):
+            if name not in (*limits, *(census.alike or ())) and is_variable(feature):
                 raise Error(
                     f"Feature {name!r} varies in length, so Pack needs a length for it. Give it one, leave it out "
                     "with columns=, or declare its shape with features=."
