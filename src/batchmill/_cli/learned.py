@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import groupby
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._converting.tokens.files import load_tokenizer
+from .._converting.tokens.files import load_recorded
 from .._errors import Error
 from .._kernels.codes import IGNORED_LABEL
 
@@ -18,9 +17,7 @@ from .._kernels.codes import IGNORED_LABEL
 def recorded_tokenizer(recorded: Any) -> Any:
     """The tokenizer that a manifest names, if the very same is on this machine. Nothing is fetched for it."""
     with suppress(Error, LookupError, TypeError, AttributeError):
-        tokenizer = load_tokenizer(recorded["name"], is_offline=True)
-        if hashlib.sha256(tokenizer.to_str().encode()).hexdigest() == recorded["sha256"]:
-            return tokenizer
+        return load_recorded(recorded)
     return None
 
 

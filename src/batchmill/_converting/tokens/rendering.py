@@ -21,7 +21,7 @@ from .messages import Chat, Message, RefusedError, text_of
 
 # Unicode keeps these for a program's own use, so text does not have them.
 MARK_START, MARK_END, STAND_IN = "\ufdd0", "\ufdd1", "\ufdd2"
-_MARKED = re.compile(f"{MARK_START}([^{MARK_START}{MARK_END}]*){MARK_END}")
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 _CAPTURING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
 
 
@@ -65,6 +65,14 @@ def _dict(*args: Any, **kwargs: Any) -> dict[Any, Any]:
     return dict(*args, **kwargs)
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """Jinja reaches the key of `message.role` only after an AttributeError, which takes much of its time."""
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
 class Renderer:
     """`tokens` are given to the template, such as `eos_token`.
 
@@ -72,9 +80,7 @@ class Renderer:
     """
 
     def __init__(self, source: str, tokens: dict[str, str], today: datetime) -> None:
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, ext.loopcontrols]
-        )
+        environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, ext.loopcontrols])
         environment.filters["tojson"] = _to_json
         environment.globals.update(tokens, raise_exception=_raise_exception, strftime_now=today.strftime)
         environment.globals.update(namespace=_Namespace, dict=_dict)
@@ -95,12 +101,7 @@ class Renderer:
 
     def render_marked(self, chat: Chat) -> tuple[str, list[Span]]:
         """The text, and the span of each generation block."""
-        marked = self.render(chat, marks=True)
-        text = _MARKED.sub(r"\1", marked)
-        if MARK_START in text or MARK_END in text:
-            raise BadRowError("its {% generation %} blocks are nested, or its text has the character U+FDD0 or U+FDD1")
-        found = enumerate(_MARKED.finditer(marked))
-        spans = [(match.start() - 2 * number, match.end() - 2 * number - 2) for number, match in found]
+        text, spans = _without_marks(self.render(chat, marks=True))
         if self._captures_marks and (plain := self.render(chat)) != text:  # A mark may stand in the way of `trim`.
             return plain, _moved(spans, text, plain)
         return text, spans
@@ -149,6 +150,18 @@ class Renderer:
 
 def _names(node: nodes.Node) -> frozenset[str]:
     return frozenset(name.name for name in node.find_all(nodes.Name) if name.ctx == "load")
+
+
+def _without_marks(marked: str) -> tuple[str, list[Span]]:
+    start, *blocks = marked.split(MARK_START)
+    if MARK_END in start or any(block.count(MARK_END) != 1 for block in blocks):
+        raise BadRowError("its {% generation %} blocks are nested, or its text has the character U+FDD0 or U+FDD1")
+    spans = []
+    at = len(start)
+    for block in blocks:
+        spans.append((at, at + block.index(MARK_END)))
+        at += len(block) - len(MARK_END)
+    return marked.replace(MARK_START, "").replace(MARK_END, ""), spans
 
 
 def _moved(spans: list[Span], text: str, plain: str) -> list[Span]:
