@@ -11,11 +11,14 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from ._columns.column import Array
+from ._columns.foreign import checked_column
 from ._errors import Error, one_of, whole_number
 from ._planning.census import MAX_LISTED_EXAMPLES, check_count, chunks
 from ._schema import Feature, array_dtype, checked_schema
+from ._sources.arrays import Arrays
 from ._sources.blocks import block_ranges, examples_in, read_block
 from ._sources.calling import Caller, Function
+from ._sources.columns import Added, WithColumns
 from ._sources.computed import unbounded
 from ._sources.mapped import Mapped, checked_bounds
 from ._sources.mixed import schemas
@@ -158,6 +161,29 @@ class Dataset:
         if len(self) * whole_number("times", times, 0) > sys.maxsize:
             raise Error(f"times={times:,} makes more examples than len() can count.")
         return Dataset._over(View(self._source, None, int(times)))
+
+    def with_columns(self, columns: Mapping[str, Any]) -> Dataset:
+        """A view with further features, such as labels that lie in files of their own. It copies no data.
+
+        Args:
+            columns: By the new feature's name, an array or list with an entry for each example, or a dataset with one
+                feature and as many examples. A feature that has the name already is replaced.
+
+        >>> data = bm.from_arrays({"ids": [[1, 2], [3]]})
+        >>> data.with_columns({"score": [0.5, 0.9], "labels": bm.from_arrays({"x": [[-100, 2], [3]]})})[0]
+        {'ids': array([1, 2]), 'score': np.float64(0.5), 'labels': array([-100,    2])}
+        """
+        if not isinstance(columns, Mapping) or not all(isinstance(name, str) for name in columns):
+            raise Error(f"with_columns() takes a mapping from names to arrays or datasets, not {columns!r:.60}.")
+        added = {}
+        for name, values in columns.items():
+            source = values._source if isinstance(values, Dataset) else Arrays({name: checked_column(name, values)})
+            if len(source) != len(self):
+                raise Error(f"Column {name!r} has {len(source):,} entries, but the dataset has {len(self):,} examples.")
+            if len(source.schema) != 1:
+                raise Error(f"Column {name!r} needs one feature, but has {list(source.schema)}. See columns=.")
+            added[name] = Added(source, *source.schema)
+        return Dataset._over(WithColumns(self._source, added))
 
     def map(
         self,

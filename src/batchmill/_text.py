@@ -33,6 +33,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else plural}"
 
 
+def some_of(names: Iterable[str], most: int = 3) -> str:
+    """As in "a, b" and "a, b, c and 20 more"."""
+    listed = list(names)
+    shown = ", ".join(listed[:most])
+    return f"{shown} and {len(listed) - most:,} more" if len(listed) > most else shown
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Columns that hold numbers are aligned to the right. Nothing is wrapped or cut, so names can be copied."""
     body = [[f"{cell:,}" if isinstance(cell, int) else for_people(str(cell)) for cell in row] for row in rows]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -17,7 +18,6 @@ from .._storage.threads import for_each_file
 from .._text import counted
 from . import batching, options, stored
 from .rendering import say, show_json, show_table
-from .stored import Stored
 
 
 def index(
@@ -25,6 +25,7 @@ def index(
     force: Annotated[bool, typer.Option("--force", help="Rebuild indexes that look current.")] = False,
     format: stored.FormatName = None,
     split: stored.Split = None,
+    config: stored.Config = None,
     dtype: stored.Dtype = None,
     end: stored.End = None,
     begin: stored.Begin = None,
@@ -40,25 +41,27 @@ def index(
 
     Given a policy, it does the same for the planner's tables of a large local dataset.
     """
-    data = Stored.at(
-        files, format, split, (dtype, end, begin), is_looking=True, indexes="replace" if force else "beside"
-    )
+    data = stored.find(
+        files,
+        format,
+        (split, config),
+        (dtype, end, begin),
+        is_looking=True,
+        takes_all=True,
+        indexes="replace" if force else "beside",
+    ).warned()
     if data.format.has_checksums:
         found, _ = find_dataset(data.listing)
         results = for_each_file("indexing", found, lambda i: Shard.of(found[i]).keep_index_beside(force))
         count, records, built = len(found), sum(count for count, _ in results), sum(new for _, new in results)
     else:
-        source = data.open()._source
+        source = data.open()
         count, records, built = len(files_of(source)), len(source), len(data.request.built)
     if max_tokens or pack:
         policy = batching.Batching(
             max_tokens=max_tokens, pack=pack, by=by, max_length=max_length, too_long=too_long
         ).policy()
-        source = (
-            Stored.at(files, format, split, (dtype, end, begin), columns=columns or None, is_looking=True)
-            .open()
-            ._source
-        )
+        source = replace(data, request=replace(data.request, columns=columns or None, indexes="trust")).open()
         Plan.of(kept_census(source, beside=True), Settings(policy))
     if as_json:
         show_json({"files": count, "records": records, "built": built})

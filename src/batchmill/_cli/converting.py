@@ -20,7 +20,7 @@ from .._converting.tokens.account import NOTE
 from .._converting.tokens.chats import LEARNED, TOKENS, ChatOptions, Chats
 from .._converting.tokens.tokenizing import DOUBLED, Tokenizer
 from .._errors import Error, one_of, warn, whole_number
-from .._formats.format import Request
+from .._formats.request import Request
 from .._opening.reading import token_options
 from .._schema import Feature, schema_to_json
 from .._text import counted
@@ -163,7 +163,8 @@ def convert(
     workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
-    input_split: Annotated[str | None, typer.Option(help="The split to read of a Hugging Face or TFDS folder.")] = None,
+    input_split: Annotated[str | None, typer.Option(help="The split to read of a folder, or all.")] = None,
+    config: stored.Config = None,
     dtype: stored.Dtype = None,
     end: stored.End = None,
     begin: stored.Begin = None,
@@ -209,7 +210,8 @@ def convert(
         split_by=split_by or [],
     )
     output = Output(out, shards, "shuffled" if shuffle else "runs", compression)
-    request = Request(split=input_split, tokens=token_options(dtype, end, begin))
+    flags = stored.FLAGS | {"split": "--input-split"}
+    request = Request(split=input_split, config=config, tokens=token_options(dtype, end, begin), flags=flags)
     with options.cluster(scheduler) as executor:
         done = conversion.convert(inputs, kind, request, recipe, output, seed, overwrite, Workers(workers, executor))
     for message in _warnings(done.counts):

@@ -11,6 +11,7 @@ import typer
 from .. import problems
 from .._dataset import Dataset
 from .._errors import Error, one_of
+from .._formats.stored import Stored
 from .._loading.loader import Loader
 from .._opening.reading import read
 from .._progress import progress
@@ -20,7 +21,6 @@ from .._storage.paths import shards_of
 from . import batching, blending, options, stored
 from .importing import import_modules
 from .rendering import brief, say, show_example, show_json
-from .stored import Stored
 
 _SHOWN_BATCHES, _SHOWN_FEATURES, _DECODED_IDS = 3, 6, 80
 
@@ -34,7 +34,7 @@ def _open(
             problem.generate(data_dir)
         return read(problem._prefix(data_dir, split), columns=columns) if columns else problem.dataset(data_dir, split)
     try:
-        return files(names).open()
+        return stored.dataset_of(files(names))
     except Error as error:
         if str(error) == f"No files match {storage.locate(names[0])}." and names[0].isidentifier():
             one_of("file or problem", names[0], problems.names())
@@ -70,6 +70,7 @@ def feed(
     threads: Annotated[int | None, typer.Option(help="That fill batches.  [default: one a core, up to 8]")] = None,
     modules: options.Import = None,
     format: stored.FormatName = None,
+    config: stored.Config = None,
     dtype: stored.Dtype = None,
     end: stored.End = None,
     begin: stored.Begin = None,
@@ -95,10 +96,10 @@ def feed(
     ).policy()
 
     def found(paths: list[str]) -> Stored:
-        return Stored.at(paths, format, split, (dtype, end, begin), columns=columns or None)
+        return stored.find(paths, format, (split, config), (dtype, end, begin), columns=columns or None)
 
     run = blending.blend_from(
-        names, sources, weights, stages, tokens, max_passes, count_by, lambda paths: found(paths).open()
+        names, sources, weights, stages, tokens, max_passes, count_by, lambda paths: stored.dataset_of(found(paths))
     )
     names = names or [""]
     dataset = Dataset._over(run._joined) if run else _open(names, data_dir, split or "train", columns, found)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -14,7 +15,9 @@ import typer
 
 from .._dataset import Dataset
 from .._errors import Error
+from .._formats.folders.account import Entry
 from .._formats.spans.inspecting import files_of, summarise_source, verify_source
+from .._formats.stored import Stored
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.indexing import NotExamplesError
 from .._formats.tfrecord.opening import open_files
@@ -24,17 +27,17 @@ from .._formats.tfrecord.stream import read_chunks
 from .._formats.tfrecord.summary import FeatureSummary, summarise
 from .._formats.tfrecord.verifying import verify as find_faults
 from .._storage.paths import Listing
-from .._text import counted
+from .._text import counted, some_of
 from . import options, stored
 from .learned import masked_labels, recorded_tokenizer
 from .rendering import say, shortened, show_example, show_json, show_table
-from .stored import Stored
 
 
 def inspect(
     files: options.Files,
     format: stored.FormatName = None,
     split: stored.Split = None,
+    config: stored.Config = None,
     dtype: stored.Dtype = None,
     end: stored.End = None,
     begin: stored.Begin = None,
@@ -42,13 +45,18 @@ def inspect(
 ) -> None:
     """Show what files hold.
 
-    That is their format, counts, each feature's kind, presence and lengths, and a features= snippet.
+    That is what each file in a folder is, and then their format, counts, each feature's kind, presence and lengths,
+    and a features= snippet.
     """
-    found = Stored.at(files, format, split, (dtype, end, begin), is_looking=True)
+    found = stored.find(files, format, (split, config), (dtype, end, begin), is_looking=True, takes_all=True)
+    account = found.account.entries
+    if account and not as_json:  # It comes first, since it explains files that cannot be read together.
+        _show_account(account)
     contents = _tfrecord_contents(found) if found.format is TFRECORD else _contents(found)
     features, metadata = contents["features"], contents["metadata"]
     if as_json:
-        show_json({"format": found.format.name} | contents | {"features": list(map(asdict, features))})
+        listed = {"features": list(map(asdict, features)), "account": list(map(asdict, account))}
+        show_json({"format": found.format.name} | contents | listed)
         return
     kinds = (
         ", ".join(f"{count:,} {name}" for name, count in contents["compression"].items()) or f"{contents['files']:,}"
@@ -58,6 +66,21 @@ def inspect(
         say(f"{key}: {value}")
     if features:
         _show_features(features)
+
+
+def _show_account(entries: list[Entry]) -> None:
+    """Files that are alike share a row."""
+    groups: dict[tuple[str, ...], list[Entry]] = {}
+    for entry in entries:
+        what = entry.note or ("data" if entry.is_read else "data, not read" if entry.role == "data" else entry.role)
+        groups.setdefault((what, ", ".join(entry.splits), ", ".join(entry.configs)), []).append(entry)
+    start = len(os.path.commonprefix([entry.path for entry in entries]).rpartition("/")[0]) + 1  # noqa: RUF071
+    rows = []
+    for labels, group in sorted(groups.items(), key=lambda item: (item[1][0].role != "data", item[0])):
+        names = some_of((entry.path[start:] for entry in group), most=2)
+        rows.append((*labels, len(group), sum(entry.bytes for entry in group), names))
+    show_table(["what", "split", "config", "files", "bytes", "names"], rows)
+    say()
 
 
 def _tfrecord_contents(found: Stored) -> dict[str, Any]:
@@ -83,7 +106,7 @@ def _tfrecord_contents(found: Stored) -> dict[str, Any]:
 
 
 def _contents(found: Stored) -> dict[str, Any]:
-    source = found.open()._source
+    source = found.open()
     files = files_of(source)
     return {
         "files": len(files),
@@ -130,14 +153,17 @@ def head(
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
     format: stored.FormatName = None,
     split: stored.Split = None,
+    config: stored.Config = None,
     dtype: stored.Dtype = None,
     end: stored.End = None,
     begin: stored.Begin = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list of the records.")] = False,
 ) -> None:
     """Show the first records and, where labels are masked, the parts that are learned."""
-    found = Stored.at(files, format, split, (dtype, end, begin), is_looking=True)
-    records = islice(_records(found.listing), count) if found.format is TFRECORD else found.open()[:count]
+    found = stored.find(files, format, (split, config), (dtype, end, begin), is_looking=True).warned()
+    records = (
+        islice(_records(found.listing), count) if found.format is TFRECORD else Dataset._over(found.open())[:count]
+    )
     if as_json:
         show_json([record if full else shortened(record) for record in records])
         return
@@ -156,16 +182,17 @@ def verify(
     files: options.Files,
     format: stored.FormatName = None,
     split: stored.Split = None,
+    config: stored.Config = None,
     dtype: stored.Dtype = None,
     end: stored.End = None,
     begin: stored.Begin = None,
     as_json: options.Json = False,
 ) -> None:
     """Read every byte, and list each damaged place and missing shard. Exit with 1 if there is any."""
-    data = Stored.at(files, format, split, (dtype, end, begin), is_looking=True, indexes="distrust")
-    verdict = (
-        find_faults(data.listing) if data.format is TFRECORD else verify_source(files[0], lambda: data.open()._source)
-    )
+    data = stored.find(
+        files, format, (split, config), (dtype, end, begin), is_looking=True, takes_all=True, indexes="distrust"
+    ).warned()
+    verdict = find_faults(data.listing) if data.format is TFRECORD else verify_source(files[0], data.open)
     if as_json:
         show_json(asdict(verdict))
     else:

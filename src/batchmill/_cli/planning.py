@@ -24,7 +24,6 @@ from .._sources.keeping import kept_census
 from . import batching, blending, options, stored
 from .plotting import plot, plot_shares
 from .rendering import say, show_json, show_table
-from .stored import Stored
 
 _SHOWN_SHAPES = 32
 
@@ -69,6 +68,7 @@ def plan(
     ] = None,
     format: stored.FormatName = None,
     split: stored.Split = None,
+    config: stored.Config = None,
     dtype: stored.Dtype = None,
     end: stored.End = None,
     begin: stored.Begin = None,
@@ -94,7 +94,9 @@ def plan(
     ).policy()
 
     def read(paths: list[str]) -> Dataset:
-        return Stored.at(paths, format, split, (dtype, end, begin), columns=columns or None, is_looking=True).open()
+        chosen = columns or None
+        found = stored.find(paths, format, (split, config), (dtype, end, begin), columns=chosen, is_looking=True)
+        return stored.dataset_of(found)
 
     data = blending.blend_from(files, sources, weights, stages, tokens, max_passes, count_by, read) or read(files or [])
     layout: dict[str, Any] = {"world_size": world_size, "batches_per_step": batches_per_step, "remainder": remainder}

@@ -10,11 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
+from .._dataset import Dataset
 from .._errors import Error
+from .._formats.request import Request
+from .._formats.stored import Stored
 from .._formats.tfrecord.raw import read_records
-from .._opening.reading import read
 from .._storage.backends import is_remote
-from .._storage.paths import Listing
+from .._storage.paths import COMPANIONS, Listing
 from ..pipelines import Pipeline, file_iterator, run_pipeline
 from ..pipelines._files import contents_of
 from . import options
@@ -47,7 +49,7 @@ def _inputs(names: list[str], kind: Any, extension: str | None, records: bool, o
     if hasattr(kind, "FromString") or (records and kind is bytes):
         return read_records(names, proto=None if kind is bytes else kind)
     if kind is dict:
-        return iter(read(names))
+        return iter(Dataset._over(Stored.find(Listing(names), Request(flags={})).warned().open()))
     if kind not in (bytes, str, Path, object):
         raise Error(
             f"From the shell, a pipeline takes Path, str (a path), bytes, dict or a protobuf message, not {kind}."
@@ -57,7 +59,9 @@ def _inputs(names: list[str], kind: Any, extension: str | None, records: bool, o
         if os.path.isdir(name):
             paths += _files_in(Path(name), extension, Path(out).resolve())
         else:
-            paths += [file.path if is_remote(file.path) else Path(file.path) for file in Listing(name).files()]
+            paths += [
+                file.path if is_remote(file.path) else Path(file.path) for file in Listing(name).files(COMPANIONS)
+            ]
     paths = list(dict.fromkeys(paths))
     if kind is Path and any(isinstance(path, str) for path in paths):
         raise Error("A URL is not a Path. Have the pipeline take str for the URL, or bytes for the contents.")

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import Error
 from .._kernels.codes import Ints
 from .._schema import Feature, element_shape, fixed_length, is_text, is_variable
 from .column import Array, Column, UnfitValueError
@@ -38,6 +39,16 @@ class HeldColumn:
         if self.offsets is not None:
             return Column(self.feature, self.values, self.offsets)
         return Column(self.feature, self.values, np.arange(self.count + 1) * (fixed_length(self.feature) or 0))
+
+
+def checked_column(name: str, values: Any) -> HeldColumn:
+    """A user's column. An error names it."""
+    try:
+        return held_column(values)
+    except UnfitValueError as error:
+        raise Error(f"row {error.position:,}: column {name!r}: {error.cause}.") from None
+    except Error as error:
+        raise Error(f"Column {name!r}: {error}") from None
 
 
 def held_column(values: Any) -> HeldColumn:

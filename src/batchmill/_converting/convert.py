@@ -15,9 +15,9 @@ from .._building.output import Output
 from .._building.ranges import range_tasks
 from .._building.workers import Workers
 from .._errors import Error, one_of
-from .._formats.format import Request
-from .._formats.registry import format_of
+from .._formats.request import Request
 from .._formats.spans.inspecting import files_of
+from .._formats.stored import Stored
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.manifest import Manifest
 from .._formats.tfrecord.opening import open_files
@@ -28,7 +28,7 @@ from .._sources.source import Source
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .copying import copy_tasks
-from .formats import READERS, find_inputs
+from .formats import find_inputs
 from .recipe import Recipe
 from .tables import table_tasks
 
@@ -69,14 +69,14 @@ def _record_tasks(listing: Listing, recipe: Recipe, skipped: list[str]) -> tuple
     return range_tasks(records, recipe.write), tokenizer
 
 
-def _stored(listing: Listing, kind: str, request: Request, recipe: Recipe) -> Source:
+def _stored(stored: Stored, recipe: Recipe) -> Source:
     """A format that `read` opens, other than TFRecord."""
-    request = replace(request, columns=recipe.reading.columns or None)
-    source = (found := format_of(listing, request, kind)).open(listing, request)
+    request = replace(stored.request, columns=recipe.reading.columns or None)
+    source = replace(stored, request=request).open()
     for name in recipe.reading.types:
         one_of("column", name, source.schema)
     declared = {name: Feature(dtype, source.schema[name].shape) for name, dtype in recipe.reading.types.items()}
-    return found.open(listing, replace(request, features=declared)) if declared else source
+    return replace(stored, request=replace(request, features=declared)).open() if declared else source
 
 
 def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object) -> dict[str, Output]:
@@ -108,19 +108,22 @@ def convert(
     overwrite: bool,
     workers: Workers,
 ) -> Converted:
-    files, kind = find_inputs(listing := Listing(inputs), kind, request)
+    found = find_inputs(Listing(inputs), kind, request)
+    listing = found.listing
+    kind = found.format.name if isinstance(found, Stored) else found.kind
+    files = [] if isinstance(found, Stored) and kind != "tfrecord" else listing.files()
     skipped: list[str] = []
     tasks: Iterable[Task]
     recorded: object
     if kind == "aligned" and recipe.tokenizer and not recipe.tokenized:
         recipe = replace(recipe, tokenized=recipe.reading.columns or recipe.reading.names or ["inputs", "targets"])
-    is_text = kind in READERS and bool(files)
+    is_text = not isinstance(found, Stored)
     if recipe.chats and not is_text:
         raise Error(f"--chat reads JSON, JSONL, Parquet and CSV, but {listing.paths[0]} is read as {kind}.")
     if recipe.reading.text_unit != "line" and kind != "text":
         raise Error(f"--per is for plain text, but {listing.paths[0]} is read as {kind}. See --format.")
-    if not files:
-        source = _stored(listing, kind, request, recipe)
+    if isinstance(found, Stored) and kind != "tfrecord":
+        source = _stored(found, recipe)
         files, tasks = files_of(source), range_tasks(source, recipe.write)
         recorded = next(({"name": each.tokenizer} for each in source.files() if each.tokenizer), None)
     elif kind == "tfrecord":

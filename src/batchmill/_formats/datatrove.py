@@ -13,7 +13,10 @@ from .._storage import storage
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .._storage.threads import for_each_file
-from .format import Format, Request
+from .folders.token_files import DATATROVE_FILES
+from .format import Format
+from .glance import Glance
+from .request import Request
 from .spans.indexed import TokenFile, TokenIndex
 from .spans.source import SpanSource
 
@@ -21,8 +24,8 @@ _SIDES = (".ds.index", ".ds.loss", ".ds.metadata")
 _MOST_METADATA_BYTES = 4096
 
 
-def _recognises(listing: Listing, request: Request) -> bool:
-    return any(file.name.endswith(".ds") for found in listing.found.values() for file in found.files)
+def _recognises(glance: Glance) -> bool:
+    return any(file.name.endswith(".ds") for found in glance.listing.found.values() for file in found.files)
 
 
 def metadata_of(data: File) -> tuple[str | None, int | None]:
@@ -54,7 +57,7 @@ def _token_file(data: File) -> tuple[TokenFile, File | None, str | None]:
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
-    data = [file for file in listing.chosen(lambda file: file.name.endswith(".ds")) if not file.name.endswith(_SIDES)]
+    data = [file for file in listing.files() if not file.name.endswith(_SIDES)]
     if not data:
         raise Error(f"{listing.paths[0]} names no .ds file.")
     opened = for_each_file("opening", data, lambda number: _token_file(data[number]), light=True)
@@ -73,4 +76,4 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return SpanSource(data, index.firsts, columns, request, [file.index for file in files], tokenizer)
 
 
-DATATROVE = Format("datatrove", _recognises, _open)
+DATATROVE = Format("datatrove", _recognises, _open, DATATROVE_FILES)

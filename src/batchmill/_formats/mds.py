@@ -28,8 +28,11 @@ from .._storage.paths import Listing
 from .._storage.staging import PlainFile, Staging, key_of_file
 from .._storage.storage import File
 from .._storage.threads import for_each_file
-from .format import Format, Request
-from .side_files import making_sense_of, mentions, named_inside, needed_file, read_json, side_file
+from .folders.archives import MDS_SHARDS, mds_indexes
+from .format import Format
+from .glance import Glance
+from .request import Request
+from .side_files import making_sense_of, named_inside, needed_file, read_json
 from .spans.index import FileIndex, Spans
 from .spans.joining import source_of
 from .spans.scanning import indexes_of, opened_for_scan, read_exactly
@@ -56,8 +59,8 @@ class _Shard:
     hashes: dict[str, str]
 
 
-def _recognises(listing: Listing, request: Request) -> bool:
-    return mentions(side_file(listing, listing.paths[0], "index.json"), b'"shards"')
+def _recognises(glance: Glance) -> bool:
+    return bool(mds_indexes(glance.files))
 
 
 def _append_snappy(file: File, size: int, append: cache.Append) -> None:
@@ -214,10 +217,11 @@ def _scan(shard: _Shard, request: Request, allowance: cache.Allowance) -> FileIn
 
 def _open(listing: Listing, request: Request) -> SpanSource:
     entries = []
-    for path in listing.paths:
-        index = side_file(listing, path, "index.json") or needed_file(f"{path}/index.json")
-        with making_sense_of(index.path):
-            entries += [(entry, index) for entry in list(read_json(index)["shards"])]
+    for path, found in listing.found.items():
+        indexes_named = [file for file in found.files if file.name == "index.json"]
+        for listed in indexes_named or [needed_file(f"{path}/index.json")]:
+            with making_sense_of(listed.path):
+                entries += [(entry, listed) for entry in list(read_json(listed)["shards"])]
 
     def shards_if(stage: bool) -> list[_Shard]:
         return for_each_file("opening", [i for _, i in entries], lambda n: _shard(*entries[n], stage), light=True)
@@ -230,4 +234,4 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return source_of([shard.plain for shard in shards], indexes, request, " ".join(topics))
 
 
-MDS = Format("mds", _recognises, _open)
+MDS = Format("mds", _recognises, _open, MDS_SHARDS)

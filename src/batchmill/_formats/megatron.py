@@ -8,52 +8,73 @@ An example is a sequence, which is what Megatron shuffles.
 
 from __future__ import annotations
 
+import posixpath
 import struct
+from collections.abc import Iterator
 
 import numpy as np
 
 from .._errors import Error
 from .._storage import storage
 from .._storage.backends import DeniedError, has_query
-from .._storage.paths import COMPANIONS, Listing
+from .._storage.paths import Listing
 from .._storage.storage import File
 from .._storage.threads import for_each_file
-from .format import Format, Request
+from .folders.contents import Contents, Folder, FolderRules, side_kind
+from .folders.token_files import sort_megatron
+from .format import Format
+from .glance import Glance
+from .request import Request
 from .side_files import needed_file
 from .spans.indexed import TokenFile, TokenIndex
 from .spans.source import SpanSource
 
 _MAGIC, _OLD_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
 _HEADER = struct.Struct("<9sQBQ")
-# Code 7 is float32 today, but float64 in fairseq and in older copies. The starts tell which.
 _DTYPES = {1: "u1", 2: "i1", 3: "i2", 4: "i4", 5: "i8", 6: "f8", 7: "f4", 8: "u2", 9: "u4", 10: "u8"}
+# Other writers give these codes to other dtypes, and the size of the data tells which: GPT-NeoX has float32 for 6,
+# fairseq float64 for 7, and DeepSpeed uint16 for 6 and uint64 for 8. Its uint32 for 7 shows only in the values.
+_OTHER_DTYPES = {6: ("f4", "u2"), 7: ("f8",), 8: ("u8",)}
+_SAMPLED_VALUES = 4096  # at each of three places
 
 
-def _indexes(listing: Listing, path: str) -> list[File]:
-    """The .idx files that a path stands for. Megatron keeps its own caches in a folder that is named as the prefix."""
-    files, is_folder = listing.found[path]
-    if not has_query(path) and all(is_folder and file.name.endswith((*COMPANIONS, ".npy")) for file in files):
-        try:
-            if index := storage.stat(f"{path}.idx"):
-                return [index]
-        except DeniedError:
-            pass
+def _index_of_prefix(path: str, files: list[File]) -> File | None:
+    """If the path is a prefix. Megatron keeps its own caches in a folder of that name."""
+    is_cache = all(file.path != path and (side_kind(file) or file.name.endswith(".npy")) for file in files)
+    if has_query(path) or not is_cache:
+        return None
+    try:
+        return storage.stat(f"{path}.idx")
+    except DeniedError:
+        return None
+
+
+def _indexes(path: str, files: list[File]) -> Iterator[File]:
+    """The .idx files that a path stands for."""
+    if index := _index_of_prefix(path, files):
+        yield index
+        return
     known = {file.path: file for file in files}
-    stems = dict.fromkeys(file.path[:-4] for file in files if file.path.endswith((".bin", ".idx")))
-    found = {stem: known.get(f"{stem}.idx") or (None if is_folder else storage.stat(f"{stem}.idx")) for stem in stems}
-    indexes, lacking = list(filter(None, found.values())), [stem for stem, index in found.items() if index is None]
-    if indexes and lacking and _is_index(indexes[0]):
-        raise Error(f"{lacking[0]}.idx is missing.")
-    return indexes
+    for stem in dict.fromkeys(name[:-4] for name in known if name.endswith((".bin", ".idx"))):
+        is_listed = posixpath.dirname(stem) == path  # Then there is no need to ask for what the list lacks.
+        if index := known.get(f"{stem}.idx") or (None if is_listed else storage.stat(f"{stem}.idx")):
+            yield index
+
+
+def _sort(folder: Folder) -> Contents:
+    if not folder.is_glob and (index := _index_of_prefix(folder.root, folder.files)):
+        cached = {file.path: "an index that Megatron cached" for file in folder.files}
+        return Contents([index], companions=cached, found_below=[])
+    return sort_megatron(folder)
 
 
 def _is_index(file: File) -> bool:
     return file.read(0, min(file.size, len(_MAGIC))).startswith((_MAGIC, _OLD_MAGIC))
 
 
-def _recognises(listing: Listing, request: Request) -> bool:
-    indexes = _indexes(listing, listing.paths[0])
-    return bool(indexes) and (_is_index(indexes[0]) or storage.stat(f"{indexes[0].path[:-4]}.bin") is not None)
+def _recognises(glance: Glance) -> bool:
+    index = next(_indexes(glance.first_path, glance.files), None)
+    return index is not None and (_is_index(index) or storage.stat(f"{index.path[:-4]}.bin") is not None)
 
 
 def _token_file(index: File) -> TokenFile:
@@ -79,8 +100,12 @@ def _token_file(index: File) -> TokenFile:
         return int.from_bytes(index.read(at, at + size), "little", signed=True) if count else 0
 
     first, last, length = stored(starts_at, 8), stored(starts_at + 8 * count - 8, 8), stored(starts_at - 4, 4)
-    if code == 7 and _is_float64(index, lengths_at, count, data.size):
-        dtype = np.dtype("f8")
+    if code in _OTHER_DTYPES and (not length or last + length * dtype.itemsize != data.size):
+        values = int(np.frombuffer(index.read(lengths_at, starts_at), "<i4").sum(dtype=np.int64))
+        fitting = (np.dtype(name) for name in _OTHER_DTYPES[code] if 0 < data.size == values * np.dtype(name).itemsize)
+        dtype = next(fitting, dtype)
+    if dtype == np.float32 and _holds_integers(data):
+        dtype = np.dtype(np.uint32)
     if first or last + length * dtype.itemsize != data.size or data.size % dtype.itemsize:
         raise Error(
             f"{data.path} is cut short, or is not the data of {index.name}: it has {data.size:,} bytes, but the index "
@@ -89,14 +114,19 @@ def _token_file(index: File) -> TokenFile:
     return TokenFile(data, dtype, count, index, starts_at, has_ends=False, lengths_at=lengths_at)
 
 
-def _is_float64(index: File, lengths_at: int, count: int, size: int) -> bool:
-    return 0 < size == 8 * int(np.frombuffer(index.read(lengths_at, lengths_at + 4 * count), "<i4").sum(dtype=np.int64))
+def _holds_integers(data: File) -> bool:
+    """Whether all of a sample would be zero or subnormal as float32, as ids below 2^23 are."""
+    count = data.size // 4
+    size = min(count, _SAMPLED_VALUES)
+    starts = {0, (count - size) // 2, count - size}
+    sample = np.frombuffer(b"".join(data.read(4 * start, 4 * (start + size)) for start in starts), "<u4")
+    return bool(count) and bool((sample < 1 << 23).all())
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
     found: dict[str, File] = {}
-    for path in listing.paths:
-        if not (own := _indexes(listing, path)):
+    for path, listed in listing.found.items():
+        if not (own := list(_indexes(path, listed.files))):
             raise Error(f"{path} names no pair of .bin and .idx files.")
         found.update((index.path, index) for index in own)
     indexes = list(found.values())
@@ -106,4 +136,4 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return SpanSource(data, index.firsts, columns, request, companions=indexes)
 
 
-MEGATRON = Format("megatron", _recognises, _open)
+MEGATRON = Format("megatron", _recognises, _open, FolderRules(_sort))

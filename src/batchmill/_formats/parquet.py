@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,38 +13,31 @@ from .._errors import Error, require
 from .._storage import storage
 from .._storage.fileset import FileSet
 from .._storage.partitions import partition_columns
-from .._storage.paths import Listing, files_below
+from .._storage.paths import Listing
 from .._storage.staging import PlainFile
 from .._storage.storage import File
 from .._storage.threads import for_each_file
 from .arrow.decoding import common_columns, decoded_columns, reading_with_arrow
-from .arrow.folders import of_split
-from .format import Format, Request
+from .folders.tables import PARQUET_FILES, PARQUET_MAGIC, PARQUET_NAME
+from .format import Format
+from .glance import Glance
+from .request import Request
 from .spans.column import SpanColumn
 from .spans.index import FileIndex, Spans
 from .spans.joining import joined_column
 from .spans.source import SpanSource
 
-_MAGIC, _KIND = b"PAR1", "Parquet"
-_NAME = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
+_KIND = "Parquet"
 _BATCH_BYTES = 4 << 20  # as encoded, which for tokens is a quarter of their size or more
 _MOST_BATCH_ROWS = 1 << 13
 _BUFFER_BYTES = 1 << 20
 
 
-def _in_folder(path: str) -> list[File]:
-    """Some writers give their files no extension."""
-    files = files_below(path)
-    named = [file for file in files if _NAME.search(file.name)]
-    return named or [file for file in files if "." not in file.name and file.read(0, min(4, file.size)) == _MAGIC]
-
-
-def _recognises(listing: Listing, request: Request) -> bool:
-    if (first := listing.first_file) is not None:
-        return listing.first_bytes.startswith(_MAGIC) or any(
-            _NAME.search(f.name) for f in (first, *listing.in_folders())
-        )
-    return bool(storage.folders_in(listing.paths[0]) and _in_folder(listing.paths[0]))
+def _recognises(glance: Glance) -> bool:
+    if glance.first_file is None:
+        return False
+    names = (file.name for file in (glance.first_file, *glance.listing.in_folders()))
+    return glance.first_bytes.startswith(PARQUET_MAGIC) or any(map(PARQUET_NAME.search, names))
 
 
 @contextmanager
@@ -85,18 +77,8 @@ def _partition_column(name: str, files: list[File], values: list[Any], counts: l
     return joined_column(name, FileSet([PlainFile(file, 0) for file in files]), indexes, f"partition {values}")
 
 
-def parquet_files(listing: Listing, request: Request) -> list[File]:
-    files: list[File] = []
-    for path, (found, is_folder) in listing.found.items():
-        if is_folder or not found:
-            files += of_split(path, _in_folder(path), request)
-        else:
-            files += of_split(path, found, request, may_mix=True)
-    return list(dict.fromkeys(files))
-
-
 def _open(listing: Listing, request: Request) -> SpanSource:
-    files = parquet_files(listing, request)
+    files = listing.files()
     partitions = partition_columns(listing, files)
     footers = for_each_file("opening", files, lambda number: _footer(files[number]), light=True)
     counts = [count for _, count in footers]
@@ -111,4 +93,4 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return SpanSource(files, offsets_of(counts), {name: columns[name] for name in names}, request)
 
 
-PARQUET = Format("parquet", _recognises, _open, has_splits=True)
+PARQUET = Format("parquet", _recognises, _open, PARQUET_FILES)

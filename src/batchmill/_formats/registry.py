@@ -6,10 +6,14 @@ from .._errors import Error, one_of
 from .._storage.paths import Listing
 from .arrow.opening import ARROW
 from .datatrove import DATATROVE
-from .format import Format, Request, TokenOptions
+from .folders.archives import download_logs
+from .folders.tables import PARQUET_NAME
+from .format import Format
+from .glance import Glance
 from .mds import MDS
 from .megatron import MEGATRON
 from .parquet import PARQUET
+from .request import Request, TokenOptions
 from .tfds import TFDS
 from .tfrecord.source import TFRECORD
 from .tokens import TOKENS
@@ -29,15 +33,32 @@ FORMATS = [
 ]
 
 
+def recognised(glance: Glance) -> Format | None:
+    return next((each for each in FORMATS if each.recognises(glance)), None)
+
+
+def _recognised_below(glance: Glance) -> Format | None:
+    """For a folder with no data of its own. Parquet files decide there, unless they are only logs."""
+    if glance.first_file is not None:
+        return None
+    below = glance.below()
+    logs = download_logs(below.files)
+    if any(PARQUET_NAME.search(file.name) and file not in logs for file in below.files):
+        return PARQUET
+    return recognised(below)
+
+
 def format_of(listing: Listing, request: Request, name: str | None = None) -> Format:
     """The format of that `name`, or else of the files. It refuses a request that the format cannot serve."""
     if name is None and request.tokens != TokenOptions():
         name = TOKENS.name
     if name is not None:
-        one_of("format", name, [each.name for each in FORMATS])
-    found = next((f for f in FORMATS if (f.name == name if name else f.recognises(listing, request))), TFRECORD)
-    if request.split is not None and not found.has_splits:
-        raise Error(f"{listing.paths[0]} is read as {found.name}, which has no splits. Name the split's own files.")
+        by_name = {each.name: each for each in FORMATS}
+        one_of("format", name, by_name)
+        found = by_name[name]
+    else:
+        glance = Glance(listing, request)
+        found = recognised(glance) or _recognised_below(glance) or TFRECORD
     if request.salvage and not found.has_checksums:
         raise Error(f"{listing.paths[0]} is read as {found.name}, which has no checksums to find damage to skip by.")
     if request.tokens != TokenOptions() and found is not TOKENS:

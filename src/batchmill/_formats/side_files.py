@@ -49,8 +49,8 @@ def named_inside(folder: str, name: object, named_by: str) -> str:
 
 def side_file(listing: Listing, path: str, name: str) -> File | None:
     """The file of that name in the folder `path`, or `path` itself if it names that file."""
-    files, is_folder = listing.found[path]
-    return next((file for file in files if file.name == name and (is_folder or file.path == path)), None)
+    own = (file for file in listing.found[path].files if file.name == name)
+    return next((file for file in own if path in (file.path, posixpath.dirname(file.path))), None)
 
 
 def mentions(file: File | None, word: bytes) -> bool:

@@ -6,10 +6,14 @@ import posixpath
 from collections.abc import Iterator
 from typing import Any
 
-from .._errors import Error
+from .._errors import Error, one_of
 from .._schema import Feature
 from .._storage.paths import Listing
-from .format import Format, Request
+from .._storage.storage import File
+from .folders.contents import Contents, Folder, FolderRules
+from .format import Format
+from .glance import Glance
+from .request import ALL, Request
 from .side_files import making_sense_of, named_inside, needed_file, read_json, side_file
 from .tfrecord.fields import Catalogue
 from .tfrecord.opening import open_files
@@ -20,30 +24,62 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 Shape = tuple[int | None, ...]
 
 
-def _recognises(listing: Listing, request: Request) -> bool:
+def _recognises(glance: Glance) -> bool:
     """Without a split, such a folder is plain TFRecords."""
-    sides = (side_file(listing, listing.paths[0], name) for name in ("dataset_info.json", "features.json"))
-    return request.split is not None and all(sides)
+    sides = (side_file(glance.listing, glance.first_path, name) for name in ("dataset_info.json", "features.json"))
+    return glance.request.split not in (None, ALL) and all(sides)
 
 
-def _shards(folder: str, request: Request) -> dict[str, int]:
-    """The split's files, each with the number of its records."""
+def _chosen_split(folder: str, splits: list[str], request: Request) -> str:
+    if request.split is None and len(splits) != 1:
+        raise Error(f"{folder} has the splits {', '.join(map(repr, splits)) or 'none'}. {request.advice('split')}.")
+    split = splits[0] if request.split is None else request.split
+    one_of(f"split of {folder}:", split, splits)
+    return split
+
+
+def _shards(folder: str) -> dict[str, dict[str, int]]:
+    """The files of each split, with the number of their records."""
     file = needed_file(f"{folder}/dataset_info.json")
     with making_sense_of(file.path):
         info = read_json(file)
         if (stored_as := info.get("fileFormat", "tfrecord")) != "tfrecord":
             raise Error(f"{folder} is stored as {stored_as}. Prepare it with file_format='tfrecord'.")
-        splits = {split["name"]: split for split in info.get("splits", [])}
-        split = splits[request.chosen_split(folder, list(splits))]
-        counts, shards = list(map(int, split.get("shardLengths", []))), {}
-        for number, count in enumerate(counts):
-            parts = {"DATASET": info["name"], "SPLIT": split["name"], "FILEFORMAT": "tfrecord"}
-            parts |= {"SHARD_X_OF_Y": f"{number:05d}-of-{len(counts):05d}", "SHARD_INDEX": f"{number:05d}"}
-            name = split.get("filepathTemplate", _TEMPLATE)
-            for word, value in (parts | {"NUM_SHARDS": f"{len(counts):05d}"}).items():
-                name = name.replace(f"{{{word}}}", value)
-            shards[needed_file(named_inside(folder, name, file.path)).path] = count
-    return shards
+        splits: dict[str, dict[str, int]] = {}
+        for split in info.get("splits", []):
+            counts = list(map(int, split.get("shardLengths", [])))
+            names = [_shard_name(info["name"], split, number, len(counts)) for number in range(len(counts))]
+            paths = [named_inside(folder, name, file.path) for name in names]
+            splits[split["name"]] = dict(zip(paths, counts, strict=True))
+    return splits
+
+
+def _shard_name(dataset: str, split: dict[str, Any], number: int, count: int) -> str:
+    words = {
+        "DATASET": dataset,
+        "SPLIT": split["name"],
+        "FILEFORMAT": "tfrecord",
+        "SHARD_X_OF_Y": f"{number:05d}-of-{count:05d}",
+        "SHARD_INDEX": f"{number:05d}",
+        "NUM_SHARDS": f"{count:05d}",
+    }
+    name: str = split.get("filepathTemplate", _TEMPLATE)
+    for word, value in words.items():
+        name = name.replace(f"{{{word}}}", value)
+    return name
+
+
+def _sort(folder: Folder) -> Contents:
+    """The shards, each with the split that dataset_info.json gives it."""
+    contents = Contents([], found_below=[])
+    by_path = {file.path: file for file in folder.files}
+    for split, shards in _shards(folder.root).items():
+        contents.data += [by_path.get(path) or File(path, 0, "") for path in shards]  # One is missed if it is chosen.
+        contents.splits |= dict.fromkeys(shards, split)
+        if not shards:  # A split with no examples can be chosen too.
+            contents.data.append(File(f"{folder.root}/{split}", 0, ""))
+            contents.splits[contents.data[-1].path] = split
+    return contents
 
 
 def _shape(stored: Any) -> Shape:
@@ -101,7 +137,8 @@ def _leaf(name: str, dtype: str, outer: Shape, shape: Shape = ()) -> tuple[str, 
 def _open(listing: Listing, request: Request) -> Records:
     shards: dict[str, int] = {}
     for folder in listing.paths:
-        shards |= _shards(folder, request)
+        splits = _shards(folder)
+        shards |= splits[_chosen_split(folder, list(splits), request)]
     file = needed_file(f"{listing.paths[0]}/features.json")
     with making_sense_of(file.path):
         tree = read_json(file)
@@ -110,7 +147,7 @@ def _open(listing: Listing, request: Request) -> Records:
         typed = dict(_leaves(tree, "", ()))
     if not shards:
         return Records.of_payloads([], {})
-    opened = open_files(Listing(list(shards)), request)
+    opened = open_files(Listing([needed_file(path).path for path in shards]), request)
     for (path, count), index in zip(shards.items(), opened.indexes, strict=True):
         if len(index) != count and not request.salvage:
             raise Error(
@@ -121,4 +158,4 @@ def _open(listing: Listing, request: Request) -> Records:
     return Records.of(opened, features, request.columns, request.window)
 
 
-TFDS = Format("tfds", _recognises, _open, has_splits=True, has_checksums=True)
+TFDS = Format("tfds", _recognises, _open, FolderRules(_sort, counts_own_shards=True), has_checksums=True)

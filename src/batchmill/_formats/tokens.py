@@ -5,37 +5,46 @@ from __future__ import annotations
 import csv
 import io
 import struct
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
-from .._columns.column import Array
+from .._columns.column import Array, compact, offsets_of
 from .._errors import Error, warn
 from .._kernels.codes import Ints
 from .._schema import Feature
 from .._storage import cache, storage
 from .._storage.backends import has_query
-from .._storage.paths import COMPANIONS, Listing
-from .._storage.staging import PlainFile
+from .._storage.fileset import FileSet
+from .._storage.paths import Listing
+from .._storage.staging import PlainFile, key_of_file
 from .._storage.storage import File
 from .._storage.text import lines_of
+from .._storage.threads import for_each_file
 from .._threads import check_stop
 from .datatrove import metadata_of
-from .format import Format, Request, TokenOptions
+from .folders.calls import as_before
+from .folders.token_files import BARE_TOKENS, masks_in_order
+from .format import Format
+from .glance import Glance
+from .request import Request, TokenOptions
 from .side_files import making_sense_of
+from .spans.column import SpanColumn
 from .spans.index import FileIndex, Spans
-from .spans.joining import source_of
+from .spans.joining import joined_column
 from .spans.scanning import indexes_of, opened_for_scan, read_exactly, sample_digest
 from .spans.source import SpanSource
 
 _NUMPY_MAGIC = b"\x93NUMPY"
-_LLMC_MAGICS = {struct.pack("<i", 20240520): (2, 4), struct.pack("<i", 20240801): (4,)}  # and the widths they allow
+_AUTOMODEL_MAGIC = struct.pack("<i", 278895051)  # NeMo Automodel has llm.c's header
+# Each with the widths that it allows.
+_LLMC_MAGICS = {struct.pack("<i", 20240520): (2, 4), struct.pack("<i", 20240801): (4,), _AUTOMODEL_MAGIC: (2, 4)}
 _LLMC_HEADER_BYTES = 1024
 _HEAD_BYTES = 1 << 14  # more than NumPy allows a header
 _SCANNED_BYTES = 8 << 20
-_NOT_TOKENS = (*COMPANIONS, ".csv.gz", ".loss", ".metadata")
+_HEADED = " after a header"
 
 
 @dataclass(frozen=True)
@@ -52,12 +61,12 @@ def _listing_of_documents(file: File) -> File | None:
     return storage.stat(file.path.removesuffix(".npy") + ".csv.gz") if is_bare else None
 
 
-def _recognises(listing: Listing, request: Request) -> bool:
-    files = [file for file in listing.found[listing.paths[0]].files if file.name.endswith(".npy")]
-    return listing.first_bytes.startswith((_NUMPY_MAGIC, *_LLMC_MAGICS)) or bool(files)
+def _recognises(glance: Glance) -> bool:
+    has_arrays = any(file.name.endswith(".npy") for file in glance.files)
+    return has_arrays or glance.first_bytes.startswith((_NUMPY_MAGIC, *_LLMC_MAGICS))
 
 
-def _numpy_layout(file: File, head: bytes) -> _Layout:
+def _numpy_layout(file: File, head: bytes, kinds: str = "iu") -> _Layout:
     stream = io.BytesIO(head)
     with making_sense_of(file.path):
         is_first_version = np.lib.format.read_magic(stream) == (1, 0)
@@ -66,7 +75,7 @@ def _numpy_layout(file: File, head: bytes) -> _Layout:
             shape, is_transposed, dtype = read(stream)
         except (SyntaxError, TokenError) as error:
             raise ValueError("its header cannot be parsed") from error
-    if dtype.kind not in "iu" or not dtype.isnative or is_transposed or len(shape) not in (1, 2) or min(shape) < 0:
+    if dtype.kind not in kinds or not dtype.isnative or is_transposed or len(shape) not in (1, 2) or min(shape) < 0:
         raise Error(f"{file.path} holds {dtype} of shape {shape}, and not tokens or rows of them. See from_arrays().")
     tokens = shape[0] * (shape[1] if len(shape) == 2 else 1)
     if (size := stream.tell() + tokens * dtype.itemsize) != file.size:
@@ -103,8 +112,9 @@ def _dolma_layout(file: File, documents: File, dtype: str | None) -> _Layout:
     )
 
 
-def _layout(file: File, documents: File | None, dtype: str | None) -> tuple[_Layout, np.dtype[Any]]:
-    head = file.read(0, min(file.size, _HEAD_BYTES))
+def _layout(file: File, documents: File | None, options: TokenOptions) -> tuple[_Layout, np.dtype[Any]]:
+    dtype = options.dtype
+    head = file.read(0, min(file.size, _HEAD_BYTES)) if options.has_header else b""
     if head.startswith(_NUMPY_MAGIC):
         layout = _numpy_layout(file, head)
     elif head[:4] in _LLMC_MAGICS:
@@ -151,13 +161,13 @@ def _found_edges(
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
-    files = [file for file in listing.files(passed_over=_NOT_TOKENS) if not file.name.endswith(".csv.gz")]
+    files = [file for file in listing.files() if not file.name.endswith(".csv.gz")]
     stage, options, allowance = request.stages(files), request.tokens, cache.Allowance()
     plains, documents = [PlainFile.of(file, stage) for file in files], list(map(_listing_of_documents, files))
 
     def scan(number: int) -> FileIndex:
         file = files[number]
-        layout, dtype = _layout(file, documents[number], options.dtype)
+        layout, dtype = _layout(file, documents[number], options)
         count, edges = (file.size - layout.start) // dtype.itemsize, layout.edges
         if options.end is not None or options.begin is not None:
             with opened_for_scan(plains[number], request, allowance) as stream:
@@ -167,8 +177,65 @@ def _open(listing: Listing, request: Request) -> SpanSource:
         spans = Spans.of_numbers(Feature(dtype), layout.start + edges[:-1] * dtype.itemsize, np.diff(edges))
         return FileIndex(len(edges) - 1, file.size, {"input_ids": spans})
 
-    topics = [f"tokens {astuple(options)} {sample_digest(each) if each else ''}" for each in documents]
-    return source_of(plains, indexes_of(files, topics, scan, request), request, " ".join(topics))
+    topics = _topics(files, documents, options)
+    indexes = indexes_of(files, topics, scan, request)
+    columns = {"input_ids": joined_column("input_ids", FileSet(plains), indexes, " ".join(topics))}
+    if options.masks is not None:
+        masks = masks_in_order(files, options.masks)
+        columns["loss_mask"] = _mask_column(masks, files, indexes, " ".join(topics), request)
+    columns = {name: columns[name] for name in request.chosen_columns(columns, {})}
+    variant = ""
+    if any(topic.endswith(_HEADED) for topic in topics):
+        variant = _HEADED
+        advice = as_before(listing.paths[0], files, replace(options, masks=None, has_header=False))
+        request = replace(request, corrections=(*request.corrections, advice))
+    return SpanSource(files, offsets_of([index.count for index in indexes]), columns, request, variant=variant)
 
 
-TOKENS = Format("tokens", _recognises, _open)
+def _topics(files: list[File], documents: list[File | None], options: TokenOptions) -> list[str]:
+    """All that each file's index depends on. Release 0.2.0 took Automodel's header for tokens, under a plain topic."""
+
+    def topic(number: int) -> str:
+        file, listed = files[number], documents[number]
+        plain = f"tokens {(options.dtype, options.end, options.begin)} {sample_digest(listed) if listed else ''}"
+        if not options.has_header:
+            return f"{plain} with no header"
+        return plain + _HEADED if file.read(0, min(file.size, 4)) == _AUTOMODEL_MAGIC else plain
+
+    return for_each_file("opening", files, topic, light=True)
+
+
+def _mask_column(
+    masks: list[File], files: list[File], indexes: list[FileIndex], topic: str, request: Request
+) -> SpanColumn:
+    def index_of(number: int) -> FileIndex:
+        tokens = indexes[number].columns["input_ids"]
+        edges = offsets_of(tokens.lengths.astype(np.int64))
+        start, dtype = _mask_layout(masks[number], files[number], int(edges[-1]))
+        spans = replace(tokens, feature=Feature(dtype), starts=compact(start + edges[:-1] * dtype.itemsize))
+        return FileIndex(indexes[number].count, masks[number].size, {"loss_mask": spans})
+
+    stage = request.stages(masks)
+    own = for_each_file("opening", masks, index_of, light=True)
+    of_tokens = f"{topic} {[key_of_file(file) for file in files]}"
+    return joined_column("loss_mask", FileSet([PlainFile.of(mask, stage) for mask in masks]), own, of_tokens)
+
+
+def _mask_layout(mask: File, tokens: File, count: int) -> tuple[int, np.dtype[Any]]:
+    """Where its values start, and their dtype. With no header, that follows from the number of the tokens."""
+    head = mask.read(0, min(mask.size, _HEAD_BYTES))
+    layout = _numpy_layout(mask, head, "biuf") if head.startswith(_NUMPY_MAGIC) else _Layout()
+    dtypes = [layout.dtype] if layout.dtype else [np.dtype(name) for name in ("bool", "u2", "u4", "u8")]
+    dtype = next((each for each in dtypes if mask.size - layout.start == count * each.itemsize), None)
+    if dtype is None:
+        raise Error(
+            f"{mask.path} is cut short, or is not the mask of {tokens.name}: it has {mask.size - layout.start:,} "
+            f"bytes, for {count:,} tokens."
+        )
+    first = head[layout.start :]
+    if not layout.dtype and np.frombuffer(first, f"u{dtype.itemsize}", len(first) // dtype.itemsize).max(initial=0) > 1:
+        raise Error(f"{mask.path} is no mask: it has values other than 0 and 1.")
+    return layout.start, dtype
+
+
+TOKENS = Format("tokens", _recognises, _open, BARE_TOKENS)

@@ -28,13 +28,15 @@ from .._storage.paths import Listing
 from .._storage.staging import PlainFile, Staging, key_of_file
 from .._storage.storage import File
 from .._threads import check_stop
-from .format import Format, Request
+from .folders.archives import TAR_NAME, TARS
+from .format import Format
+from .glance import Glance
+from .request import Request
 from .spans.index import FileIndex, Spans
 from .spans.joining import source_of
 from .spans.scanning import UNKNOWN_SIZE, indexes_of, opened_for_scan, read_exactly
 from .spans.source import SpanSource
 
-_TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz)$", re.IGNORECASE)
 _MEMBER_NAME = re.compile(r"(?!__[^/]*__(?:$|/))((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
 _BLOCK = 512
 _MOST_FEATURES = 4096
@@ -42,9 +44,9 @@ _NO_CLASS = -1
 _TOPIC = "webdataset"
 
 
-def _recognises(listing: Listing, request: Request) -> bool:
-    first = listing.first_file
-    return listing.first_bytes[257:262] == b"ustar" or (first is not None and _TAR_NAME.search(first.name) is not None)
+def _recognises(glance: Glance) -> bool:
+    first = glance.first_file
+    return glance.first_bytes[257:262] == b"ustar" or (first is not None and TAR_NAME.search(first.name) is not None)
 
 
 def _plain(file: File, stage: bool) -> PlainFile:
@@ -158,8 +160,7 @@ def _completed(indexes: list[FileIndex]) -> list[FileIndex]:
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
-    has_names = any(_TAR_NAME.search(file.name) for file in listing.in_folders())
-    files = listing.chosen(lambda file: bool(_TAR_NAME.search(file.name))) if has_names else listing.files()
+    files = listing.files()
     stage, allowance = request.stages(files), cache.Allowance()
     plains = [_plain(file, stage) for file in files]
 
@@ -175,4 +176,4 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return source_of(plains, _completed(indexes_of(files, [_TOPIC] * len(files), scan, request)), request, _TOPIC)
 
 
-WEBDATASET = Format("webdataset", _recognises, _open)
+WEBDATASET = Format("webdataset", _recognises, _open, TARS)

@@ -72,4 +72,5 @@ class Learning:
         np.cumsum(self.targets(flats) != IGNORED_LABEL, out=learned_before[1:])
         stops = layout.starts + layout.takes
         seconds = np.minimum(layout.starts + 1, stops)
-        return learned_before.take(stops) - learned_before.take(seconds)
+        counts: Ints = learned_before[stops] - learned_before[seconds]
+        return counts

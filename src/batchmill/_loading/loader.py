@@ -23,6 +23,7 @@ from .._planning.plan import Settings
 from .._planning.policy import Policy
 from .._sources import mixed
 from .._sources.generator import Stream
+from .._sources.source import corrections_of
 from .delivery import Transform, split_transforms, transform_list, warn_of_hidden_padding
 from .filling import EXTRAS, Batch, Batcher, BatchOptions
 from .framework import Framework
@@ -375,7 +376,8 @@ class Loader:
         self._follow_group()
         try:
             saved = decode_state(state)
-            saved.check_matches(self._feed.fingerprint(), self._options.seed, self._options.shuffle)
+            advice = corrections_of(self._data._source) if isinstance(self._data, Dataset) else ""
+            saved.check_matches(self._feed.fingerprint(), self._options.seed, self._options.shuffle, advice)
             iterator = iterator_at(saved.place, self._feed, self._lanes, self._world_size)
         except (ValueError, TypeError, LookupError, OverflowError, zlib.error) as error:
             raise Error(f"The loader state is damaged ({error}).") from error

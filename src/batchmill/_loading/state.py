@@ -53,9 +53,11 @@ class State:
     shuffle: bool
     place: Place
 
-    def check_matches(self, data: str, seed: int, shuffle: bool) -> None:
+    def check_matches(self, data: str, seed: int, shuffle: bool, advice: str) -> None:
         if self.data != data:
-            raise Error("The state was saved from other data: the examples, or their order, differ from these.")
+            raise Error(
+                f"The state was saved from other data: the examples, or their order, differ from these.{advice}"
+            )
         for option, saved, current in (("seed", self.seed, seed), ("shuffle", self.shuffle, shuffle)):
             if saved != current:
                 raise Error(f"The state was saved with {option}={saved!r}, but this loader has {option}={current!r}.")

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from .._dataset import Dataset
 from .._errors import Error, names_in, one_of, whole_number
-from .._formats.format import Request, TokenOptions
-from .._formats.registry import format_of
+from .._formats.folders.token_files import mask_files
+from .._formats.request import Request, TokenOptions
+from .._formats.stored import Stored
 from .._schema import Feature, array_dtype, checked_schema
 from .._storage.access import Access, StorageOptions
 from .._storage.paths import Listing, Paths
@@ -23,6 +25,7 @@ def read(
     window: int | None = None,
     format: str | None = None,
     split: str | None = None,
+    config: str | None = None,
     stage: bool | None = None,
     storage_options: StorageOptions = None,
 ) -> Dataset:
@@ -36,7 +39,8 @@ def read(
         window: Have a loader stage that many compressed or remote files at a time, and each rank only its own.
         format: "tfrecord", "megatron", "datatrove", "arrow", "parquet", "webdataset", "mds", "tfds" or "tokens". By
             default it is recognised from the bytes and the side files.
-        split: One of the splits of a Hugging Face or TFDS folder.
+        split: One of a folder's splits, which go by its side files or by the names of its files. "all" joins them.
+        config: One of the configurations that the README.md of a dataset from the Hub lists.
         stage: Whether remote files are copied into the cache, or read by range. By default they are copied if they fit.
         storage_options: For fsspec, if the paths are URLs.
 
@@ -52,6 +56,7 @@ def read(
         salvage=on_corrupt == "skip",
         window=_checked_window(window),
         split=split,
+        config=config,
         stage=_checked_stage(stage),
     )
     return open_dataset(paths, request, format, storage_options)
@@ -63,6 +68,10 @@ def read_tokens(
     dtype: Any = None,
     end: int | None = None,
     begin: int | None = None,
+    mask: Paths | None = None,
+    header: bool = True,
+    split: str | None = None,
+    config: str | None = None,
     window: int | None = None,
     stage: bool | None = None,
     storage_options: StorageOptions = None,
@@ -77,6 +86,11 @@ def read_tokens(
         dtype: Of the tokens. It is needed unless a header or a side file states it.
         end: The token that closes a document.
         begin: The token that opens one. Given both, documents part only where `begin` follows `end`.
+        mask: Files with a value for each token, 0 where it is not learned. They come as the feature "loss_mask".
+            Each goes with the file of tokens that has the like name, or else the same place in the order.
+        header: With False, what looks like a header is tokens too.
+        split: As for `read`.
+        config: As for `read`.
         window: As for `read`.
         stage: As for `read`.
         storage_options: As for `read`.
@@ -85,8 +99,14 @@ def read_tokens(
     >>> bm.read_tokens("train.bin", dtype="uint16", end=50256).lengths("input_ids")
     array([3, 2])
     """
+    with Access(storage_options).applied():
+        masks = None if mask is None else mask_files(Listing(mask))
     request = Request(
-        window=_checked_window(window), stage=_checked_stage(stage), tokens=token_options(dtype, end, begin)
+        window=_checked_window(window),
+        split=split,
+        config=config,
+        stage=_checked_stage(stage),
+        tokens=replace(token_options(dtype, end, begin), masks=masks, has_header=bool(header)),
     )
     return open_dataset(paths, request, "tokens", storage_options)
 
@@ -103,8 +123,7 @@ def token_options(dtype: Any, end: int | None, begin: int | None) -> TokenOption
 
 def open_dataset(paths: Paths, request: Request, format: str | None, storage_options: StorageOptions = None) -> Dataset:
     with Access(storage_options).applied():
-        listing = Listing(paths)
-        return Dataset._over(format_of(listing, request, format).open(listing, request))
+        return Dataset._over(Stored.find(Listing(paths), request, format).warned(stacklevel=3).open())
 
 
 def _checked_window(window: int | None) -> int | None:

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._columns.column import UnfitValueError
-from .._columns.foreign import HeldColumn, flattened, held_column
+from .._columns.foreign import HeldColumn, checked_column, flattened
 from .._dataset import Dataset
 from .._errors import Error, require, warn
 from .._sources.arrays import Arrays
@@ -68,12 +67,7 @@ def from_arrays(data: Any) -> Dataset:
             raise Error(f"There are two columns named {name!r}.")
         if hasattr(values, "with_format"):
             raise Error(f"This is a dict of datasets. Choose one, as in data[{name!r}].")
-        try:
-            columns[name] = held_column(values)
-        except UnfitValueError as error:
-            raise Error(f"row {error.position:,}: column {name!r}: {error.cause}.") from None
-        except Error as error:
-            raise Error(f"Column {name!r}: {error}") from None
+        columns[name] = checked_column(name, values)
     if len({column.count for column in columns.values()}) != 1:
         rows = ", ".join(f"{name!r} has {column.count:,}" for name, column in columns.items())
         raise Error(f"Columns must have the same number of rows, but {rows}." if rows else "There are no columns.")

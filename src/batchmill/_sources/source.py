@@ -45,7 +45,8 @@ class ShardedFiles:
     """File f of `file_set` holds the examples from `firsts[f]` to `firsts[f + 1]`.
 
     With a `window`, they are read that many at a time. The damage is what `on_corrupt="skip"` passed over.
-    `tokenizer` is the name of the one that made the examples, if that was recorded.
+    `tokenizer` is the name of the one that made the examples, if that was recorded. `corrections` say how to open
+    them as an earlier release did, if that is not as now.
     """
 
     file_set: FileSet
@@ -54,6 +55,7 @@ class ShardedFiles:
     damaged_records: int = 0
     damaged_bytes: int = 0
     tokenizer: str | None = None
+    corrections: tuple[str, ...] = ()
 
     def borrow(self, examples: Ints) -> Callable[[], None]:
         """Stage the files of these examples until the function that is returned is called."""
@@ -65,6 +67,12 @@ def files_in_any_order(source: Source) -> Sequence[ShardedFiles]:
     if any(files.window for files in source.files()):
         raise Error("A dataset read with window= goes to Loader as it is: it cannot be selected, repeated or mixed.")
     return source.files()
+
+
+def corrections_of(source: Source) -> str:
+    """Sentences to add to the refusal of a state that was saved from other data."""
+    advice = dict.fromkeys(each for files in source.files() for each in files.corrections)
+    return "".join(f" {each}" for each in advice)
 
 
 def damage_in(source: Source) -> dict[str, int]:

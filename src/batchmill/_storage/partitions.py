@@ -14,10 +14,7 @@ _MISSING = "__HIVE_DEFAULT_PARTITION__"
 
 def partition_columns(listing: Listing, files: list[File]) -> dict[str, list[str | int | None]]:
     """Each column's value for each file. Only folders below what all the given paths have in common count."""
-    fixed = [
-        f"{path}/" if is_folder or not found else re.split(r"[*?[]", path)[0]
-        for path, (found, is_folder) in listing.found.items()
-    ]
+    fixed = [f"{path}/" if found.is_folder else re.split(r"[*?[]", path)[0] for path, found in listing.found.items()]
     root = len(os.path.commonprefix(fixed).rpartition("/")[0])  # noqa: RUF071 (commonpath would spoil URLs)
     folders = [[part.partition("=") for part in file.path[root:].split("/")[:-1]] for file in files]
     own = [{unquote(name): unquote(value) for name, is_pair, value in parts if name and is_pair} for parts in folders]

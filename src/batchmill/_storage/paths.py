@@ -7,11 +7,10 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 from .._errors import Error
-from .._threads import cached_property
 from . import storage
 from .backends import DeniedError, has_query, is_remote, without_query
 from .braces import expand_braces
@@ -20,7 +19,6 @@ from .storage import File, PathLike
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 SIDE_FOLDER = "_batchmill"
-_TELLING_BYTES = 512
 _SHARD = re.compile(r"(?P<name>.*)-(?P<number>\d{5,9})-of-(?P<count>\d{5,9})(?P<suffix>(?:\.[^/]*)?)", re.DOTALL)
 # What lies beside records in a published folder. A glob or a full name still reads these.
 COMPANIONS = (".json", ".txt", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".pbtxt", ".py", "LICENSE")
@@ -94,6 +92,7 @@ class Found(NamedTuple):
 
     files: list[File]
     is_folder: bool = False
+    is_glob: bool = False
 
 
 def _find(path: str) -> Found:
@@ -101,7 +100,7 @@ def _find(path: str) -> Found:
     if not (pattern and is_remote(path) and "*" in path) and (file := storage.stat(path)):
         return Found([file])
     if pattern and (files := storage.glob(pattern)):
-        return Found(in_order(file for file in files if not _is_aside(file)))
+        return Found(in_order(file for file in files if not _is_aside(file)), is_glob=True)
     files = in_order(file for file in storage.files_in(path) if not is_hidden(file.name))
     return Found(files, is_folder=True) if files else Found(shards_of(path))
 
@@ -110,10 +109,22 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "_"))
 
 
+def root_of(path: str) -> str:
+    """The folder in which a glob's wildcards begin, or the path itself if it has none."""
+    if as_pattern(path) is None:
+        return path
+    root = path
+    while as_pattern(root) is not None:
+        root = posixpath.dirname(root)
+    return root
+
+
 def files_below(folder: str) -> list[File]:
-    """The files in a folder and in all its folders that are not hidden."""
-    files = storage.glob((folder if is_remote(folder) else glob.escape(folder)) + "/**")
-    return in_order(file for file in files if not any(map(is_hidden, file.path[len(folder) :].split("/"))))
+    """The files in a folder, or in those that a glob matches, and in all their folders that are not hidden."""
+    pattern = as_pattern(folder) or (folder if is_remote(folder) else glob.escape(folder))
+    start = len(root_of(folder))
+    files = storage.glob(f"{pattern}/**")
+    return in_order(file for file in files if not any(map(is_hidden, file.path[start:].split("/"))))
 
 
 class Listing:
@@ -131,36 +142,37 @@ class Listing:
                 if found.files
                 else {each: found if each == path else _find(each) for each in expand_braces(path)}
             )
-        self.paths = list(self.found)
+        self._below: dict[str, list[File]] = {}
+
+    @staticmethod
+    def of(found: dict[str, Found]) -> Listing:
+        """Of what has been found already."""
+        listing = Listing.__new__(Listing)
+        listing.found = found
+        listing._below = {}
+        return listing
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self.found)
+
+    def below(self, path: str) -> list[File]:
+        """All the files in and below one of its folders."""
+        if path not in self._below:
+            has_folders = as_pattern(path) is not None or (not has_query(path) and storage.folders_in(path))
+            self._below[path] = files_below(path) if has_folders else self.found[path].files
+        return self._below[path]
 
     def in_folders(self) -> list[File]:
         return [file for found in self.found.values() if found.is_folder for file in found.files]
 
-    @cached_property
-    def first_file(self) -> File | None:
-        """The first that may hold data."""
-        for files, is_folder in self.found.values():
-            for file in files:
-                if file.size and not (is_folder and file.name.endswith(COMPANIONS)):
-                    return file
-        return None
-
-    @cached_property
-    def first_bytes(self) -> bytes:
-        """The start of that file, which tells most formats apart."""
-        file = self.first_file
-        return b"" if file is None else file.read(0, min(file.size, _TELLING_BYTES))
-
-    def files(self, passed_over: tuple[str, ...] = COMPANIONS) -> list[File]:
+    def files(self, passed_over: tuple[str, ...] = ()) -> list[File]:
         """Each file once. In a folder, names that end in one of `passed_over` are not data."""
-        return self.chosen(lambda file: not file.name.endswith(passed_over))
-
-    def chosen(self, is_data: Callable[[File], bool]) -> list[File]:
-        """Each file once. Of those in a folder, only the data."""
         chosen: dict[str, File] = {}
-        for path, (files, is_folder) in self.found.items():
-            if is_folder:
-                files = list(filter(is_data, files)) or shards_of(path)
+        for path, found in self.found.items():
+            files = found.files
+            if found.is_folder:
+                files = [file for file in files if not file.name.endswith(passed_over)] or shards_of(path)
             if not files:
                 raise Error(f"No files match {path}.")
             chosen.update((file.path, file) for file in files)

@@ -11,7 +11,7 @@ from .._columns.column import Array, Target, constant
 from .._dataset import Dataset
 from .._digest import digest
 from .._errors import Error
-from .._formats.format import Request
+from .._formats.request import Request
 from .._formats.tfrecord.decoding import Decoder
 from .._formats.tfrecord.fields import Catalogue
 from .._formats.tfrecord.finding import unfinished

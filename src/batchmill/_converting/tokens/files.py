@@ -58,11 +58,6 @@ def load_for_encoding(files: TokenizerFiles) -> Any:
     return tokenizer
 
 
-def load_tokenizer(name: str, is_offline: bool = False) -> Any:
-    """The tokenizer that `convert` uses for `name`, with no warnings."""
-    return _as_in_transformers(TokenizerFiles(name, is_offline))[0]
-
-
 def load_recorded(recorded: Mapping[str, Any]) -> Any:
     """The very tokenizer that a manifest records, or None if its files have changed. Nothing is fetched."""
     name = recorded["name"]

@@ -12,7 +12,7 @@ from ..._planning.measuring import planned_tokens
 from ..._planning.order import Order
 from ..._planning.plan import Plan
 from ..._planning.stretch import Stretch
-from ..._sources.source import Source
+from ..._sources.source import Source, corrections_of
 from ..feed import FeedOptions
 from ..marks import SourcePlace, settings_digest
 from ..resuming import Remaining, resume
@@ -54,7 +54,10 @@ class Passes:
         self._first = self._fresh(self._first_pass)
         self._latest: tuple[int, Remaining] | None = None
         if place and place.data != ingredient.source.fingerprint():
-            raise Error(f"Source {ingredient.name!r} is other data than when the state was saved. Give it a new name.")
+            raise Error(
+                f"Source {ingredient.name!r} is other data than when the state was saved. Give it a new name."
+                + corrections_of(ingredient.source)
+            )
         if place and place.done and place.cursors and not ingredient.is_by_rows:
             self._first = resume(ingredient.plan, self._first.order.key, place.done, place.cursors)
         elif place and place.done and place.settings != ingredient.settings:

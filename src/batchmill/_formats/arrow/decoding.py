@@ -19,7 +19,7 @@ from ..._storage.fileset import FileSet
 from ..._storage.staging import PlainFile, Staging, key_of_file
 from ..._storage.storage import File, check_unchanged
 from ..._threads import check_stop
-from ..format import Request
+from ..request import Request
 from ..spans.column import SpanColumn
 from ..spans.index import FileIndex, Spans, encoded
 from ..spans.joining import joined_column

@@ -14,13 +14,16 @@ from ..._storage.paths import Listing
 from ..._storage.staging import PlainFile
 from ..._storage.storage import File
 from ..._storage.threads import for_each_file
-from ..format import Format, Request
+from ..folders.tables import ARROW_FILES, SPLITS, STATE, saved_files, saved_states
+from ..format import Format
+from ..glance import Glance
+from ..request import Request
+from ..side_files import needed_file
 from ..spans.index import FileIndex
 from ..spans.joining import joined_column
 from ..spans.scanning import indexes_of, opened_for_scan, read_exactly
 from ..spans.source import SpanSource
 from .decoding import common_columns, decoded_columns, reading_with_arrow
-from .folders import arrow_files, is_saved_folder
 from .in_place import index_in_place
 from .messages import FILE_MAGIC, MARKER
 
@@ -29,8 +32,17 @@ _HEADER_BYTES = 1 << 16  # to fetch at once from a remote file, of which only th
 _DECODED_ROWS = 1 << 14
 
 
-def _recognises(listing: Listing, request: Request) -> bool:
-    return is_saved_folder(listing, listing.paths[0]) or listing.first_bytes.startswith((FILE_MAGIC, MARKER))
+def _recognises(glance: Glance) -> bool:
+    is_saved = saved_states(glance.files) or any(file.name == SPLITS for file in glance.files)
+    return bool(is_saved) or glance.first_bytes.startswith((FILE_MAGIC, MARKER))
+
+
+def _data_files(listing: Listing) -> list[File]:
+    """A saved dataset is listed as its state.json."""
+    files: list[File] = []
+    for file in listing.files():
+        files += map(needed_file, saved_files(needed_file(file.path))) if file.name == STATE else [file]
+    return list({file.path: file for file in files}.values())
 
 
 def _schema(file: File) -> Any:
@@ -58,7 +70,7 @@ def _batches(file: File, name: str) -> Iterator[Any]:
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
-    files = arrow_files(listing, request)
+    files = _data_files(listing)
     stage, allowance = request.stages(files), cache.Allowance()
     plains = [PlainFile.of(file, stage) for file in files]
     schemas = for_each_file("opening", files, lambda number: _schema(files[number]), light=True)
@@ -79,4 +91,4 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return SpanSource(files, offsets_of(counts), columns, request)
 
 
-ARROW = Format("arrow", _recognises, _open, has_splits=True)
+ARROW = Format("arrow", _recognises, _open, ARROW_FILES)

@@ -21,7 +21,7 @@ from ..._storage.fileset import FileSet, ShrunkError
 from ..._storage.staging import PlainFile
 from ..._storage.storage import File
 from ..._storage.tables import hold, may_hold
-from ..format import Request
+from ..request import Request
 from .column import SpanColumn
 
 _CHECKED_AT_ONCE = 1 << 20  # examples

@@ -17,7 +17,7 @@ from ..._storage.staging import PlainFile, key_of_file
 from ..._storage.storage import File
 from ..._storage.tables import held_or_mapped
 from ..._storage.threads import for_each_file
-from ..format import Request
+from ..request import Request
 from .index import FileIndex, dump_index, load_index
 
 UNKNOWN_SIZE = -1  # of a compressed file's plain bytes, before it is scanned

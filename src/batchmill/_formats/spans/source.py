@@ -14,13 +14,16 @@ from ..._sources.source import ShardedFiles
 from ..._storage.storage import File
 from ..._storage.threads import for_each_file
 from ..._threads import cached_property
-from ..format import Request
+from ..request import Request
 from .column import SpanColumn
 from .scanning import sample_digest
 
 
 class SpanSource:
-    """File f of the user's `originals` has the examples from `firsts[f]` on. `companions` also decide what they are."""
+    """File f of the user's `originals` has the examples from `firsts[f]` on. `companions` also decide what they are.
+
+    A `variant` tells it from another reading of the same files, whose saved states must not load.
+    """
 
     def __init__(
         self,
@@ -30,7 +33,10 @@ class SpanSource:
         request: Request,
         companions: Sequence[File] = (),
         tokenizer: str | None = None,
+        variant: str = "",
     ) -> None:
+        self._variant = variant
+        self._corrections = request.corrections
         self._originals, self._firsts, self._companions = list(originals), firsts, list(companions)
         self._columns, self._window, self._tokenizer = dict(columns), request.window, tokenizer
         self._tokens = [request.tokens.dtype, request.tokens.end, request.tokens.begin]
@@ -59,7 +65,8 @@ class SpanSource:
     def _sampled(self) -> str:
         files = self._originals + self._companions
         samples = for_each_file("sampling", files, lambda number: sample_digest(files[number]), light=True)
-        return digest([samples, self._firsts.tolist()])
+        sampled = digest([samples, self._firsts.tolist()])
+        return digest([sampled, self._variant]) if self._variant else sampled
 
     def fingerprint(self, thorough: bool = False) -> str:
         if not thorough:
@@ -73,4 +80,7 @@ class SpanSource:
 
     def files(self) -> list[ShardedFiles]:
         file_sets = dict.fromkeys(column.files for column in self._columns.values())
-        return [ShardedFiles(each, self._firsts, self._window, tokenizer=self._tokenizer) for each in file_sets]
+        return [
+            ShardedFiles(each, self._firsts, self._window, tokenizer=self._tokenizer, corrections=self._corrections)
+            for each in file_sets
+        ]

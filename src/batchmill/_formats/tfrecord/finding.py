@@ -29,25 +29,13 @@ def with_promise(file: File, prefix: str, manifest: Manifest | None, name: str |
     return RecordFile(file.path, file.size, file.stamp, promised, prefix, access=file.access, version=file.version)
 
 
-def basenji_folder(listing: Listing) -> str | None:
-    """Such a folder has its records one folder down, and tables and arrays that could be taken for data."""
-    return next((posixpath.dirname(file.path) for file in listing.in_folders() if file.name == "sequences.bed"), None)
-
-
-def record_files(listing: Listing) -> list[File]:
-    if folder := basenji_folder(listing):
-        advice = "Open it with genomics.read_basenji(), or name its tfrecords"
-        raise Error(f"{folder} looks like a Basenji folder. {advice}.")
-    return listing.files()
-
-
 def find_dataset(listing: Listing, salvage: bool = False) -> tuple[list[RecordFile], dict[str, Manifest]]:
     """The files, and their manifests by prefix.
 
     A dataset named by its prefix or folder must have all the shards in its manifest, unless it is to be salvaged.
     Other gaps get a warning, unless each file was chosen by name.
     """
-    files, names = record_files(listing), listing.paths
+    files, names = listing.files(), listing.paths
     manifests = manifests_of({prefix_of(file.path) for file in files})
     replaced = _with_moving_shards(files, manifests)
     settled = [file for file in files if file.path not in replaced]

@@ -10,7 +10,7 @@ from ..._storage import cache
 from ..._storage.paths import Listing
 from ..._storage.threads import for_each_file
 from ..._text import counted
-from ..format import Request
+from ..request import Request
 from .finding import find_dataset, manifests_of
 from .index import Index
 from .manifest import Manifest

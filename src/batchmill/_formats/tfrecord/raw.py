@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..._errors import Error, place
+from ..._errors import Error, place, warn
 from ..._storage import storage
 from ..._storage.access import Access, StorageOptions
 from ..._storage.paths import Listing, Paths
 from ..._storage.storage import PathLike
+from ..folders.account import account_of
+from ..folders.archives import RECORD_FILES
+from ..request import Request
 from .encoding import Payloads, payload_of
 from .finding import find_dataset
 from .stream import RecordFile, read_chunks
@@ -31,7 +34,10 @@ def read_records(paths: Paths, *, proto: Any = None, storage_options: StorageOpt
     [b'do', b're']
     """
     with Access(storage_options).applied():
-        files, _ = find_dataset(Listing(paths))
+        account = account_of(Listing(paths), RECORD_FILES, Request(flags={}))
+        files, _ = find_dataset(account.listing)
+    for message in account.warnings:
+        warn(message, stacklevel=2)
     if proto is not None and not hasattr(proto, "FromString"):
         raise Error(f"proto= must be a protobuf message class, not {proto!r:.80}.")
     return _records(files, proto)

@@ -12,12 +12,14 @@ from ..._schema import Schema, fixed_length
 from ..._sources.blocks import fill_from_whole
 from ..._sources.source import ShardedFiles
 from ..._storage.paths import Listing
-from ..format import Format, Request
+from ..folders.archives import RECORD_FILES, basenji_folder
+from ..format import Format
+from ..glance import Glance
+from ..request import Request
 from .compression import starts_with_record
 from .decoding import Decoder
 from .encoding import encode_payloads
 from .fields import Catalogue, Field
-from .finding import basenji_folder
 from .indexing import Indexer
 from .opening import Opened, open_files
 from .store import Store
@@ -72,13 +74,13 @@ class Records:
         return [replace(self._store.sharded_files(), tokenizer=self._tokenizer)]
 
 
-def _recognises(listing: Listing, request: Request) -> bool:
+def _recognises(glance: Glance) -> bool:
     """A plain file starts with a length and its checksum, which tells it from anything that it resembles."""
-    return starts_with_record(listing.first_bytes) or basenji_folder(listing) is not None
+    return starts_with_record(glance.first_bytes) or basenji_folder(glance.listing.in_folders()) is not None
 
 
 def _open(listing: Listing, request: Request) -> Records:
     return Records.of(open_files(listing, request), request.features, request.columns, request.window)
 
 
-TFRECORD = Format("tfrecord", _recognises, _open, has_checksums=True)
+TFRECORD = Format("tfrecord", _recognises, _open, RECORD_FILES, has_checksums=True)

@@ -10,7 +10,7 @@ from ..._errors import Error
 from ..._kernels.codes import Words
 from ..._storage.paths import Listing, missing_shards, prefix_of, shards_of
 from ..._storage.threads import for_each_file
-from .finding import record_files, unfinished, with_promise
+from .finding import unfinished, with_promise
 from .indexing import Indexer
 from .manifest import Manifest, read_manifest
 from .shard import Shard
@@ -36,7 +36,7 @@ class Verdict:
 
 def verify(listing: Listing) -> Verdict:
     """Read every byte, trusting no index and changing nothing."""
-    files, faults, manifests = record_files(listing), [], dict[str, Manifest]()
+    files, faults, manifests = listing.files(), [], dict[str, Manifest]()
     numbered = {prefix_of(file.path) for file in files if prefix_of(file.path) != file.path}
     for prefix in sorted({prefix_of(file.path) for file in files}):
         if prefix in numbered:
