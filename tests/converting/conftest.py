@@ -22,6 +22,6 @@ def convert(cli, tmp_path, monkeypatch):
         shutil.rmtree(tmp_path / "out", ignore_errors=True)
         run.printed = cli("convert", *files, "--out", "out/data", *options.split(), status=int(fails))
         assert not (fails and list(tmp_path.glob("out/data*")))
-        return run.printed.err if fails else plain(bm.read("out"))
+        return run.printed.err if fails else plain(bm.read("out", split="all"))
 
     return run

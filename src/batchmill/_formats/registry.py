@@ -6,7 +6,7 @@ from .._errors import Error, one_of
 from .._storage.paths import Listing
 from .arrow.opening import ARROW
 from .datatrove import DATATROVE
-from .folders.archives import download_logs
+from .folders.archives import TAR_NAME, download_logs
 from .folders.tables import PARQUET_NAME
 from .format import Format
 from .glance import Glance
@@ -19,7 +19,7 @@ from .tfrecord.source import TFRECORD
 from .tokens import TOKENS
 from .webdataset import WEBDATASET
 
-# The first that recognises the files reads them. What none does is read as TFRecords, whose errors say what it may be.
+# The first that recognises the files reads them.
 FORMATS = [
     TFDS,
     TFRECORD,
@@ -48,6 +48,12 @@ def _recognised_below(glance: Glance) -> Format | None:
     return recognised(below)
 
 
+def _likeliest(glance: Glance) -> Format:
+    """If the first file is of no known format. The errors of TFRecords say what else it may be."""
+    has_tars = any(TAR_NAME.search(file.name) for file in glance.listing.in_folders())
+    return WEBDATASET if has_tars else TFRECORD
+
+
 def format_of(listing: Listing, request: Request, name: str | None = None) -> Format:
     """The format of that `name`, or else of the files. It refuses a request that the format cannot serve."""
     if name is None and request.tokens != TokenOptions():
@@ -58,7 +64,7 @@ def format_of(listing: Listing, request: Request, name: str | None = None) -> Fo
         found = by_name[name]
     else:
         glance = Glance(listing, request)
-        found = recognised(glance) or _recognised_below(glance) or TFRECORD
+        found = recognised(glance) or _recognised_below(glance) or _likeliest(glance)
     if request.salvage and not found.has_checksums:
         raise Error(f"{listing.paths[0]} is read as {found.name}, which has no checksums to find damage to skip by.")
     if request.tokens != TokenOptions() and found is not TOKENS:

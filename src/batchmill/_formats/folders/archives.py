@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import posixpath
 import re
-from contextlib import suppress
 
 from ..._errors import Error
 from ..._storage.storage import File
-from ..side_files import making_sense_of, mentions, read_json
+from ..side_files import making_sense_of, mentions, named_inside, read_json
 from .contents import Contents, Folder, FolderRules
 
 TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz)$", re.IGNORECASE)
@@ -46,11 +45,14 @@ def _sort_mds(folder: Folder) -> Contents:
     for index in contents.data:
         if folder.relative(index) == "index.json":
             contents.found_below = []
-        with suppress(Error), making_sense_of(index.path):  # It is reported if it is chosen.
-            for shard in read_json(index)["shards"]:
-                for stored in filter(None, (shard["raw_data"], shard.get("zip_data"))):
-                    contents.parts[posixpath.join(posixpath.dirname(index.path), stored["basename"])] = index.path
+        contents.add_parts(index, _mds_shards, folder.files)
     return contents
+
+
+def _mds_shards(index: File) -> list[str]:
+    with making_sense_of(index.path):
+        stored = [each for shard in read_json(index)["shards"] for each in (shard["raw_data"], shard.get("zip_data"))]
+        return [named_inside(posixpath.dirname(index.path), each["basename"], index.path) for each in stored if each]
 
 
 def basenji_folder(files: list[File]) -> str | None:

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fsspec.utils import glob_translate
-
 from ..._errors import Error
 from ..._storage.storage import File
 from ..side_files import making_sense_of
@@ -39,10 +37,16 @@ class Config:
         found: dict[str, tuple[str, ...]] = {}
         for split, patterns in self.patterns.items():
             globs = [posixpath.normpath(posixpath.join(self.folder, pattern)) for pattern in patterns]
-            matches = re.compile("|".join(map(glob_translate, globs)) or "(?!)").match
+            matches = _compiled(globs).match
             for path in filter(matches, paths):
                 found[path] = (*found.get(path, ()), split)
         return found
+
+
+def _compiled(globs: list[str]) -> re.Pattern[str]:
+    from fsspec.utils import glob_translate
+
+    return re.compile("|".join(map(glob_translate, globs)) or "(?!)")
 
 
 def configs_in(card: File) -> list[Config]:
@@ -69,8 +73,8 @@ def _config(entry: dict[str, Any]) -> Config:
         patterns = {str(item["split"]): _as_list(item["path"]) for item in files}
     else:
         patterns = {TRAIN: _as_list(files)}
-    for pattern in (pattern for own in patterns.values() for pattern in own):
-        re.compile(glob_translate(pattern))
+    for own in patterns.values():
+        _compiled(own)  # A pattern that is not valid is the card's fault.
     folder = posixpath.normpath(entry.get("data_dir") or ".").strip("/")
     return Config(str(entry.get("config_name", "default")), "" if folder == "." else folder, patterns)
 

@@ -84,7 +84,7 @@ class Choice:
             return self._by_spelling(data, split)
         if self._rules.refuses_joined_splits and not self._has_card:
             chosen = self._without_other_spellings(chosen, split)
-        unlabelled = [each.relative for each in data if not each.splits and not self._has_card]
+        unlabelled = [each.relative for each in data if not (each.splits or each.spelled or self._has_card)]
         if unlabelled:
             self.warnings.append(
                 f"{self._path} also has {counted(len(unlabelled), 'file')} of no split, which are left out: "

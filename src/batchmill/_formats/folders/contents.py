@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..._errors import Error
 from ..._storage.storage import File
 
 _KINDS = {
@@ -66,6 +68,14 @@ class Contents:
     doubts: list[str] = field(default_factory=list)
     former: list[File] | None = None
     found_below: list[File] | None = None
+
+    def add_parts(self, owner: File, listed_by: Callable[[File], list[str]], files: list[File]) -> None:
+        """Those that a side file lists. If it is damaged, it gets all beside it, and is reported if it is chosen."""
+        try:
+            paths = listed_by(owner)
+        except Error:
+            paths = [file.path for file in files if posixpath.dirname(file.path) == posixpath.dirname(owner.path)]
+        self.parts |= dict.fromkeys(paths, owner.path)
 
 
 @dataclass(frozen=True)

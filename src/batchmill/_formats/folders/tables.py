@@ -103,8 +103,7 @@ def _sort_arrow(folder: Folder) -> Contents:
     else:
         contents = _sort_loose(folder)
     for state in contents.data if listed or states else ():
-        with suppress(Error):  # It is reported if it is chosen.
-            contents.parts |= dict.fromkeys(saved_files(state), state.path)
+        contents.add_parts(state, saved_files, [*folder.files, *(contents.found_below or ())])
     for file in (*folder.files, *(contents.found_below or ())):
         if file.name.startswith("cache-"):
             contents.companions[file.path] = _CACHED_RESULT
