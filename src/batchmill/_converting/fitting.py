@@ -80,7 +80,7 @@ def _each_value(dtype: str, cell: Any) -> Any:
 
 
 def _value(dtype: str, value: Any) -> Any:
-    """A missing value is NaN among floats and empty among texts. Whole numbers have no way to say so."""
+    """A missing value is NaN among floats, NaT among times and empty among texts. Whole numbers cannot say so."""
     if dtype in ("str", "bytes"):
         if type(value) is bytes:
             return value
@@ -88,6 +88,8 @@ def _value(dtype: str, value: Any) -> Any:
         return text if dtype == "str" else text.encode()
     if type(value) is str:
         return value_of(value, dtype)
+    if value is None and kind_of(dtype) == "time":
+        return np.array("NaT", dtype)[()]
     if value is None and not dtype.startswith("float"):
         raise BadRowError("the value is missing; only a column whose --type is a float or str can hold that")
     return math.nan if value is None else value
@@ -97,5 +99,8 @@ def _column(cells: Any, wanted: ColumnType) -> Column:
     column = column_of(cells) if isinstance(cells, list) else from_arrow(cells).column()
     if column.feature.shape == (0,):  # Empty lists say nothing of their type.
         feature = Feature(wanted.dtype, (0, *wanted.shape[1:]))
+        return Column(feature, np.empty((0, *element_shape(feature)), array_dtype(feature)), column.offsets)
+    if not column.values.size and column.feature.shape[1:] != wanted.shape[1:]:  # Nor of the width of their rows.
+        feature = Feature(wanted.dtype, wanted.shape)
         return Column(feature, np.empty((0, *element_shape(feature)), array_dtype(feature)), column.offsets)
     return conform(column, Feature(wanted.dtype, column.feature.shape))

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._columns.foreign import flattened
 from .._errors import one_of, require
+from .._formats.arrow.schemas import leaf_types, null_struct_of
 from .._formats.parquet import opened_parquet
 from .._storage.storage import File
 from .rows import PIECE_BYTES, Piece, Reading, Rows, Table, check_distinct
@@ -75,6 +76,11 @@ class _RowGroup(Piece):
                 first += len(batch)
 
 
+def _is_among(name: str, columns: list[str]) -> bool:
+    """Whether it is one of them, or a field of one."""
+    return name in columns or any(name.startswith(f"{column}.") for column in columns)
+
+
 def _pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
     for file in files:
         with opened_parquet(file) as parquet:
@@ -83,9 +89,14 @@ def _pieces(files: list[File], reading: Reading) -> Iterator[Piece]:
         empty = require("pyarrow", "convert").Table.from_batches(
             [], arrow_schema
         )  # empty_table() fails on nested JSON.
-        check_distinct(flattened(empty).column_names, file.path)
         present = list(_columns(empty, reading))
         wanted = [name for name in present if reading.takes_all or name in (*reading.columns, *reading.untyped)]
+        leaves = list(leaf_types(arrow_schema))
+        check_distinct([name for name, _ in leaves if _is_among(name, wanted)], file.path)
+        for name in reading.columns:
+            struct = null_struct_of(name, dict(leaves))
+            if name not in present and struct is not None and struct not in wanted:
+                wanted.append(struct)
         for name in reading.chats if wanted else (*reading.chats, *reading.columns):  # A file may lack some columns.
             one_of(f"column of {file.path}:", name, present)
         first = 0

@@ -84,6 +84,8 @@ class _Evidence:
         if feature.shape and not len(values):
             self._note(ANY_LIST, len(present), place(present[0]), set())
             return True
+        if feature.shape and str(getattr(cells.type, "value_type", "")) == "null":  # Other files say what they hold.
+            return False
         form = Form(kind_of(feature.dtype), (None, *feature.shape[1:]) if feature.shape else ())
         self._note(form, len(present), place(present[0]), {feature.dtype})
         self.has_inner_gaps |= values.dtype.hasobject and bool(feature.shape) and None in values

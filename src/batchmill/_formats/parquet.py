@@ -17,7 +17,8 @@ from .._storage.paths import Listing
 from .._storage.staging import PlainFile
 from .._storage.storage import File
 from .._storage.threads import for_each_file
-from .arrow.decoding import common_columns, decoded_columns, reading_with_arrow
+from .arrow.decoding import decoded_columns, reading_with_arrow
+from .arrow.schemas import common_columns
 from .folders.tables import PARQUET_FILES, PARQUET_MAGIC, PARQUET_NAME
 from .format import Format
 from .glance import Glance
@@ -85,10 +86,10 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     for file, count in zip(files, counts, strict=True):
         if count < 0:
             raise Error(f"{file.path} is damaged: its footer has {count:,} rows.")
-    names, features = common_columns(files, [schema for schema, _ in footers], request, _KIND, more=list(partitions))
-    stored = {name: features[0][name] for name in names if name in features[0]}
-    columns = decoded_columns(files, counts, stored, _batches, _KIND, request)
-    for name in set(names) - stored.keys():
+    names, stored = common_columns(files, [schema for schema, _ in footers], request, more=list(partitions))
+    in_files = [name for name in names if name in stored[0]]
+    columns = decoded_columns(files, counts, in_files, stored, _batches, _KIND, request)
+    for name in set(names) - set(in_files):
         columns[name] = _partition_column(name, files, partitions[name], counts)
     return SpanSource(files, offsets_of(counts), {name: columns[name] for name in names}, request)
 

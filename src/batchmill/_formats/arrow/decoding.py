@@ -12,8 +12,9 @@ import numpy as np
 
 from ..._columns.column import UnfitValueError, cast, compact, concatenated_compact, offsets_of
 from ..._columns.foreign import HeldColumn, flattened, from_arrow
+from ..._columns.inferring import LARGEST_EXACT_FLOAT
 from ..._errors import Error, require
-from ..._schema import Feature, is_text
+from ..._schema import is_text
 from ..._storage import cache
 from ..._storage.fileset import FileSet
 from ..._storage.staging import PlainFile, Staging, key_of_file
@@ -24,6 +25,7 @@ from ..spans.column import SpanColumn
 from ..spans.index import FileIndex, Spans, encoded
 from ..spans.joining import joined_column
 from ..spans.scanning import indexes_of
+from .schemas import FileColumn
 
 Batches = Callable[[File, str], Iterator[Any]]  # a file's record batches, of moderate size, with at least that column
 
@@ -37,48 +39,54 @@ def reading_with_arrow(path: str, kind: str) -> Iterator[None]:
         raise Error(f"{path} cannot be read as {kind}: {str(error).strip().rstrip('.')}.") from None
 
 
-def features_of(schema: Any, path: str) -> tuple[dict[str, Feature], dict[str, str], list[str]]:
-    """By the names that `from_arrays` gives: the features, why other columns can be none, and all names in order."""
-    arrow, features, unfit = require("pyarrow", "arrow"), {}, {}
-    table = flattened(arrow.table([arrow.nulls(0, field.type) for field in schema], names=schema.names))
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if name in features or name in unfit:
-            raise Error(f"{path} has two columns named {name!r}.")
-        try:
-            features[name] = from_arrow(column).feature
-        except UnfitValueError as error:
-            unfit[name] = f"{path}: column {name!r}: {error.cause.partition('. ')[0]}"
-        except (Error, ValueError, arrow.ArrowException):
-            unfit[name] = f"{path}: column {name!r}: a feature cannot hold {column.type}"
-    return features, unfit, table.column_names
-
-
 class _HasGapsError(Exception):
     """Integers turned out to have missing values, so those that came before must be floats too."""
 
 
 @dataclass(frozen=True)
 class _Decoding:
-    """One column of one file. `empty` is its feature if it has no values to tell more by."""
+    """One column of one file."""
 
     file: File
     name: str
-    empty: Feature
+    stored: FileColumn
     batches: Batches
     kind: str
 
     @property
+    def _identity(self) -> list[str]:
+        """All that the decoded values depend on, apart from the file."""
+        if self.stored.cast_to is None:
+            return ["column", self.name]
+        return ["cast column", self.name, str(self.stored.cast_to)]
+
+    @property
     def key(self) -> str:
-        return key_of_file(self.file, "column", self.name)
+        return key_of_file(self.file, *self._identity)
+
+    @property
+    def topic(self) -> str:
+        return " ".join(self._identity)
+
+    def _values_in(self, batch: Any) -> Any:
+        """Only this column's values are checked, so that another field of its struct cannot refuse it."""
+        arrow = require("pyarrow", "arrow")
+        batch.validate()
+        values = flattened(arrow.table(batch))[self.stored.stored_name]
+        values.validate(full=True)
+        if self.stored.cast_to is None:
+            return values
+        if arrow.types.is_null(values.type):
+            return arrow.nulls(len(values), self.stored.cast_to)
+        return values.cast(self.stored.cast_to)
 
     def _columns(self) -> Iterator[HeldColumn]:
-        arrow, row = require("pyarrow", "arrow"), 0
+        row = 0
         try:
             with reading_with_arrow(self.file.path, self.kind):
-                for batch in self.batches(self.file, self.name):
+                for batch in self.batches(self.file, self.stored.stored_name):
                     check_stop()
-                    batch.validate(full=True)
-                    yield from_arrow(flattened(arrow.table(batch))[self.name])
+                    yield from_arrow(self._values_in(batch))
                     row += batch.num_rows
         except UnfitValueError as error:
             raise Error(
@@ -92,7 +100,7 @@ class _Decoding:
                 column = self._as_floats(column)
             if len(column.values):
                 feature = feature or column.feature
-                if column.feature.dtype != feature.dtype and not as_floats and not feature.shape:
+                if column.feature.dtype != feature.dtype and not as_floats:
                     raise _HasGapsError
                 if column.feature != feature:
                     raise Error(
@@ -103,16 +111,21 @@ class _Decoding:
             lengths.append(compact(own_lengths))
             sizes.append(compact(own_sizes))
         check_unchanged(self.file)
-        feature, all_sizes = feature or self.empty, concatenated_compact(sizes)
+        feature, all_sizes = feature or self.stored.feature, concatenated_compact(sizes)
         edges, text = offsets_of(all_sizes), is_text(feature)
         spans = Spans(feature, compact(edges[:-1]), concatenated_compact(lengths), all_sizes if text else None, text)
         return FileIndex(len(all_sizes), int(edges[-1]), {self.name: spans})
 
     def _as_floats(self, column: HeldColumn) -> HeldColumn:
-        values = cast(column.values, np.dtype(np.float64))
-        if column.values.dtype.kind in "iu" and (abs(values) > 1 << 53).any():
+        values = column.values
+        if (
+            values.dtype.kind in "iu"
+            and max(int(values.max(initial=0)), -int(values.min(initial=0))) > LARGEST_EXACT_FLOAT
+        ):
             raise Error(f"{self.file.path}: column {self.name!r} has missing values, and others too large for float64.")
-        return replace(column, feature=replace(column.feature, dtype="float64"), values=values)
+        return replace(
+            column, feature=replace(column.feature, dtype="float64"), values=cast(values, np.dtype(np.float64))
+        )
 
     def scan(self, allowance: cache.Allowance | None) -> FileIndex:
         """With an `allowance`, the same pass stages the column."""
@@ -134,44 +147,28 @@ class _Decoding:
 def decoded_columns(
     files: Sequence[File],
     counts: Sequence[int],
-    features: dict[str, Feature],
+    names: Sequence[str],
+    stored: Sequence[dict[str, FileColumn]],
     batches: Batches,
     kind: str,
     request: Request,
 ) -> dict[str, SpanColumn]:
-    """`counts` are the rows that each file says it has."""
-    work = [_Decoding(file, name, feature, batches, kind) for name, feature in features.items() for file in files]
+    """For each file, `counts` has the rows that it says it has, and `stored` its columns."""
+    work = [
+        _Decoding(file, name, own[name], batches, kind)
+        for name in names
+        for file, own in zip(files, stored, strict=True)
+    ]
     allowance = cache.Allowance() if request.keeps_copies else None
-    topics = [f"column {each.name}" for each in work]
+    topics = [each.topic for each in work]
     indexes = indexes_of([each.file for each in work], topics, lambda number: work[number].scan(allowance), request)
     columns = {}
-    for number, name in enumerate(features):
+    for number, name in enumerate(names):
         own = slice(number * len(files), (number + 1) * len(files))
         for file, count, index in zip(files, counts, indexes[own], strict=True):
             if index.count != count:
                 raise Error(f"{file.path} is damaged: column {name!r} has {index.count:,} rows, and not {count:,}.")
         plains = [each.plain(index) for each, index in zip(work[own], indexes[own], strict=True)]
-        columns[name] = joined_column(name, FileSet(plains), indexes[own], "decoded")
+        casts = "".join(f" {each.topic}" for each in work[own] if each.stored.cast_to is not None)
+        columns[name] = joined_column(name, FileSet(plains), indexes[own], f"decoded{casts}")
     return columns
-
-
-def common_columns(
-    files: Sequence[File], schemas: Sequence[Any], request: Request, kind: str, more: Sequence[str] = ()
-) -> tuple[list[str], list[dict[str, Feature]]]:
-    """The names of the chosen columns, of the files' and `more`, and each file's features."""
-    names: dict[str, None] = {}
-    unfit: dict[str, str] = {}
-    known: list[tuple[Any, dict[str, Feature], list[str]]] = []
-    for file, schema in zip(files, schemas, strict=True):
-        if known and known[-1][0].equals(schema):
-            known.append(known[-1])
-            continue
-        with reading_with_arrow(file.path, kind):
-            features, own_unfit, own_names = features_of(schema, file.path)
-        known.append((schema, features, own_names))
-        names, unfit = names | dict.fromkeys(own_names), own_unfit | unfit
-    for file, (_, _, own_names) in zip(files, known, strict=True):
-        unfit = {
-            name: f"{file.path} lacks the column {name!r}, which other files have" for name in names.keys() - own_names
-        } | unfit
-    return request.chosen_columns(names | dict.fromkeys(more), unfit), [features for _, features, _ in known]

@@ -111,13 +111,14 @@ def _spans_in(batch: RecordBatch, leaf: _Leaf, read: Read) -> tuple[Ints, Ints]:
 
 
 def index_in_place(read: Read, size: int, path: str, schema: Any, features: dict[str, Feature]) -> FileIndex:
-    """It has the count of rows, and those of the `features` that need no decoding."""
+    """It has the count of rows, and those of the `features` that need no decoding. A damaged one is `unfit`."""
     try:
         leaves = dict(_leaves(list(schema), features, 0, 0, "", []))
         extent = [sum(each) for each in zip((0, 0), *(_extent(field.type) for field in schema), strict=True)]
     except NotImplementedError:
         leaves, extent = {}, []
     count, found = 0, {name: list[tuple[Array, Array]]() for name in leaves}
+    damaged = {}
     for batch in record_batches(read, size, path):
         if extent and [len(batch.nodes), len(batch.buffers)] != extent:
             raise Error(f"{path}: the record batch from row {count:,} on does not fit the schema.")
@@ -128,7 +129,9 @@ def index_in_place(read: Read, size: int, path: str, schema: Any, features: dict
             try:
                 starts, lengths = _spans_in(batch, leaf, read)
             except ValueError as error:
-                raise Error(f"{path}: column {name!r} is damaged from row {count:,} on: {error}.") from None
+                damaged[name] = f"{path}: column {name!r} is damaged from row {count:,} on: {error}"
+                del leaves[name]
+                continue
             found[name].append((compact(starts), compact(lengths)))
         count += batch.rows
     columns = {}
@@ -140,4 +143,4 @@ def index_in_place(read: Read, size: int, path: str, schema: Any, features: dict
             if is_string
             else Spans.of_numbers(leaf.feature, starts, lengths)
         )
-    return FileIndex(count, size, columns)
+    return FileIndex(count, size, columns, damaged)

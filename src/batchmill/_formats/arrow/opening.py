@@ -23,9 +23,10 @@ from ..spans.index import FileIndex
 from ..spans.joining import joined_column
 from ..spans.scanning import indexes_of, opened_for_scan, read_exactly
 from ..spans.source import SpanSource
-from .decoding import common_columns, decoded_columns, reading_with_arrow
+from .decoding import decoded_columns, reading_with_arrow
 from .in_place import index_in_place
 from .messages import FILE_MAGIC, MARKER
+from .schemas import common_columns
 
 _KIND = "Arrow"
 _HEADER_BYTES = 1 << 16  # to fetch at once from a remote file, of which only the headers are wanted
@@ -64,8 +65,8 @@ def _batches(file: File, name: str) -> Iterator[Any]:
         else:
             batches = ipc.open_stream(stream)
         for batch in batches:
-            own = batch.select([each for each in batch.schema.names if f"{name}.".startswith(f"{each}.")])
-            own.validate(full=True)
+            own = batch.select([at for at, each in enumerate(batch.schema.names) if f"{name}.".startswith(f"{each}.")])
+            own.validate()
             yield from (own.slice(first, _DECODED_ROWS) for first in range(0, own.num_rows, _DECODED_ROWS))
 
 
@@ -74,19 +75,23 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     stage, allowance = request.stages(files), cache.Allowance()
     plains = [PlainFile.of(file, stage) for file in files]
     schemas = for_each_file("opening", files, lambda number: _schema(files[number]), light=True)
-    names, features = common_columns(files, schemas, request, _KIND)
+    names, stored = common_columns(files, schemas, request)
 
     def scan(number: int) -> FileIndex:
         file = files[number]
         plain = plains[number] if request.keeps_copies else PlainFile(file, file.size)
         with opened_for_scan(plain, request, allowance, _HEADER_BYTES) as stream:
             read = partial(read_exactly, stream, file_size=file.size, path=file.path)
-            return index_in_place(read, file.size, file.path, schemas[number], features[number])
+            features = {name: column.feature for name, column in stored[number].items()}
+            return index_in_place(read, file.size, file.path, schemas[number], features)
 
     indexes, file_set = indexes_of(files, ["arrow"] * len(files), scan, request), FileSet(plains)
     counts = [index.count for index in indexes]
-    others = {name: features[0][name] for name in names if not all(name in index.columns for index in indexes)}
-    decoded = decoded_columns(files, counts, others, _batches, _KIND, request)
+    for index in indexes:
+        for name in index.unfit.keys() & names:
+            raise Error(f"{index.unfit[name]}.")
+    others = [name for name in names if not all(name in index.columns for index in indexes)]
+    decoded = decoded_columns(files, counts, others, stored, _batches, _KIND, request)
     columns = {name: decoded.get(name) or joined_column(name, file_set, indexes, "arrow") for name in names}
     return SpanSource(files, offsets_of(counts), columns, request)
 

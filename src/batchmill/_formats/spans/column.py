@@ -48,7 +48,8 @@ class SpanColumn:
             column = replace(self, dtypes=[dtype], dtype_of=np.zeros_like(self.dtype_of), sizes=None)
             return column._reshaped(feature, self.sizes[:], dtype.itemsize)
         if is_text(own) != is_text(feature) or (is_text(own) and own.shape != feature.shape):
-            advice = " Numbers stored as bytes need raw=True." if is_text(own) and not self.is_framed else ""
+            could_be_raw = is_text(own) and not is_text(feature) and not self.is_framed
+            advice = " Numbers stored as bytes need raw=True." if could_be_raw else ""
             raise Error(f"Feature {name!r} is stored as {own}, so it cannot be read as {feature}.{advice}")
         if own.shape == feature.shape:
             return replace(self, feature=feature)
