@@ -22,7 +22,7 @@ from .._opening.tables import from_arrays
 from .._schema import Feature, element_shape, fixed_length
 from .._sources.source import ShardedFiles, Source
 from .._storage.paths import Listing
-from ._dna import N, indices_of_one_hot
+from ._dna import N, indices_of_one_hot, on_strand
 from ._fasta import Genome
 from ._tables import Interval, Track, strand_pairs
 
@@ -77,10 +77,15 @@ class BasenjiRecords:
             self._columns = np.array(columns, np.int64)
             self.schema["target"] = Feature("float16", (self.stored["target"].shape[0], len(columns)))
 
-    def locate(self, intervals: list[Interval], genome: Genome | None, length: int) -> None:
+    def locate(self, intervals: list[Interval], genome: Genome | None, length: int, stranded: bool) -> None:
+        """Only if the records are `stranded` were they stored on the strands of the intervals."""
+        if not stranded:
+            intervals = [interval._replace(strand="+") for interval in intervals]
         self._intervals, self._genome = list(map(genome.located, intervals)) if genome else intervals, genome
         starts, ends = (np.array([interval[i] for interval in intervals], np.int64) for i in (1, 2))
         columns = {"chrom": [i.chrom for i in intervals], "start": starts, "end": ends}
+        if stranded:
+            columns["strand"] = [interval.strand for interval in intervals]
         self._coordinates = from_arrays(columns | {"sequence_start": _centred(starts, ends, length)})._source
         self.schema |= {"sequence": Feature("uint8", (length,)), **self._coordinates.schema}
 
@@ -125,17 +130,18 @@ class BasenjiRecords:
         if self._genome is None:
             return bases
         chrom, start, end, *_ = self._intervals[example]
+        strand = self._intervals[example].strand
         length = fixed_length(self.schema["sequence"]) or 0
         own, wanted = _centred(start, end, len(bases)), _centred(start, end, length)
         low = min(own, wanted)
         around = self._genome.bases(chrom, low, max(own + len(bases), wanted + length))
-        same_span = around[own - low :][: len(bases)]
+        same_span = on_strand(around[own - low :][: len(bases)], strand)
         if np.count_nonzero((same_span != bases) & (same_span != N) & (bases != N)) > _MOST_MISMATCHES * len(bases):
             raise Error(
                 f"{self.describe(example)}: its DNA is not that at {chrom}:{own:,} in {self._genome.path}. "
                 "Is that another assembly?"
             )
-        return around[wanted - low :][:length]
+        return on_strand(around[wanted - low :][:length], strand)
 
     def fingerprint(self, thorough: bool = False) -> str:
         if not thorough:

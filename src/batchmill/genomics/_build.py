@@ -20,10 +20,11 @@ from .._schema import Feature
 from .._storage import storage
 from .._storage.access import Access, StorageOptions
 from .._storage.storage import PathLike
+from ._dna import on_strand
 from ._fasta import Genome
 from ._tables import Interval, Track, read_bed
 from ._targets import Targets, TrackSet, tracks_of
-from ._windows import labelled, located, tiled, usable, warn_of_gaps
+from ._windows import labelled, located, oriented, tiled, usable, warn_of_gaps
 
 _TASK_BYTES, _SHARD_BYTES = 128 << 20, 256 << 20
 _TASK_BASES = 1 << 26  # read from all tracks
@@ -36,11 +37,19 @@ class _BuildWindows(Task):
     windows: list[Interval]
 
     def key(self) -> str:
-        return repr([window[:4] for window in self.windows])
+        return repr([(*window[:4], "-") if window.strand == "-" else window[:4] for window in self.windows])
 
     def run(self, sink: Sink) -> None:
         for target, window in zip(self.targets.read(self.windows), self.windows, strict=True):
-            sink.add_example(window.label, {"sequence": self.genome.bases(*window[:3]), "target": target})
+            sequence = on_strand(self.genome.bases(*window[:3]), window.strand)
+            sink.add_example(window.label, {"sequence": sequence, "target": target})
+
+
+def _bed_line(window: Interval, with_strand: bool) -> str:
+    columns = [window.chrom, str(window.start), str(window.end), window.label]
+    if with_strand:
+        columns += ["0", window.strand]  # A score comes before the strand.
+    return "\t".join(columns) + "\n"
 
 
 def _side_files(
@@ -52,7 +61,7 @@ def _side_files(
     )
     return {
         f"{folder}/statistics.json": json.dumps(statistics, indent=2).encode(),
-        f"{folder}/sequences.bed": "".join("\t".join(map(str, window[:4])) + "\n" for window in windows).encode(),
+        f"{folder}/sequences.bed": "".join(_bed_line(window, "stranded" in statistics) for window in windows).encode(),
         f"{folder}/targets.txt": table.getvalue().encode(),
     }
 
@@ -63,6 +72,7 @@ def build(
     tracks: PathLike | Sequence[PathLike],
     *,
     bed: PathLike | None = None,
+    stranded: bool | None = None,
     length: int | None = None,
     stride: int | None = None,
     pool_width: int = 128,
@@ -89,6 +99,9 @@ def build(
         fasta: The genome.
         tracks: bigWig files, or a targets.txt that gives each file its own `sum_stat`, `scale` and clips.
         bed: A BED file of windows. Those that it labels valid or test go to that split.
+        stranded: Read the windows that `bed` puts on the minus strand on that strand: the DNA is
+            reverse-complemented, the bins are reversed, and stranded tracks change places. Otherwise they come as
+            plus, with a warning unless this is False.
         length: Without a `bed`, tile the genome with windows of so many bases.
         stride: The bases between the starts of such windows; by default, the length.
         pool_width: The bases in a bin.
@@ -124,16 +137,17 @@ def build(
     track_set = TrackSet(tracks_of(tracks, defaults), genome, aliases)
     windows = list(read_bed(storage.locate(bed))) if bed else tiled(track_set.covered(), length, stride)
     windows = usable(labelled(located(windows, genome), aliases, valid, test), genome, exclude, max_n)
+    windows = oriented(windows, stranded)
     targets = track_set.targets(windows, pool_width, crop, transform)
     splits = {split: [window for window in windows if window.label == split] for split in ("train", "valid", "test")}
-    job = _job(storage.locate(out), genome, targets, splits)
+    job = _job(storage.locate(out), genome, targets, splits, bool(stranded))
     if max_n is None:
         warn_of_gaps(windows, genome)
     engine.build(replace(job, overwrite=overwrite, access=Access(storage_options)), Workers(workers, executor))
     return {split: len(own) for split, own in splits.items() if own}
 
 
-def _job(folder: str, genome: Genome, targets: Targets, splits: dict[str, list[Interval]]) -> Job:
+def _job(folder: str, genome: Genome, targets: Targets, splits: dict[str, list[Interval]], stranded: bool) -> Job:
     windows = [window for own in splits.values() for window in own]
     length, tracks = windows[0].end - windows[0].start, len(targets.tracks)
     bins = targets.bins(length)
@@ -158,6 +172,8 @@ def _job(folder: str, genome: Genome, targets: Targets, splits: dict[str, list[I
         **{f"{split}_seqs": len(own) for split, own in splits.items() if own},
         "transform": targets.transform,
     }
+    if stranded:
+        statistics["stranded"] = True
     summary = Summary({"transform": targets.transform}, _side_files(folder, targets, windows, statistics))
     return Job(
         outputs,

@@ -23,6 +23,14 @@ for _letter in BASES + "RYSWKMBDHV":  # An ambiguity code reads as N.
     _INDEX_OF[[ord(_letter), ord(_letter.lower())]] = BASES.find(_letter) % len(BASES)
 
 
+COMPLEMENT = np.array([BASES.index(base) for base in "TGCAN"], np.uint8)
+
+
+def on_strand(bases: Bytes, strand: str) -> Bytes:
+    """Bases of the plus strand, as they read on that `strand`."""
+    return COMPLEMENT.take(bases[::-1]) if strand == "-" else bases
+
+
 def indices_of_text(text: str | bytes) -> Bytes:
     """Positions in ACGTN."""
     letters = np.frombuffer(text.encode("ascii", "replace") if isinstance(text, str) else text, np.uint8)

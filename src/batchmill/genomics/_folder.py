@@ -25,7 +25,8 @@ _SHARD = re.compile(r"(?P<split>[^-]+)-(?:\d+-)?(?P<number>\d+)(?:-of-\d+)?\.tfr
 def _statistics(path: str) -> dict[str, Any]:
     try:
         statistics = json.loads("".join(read_lines(path)))
-        return {name: whole_number(f"{path}: {name}", statistics.get(name)) for name in ("seq_length", "num_targets")}
+        sizes = {name: whole_number(f"{path}: {name}", statistics.get(name)) for name in ("seq_length", "num_targets")}
+        return sizes | {"stranded": statistics.get("stranded") is True}
     except (ValueError, AttributeError) as error:
         raise Error(f"{path} is not a JSON object: {error}.") from None
 
@@ -125,7 +126,7 @@ def _open(
     if coordinates and (fasta or storage.stat(f"{folder}/sequences.bed")):
         intervals = _intervals(f"{folder}/sequences.bed", shards, records.store)
         length = statistics["seq_length"] if length is None else whole_number("length", length)
-        records.locate(intervals, Genome(fasta) if fasta else None, length)
+        records.locate(intervals, Genome(fasta) if fasta else None, length, statistics["stranded"])
     dataset = Basenji._over(records)
     dataset.tracks = listed if columns is None or not listed else [listed[column] for column in columns]
     return dataset

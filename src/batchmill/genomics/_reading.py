@@ -19,10 +19,11 @@ from .._storage import storage
 from .._storage.storage import PathLike
 from ._basenji import Basenji
 from ._chromosomes import some_of
+from ._dna import on_strand
 from ._fasta import Genome
 from ._tables import Interval, Track, read_bed, split_named
 from ._targets import Targets, TrackSet, tracks_of
-from ._windows import located, usable
+from ._windows import located, oriented, usable
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,10 @@ class _ReadWindow:
     def __call__(self, row: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
         chrom, start, end = row["chrom"], int(row["start"]), int(row["end"])
         by = int(rng.integers(-min(self.shift, start), min(self.shift, self.genome.lengths[chrom] - end) + 1))
-        example = {"sequence": self.genome.bases(chrom, start + by, end + by)}
+        strand = row.get("strand", "+")
+        example = {"sequence": on_strand(self.genome.bases(chrom, start + by, end + by), strand)}
         if self.targets:
-            (example["target"],) = self.targets.read([Interval(chrom, start + by, end + by, "", "")])
+            (example["target"],) = self.targets.read([Interval(chrom, start + by, end + by, "", "", strand)])
         return example | row | {"sequence_start": np.int64(start + by)}
 
     def version(self) -> str:
@@ -63,6 +65,7 @@ def read_windows(
     tracks: PathLike | Sequence[PathLike] | None = None,
     *,
     split: str | Sequence[str] | None = None,
+    stranded: bool | None = None,
     shift: int = 0,
     pool_width: int = 128,
     crop: int = 0,
@@ -85,6 +88,7 @@ def read_windows(
         bed: A BED file of windows, all of one length.
         tracks: bigWig files, or a targets.txt. Without any, there is no "target".
         split: The label, or labels, of the windows to take. It is required if the BED file has several.
+        stranded: As for `build`. If it is True, an example also has its "strand", "+" or "-".
         shift: Move each window, with its targets, up to so many bases either way. It moves anew in each epoch, and
             stays on its chromosome. "sequence_start" says where it went.
         pool_width: As for `build`.
@@ -109,16 +113,23 @@ def read_windows(
     aliases, path = dict(aliases or {}), storage.locate(bed)
     genome, targets = Genome(fasta, aliases), None
     windows = usable(_in_split(located(list(read_bed(path)), genome), split, path), genome, exclude, max_n)
+    windows = oriented(windows, stranded)
     length = windows[0].end - windows[0].start
     features = {"sequence": Feature("uint8", (length,))}
     if tracks is not None:
         defaults = Track("", "", clip=clip, clip_soft=clip_soft, scale=scale, sum_stat=sum_stat)
         targets = TrackSet(tracks_of(tracks, defaults), genome, aliases).targets(windows, pool_width, crop, transform)
         features["target"] = Feature("float16", (targets.bins(length), len(targets.tracks)))
-    columns = {name: held_column([getattr(window, name) for window in windows]) for name in ("chrom", "start", "end")}
+    names = ["chrom", "start", "end"]
+    if stranded:
+        names.append("strand")
+    columns = {name: held_column([getattr(window, name) for window in windows]) for name in names}
     rows = Dataset._over(Arrays(columns, [window.place for window in windows].__getitem__))
     read = _ReadWindow(genome, targets, whole_number("shift", shift, 0))
     features |= {**rows.schema, "sequence_start": Feature("int64", ())}
-    dataset = Basenji._over(rows.map(read, features=features, processes=processes, version=read.version())._source)
+    version = read.version()
+    if stranded:  # A saved state knows the rows only by a sample.
+        version = digest([version, [window.strand for window in windows]])
+    dataset = Basenji._over(rows.map(read, features=features, processes=processes, version=version)._source)
     dataset.tracks = targets.tracks if targets else []
     return dataset

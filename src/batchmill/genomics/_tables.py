@@ -31,13 +31,17 @@ def read_lines(path: str) -> list[str]:
 
 
 class Interval(NamedTuple):
-    """From 0, without `end`. `label` is its name or its split, and `place` says where it was given."""
+    """From 0, without `end`. `label` is its name or its split, and `place` says where it was given.
+
+    `strand` is the sixth column of a BED file, if it has one.
+    """
 
     chrom: str
     start: int
     end: int
     label: str
     place: str
+    strand: str = ""
 
 
 def read_bed(path: str) -> Iterator[Interval]:
@@ -50,7 +54,15 @@ def read_bed(path: str) -> Iterator[Interval]:
         if len(fields) < 3 or not (fields[1] + fields[2]).isdecimal() or int(fields[1]) >= int(fields[2]):
             raise Error(f"{place}: expected a chromosome, a start and a later end, apart by tabs; found {line[:60]!r}.")
         label = next(filter(split_named, fields[3:]), "".join(fields[3:4]))
-        yield Interval(fields[0], int(fields[1]), int(fields[2]), label, place)
+        yield Interval(fields[0], int(fields[1]), int(fields[2]), label, place, _strand_in(line))
+
+
+def _strand_in(line: str) -> str:
+    """Between tabs, a name may have spaces or be empty."""
+    columns = line.split("\t")
+    if len(columns) < 6:
+        columns = line.split()
+    return "".join(columns[5:6]).strip().strip('"')
 
 
 def split_named(label: str) -> str | None:

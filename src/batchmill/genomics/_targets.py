@@ -59,7 +59,10 @@ class Targets:
         return bins
 
     def read(self, windows: Sequence[Interval]) -> Array:
-        """[windows, bins, tracks]. It goes track by track, so that only one file is open however many there are."""
+        """[windows, bins, tracks]. It goes track by track, so that only one file is open however many there are.
+
+        On the minus strand the bins are reversed, and stranded tracks change places with their pairs.
+        """
         values = np.zeros((len(windows), self.bins(windows[0].end - windows[0].start), len(self.tracks)), np.float16)
         for column, (track, chroms) in enumerate(zip(self.tracks, self.chroms, strict=True)):
             with open_track(track) as reader:
@@ -67,6 +70,9 @@ class Targets:
                     if window.chrom in chroms:
                         span = chroms[window.chrom], window.start + self.crop, window.end - self.crop
                         own[:, column] = binned(reader, track, *span, self.pool_width, self.transform)
+        for number, window in enumerate(windows):
+            if window.strand == "-":
+                values[number] = values[number, ::-1].take(strand_pairs(self.tracks), axis=1)
         return values
 
 

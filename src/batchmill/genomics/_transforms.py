@@ -14,9 +14,8 @@ from .._columns.column import Array
 from .._errors import Error, names_in, one_of, warn, whole_number
 from .._loading.delivery import Transform
 from .._loading.filling import Batch
-from ._dna import BASES, N
+from ._dna import BASES, COMPLEMENT, N
 
-_COMPLEMENT = np.array([BASES.index(base) for base in "TGCAN"], np.uint8)
 _USUAL_BINNED = ("target", "umap")
 _MARKS = ("_valid", "_length", "_segment_ids", "_positions")  # what a loader adds to a feature
 
@@ -104,7 +103,7 @@ class _ReverseComplement:
                     continue
                 backwards = batch[name][row, span][::-1]
                 if name == "sequence":
-                    backwards = _COMPLEMENT.take(backwards)
+                    backwards = COMPLEMENT.take(backwards)
                 values[row, span] = backwards.take(self.pairs, axis=-1) if name in stranded else backwards
         return batch | changed | {"reversed": batch.get("reversed", False) ^ chosen}
 

@@ -57,6 +57,32 @@ def usable(
     return windows
 
 
+def oriented(windows: list[Interval], stranded: bool | None) -> list[Interval]:
+    """Each window with the strand that it is to be read on, "+" or "-"."""
+    if stranded not in (None, True, False):
+        raise Error(f"stranded must be True or False, not {stranded!r}.")
+    if not stranded:
+        minus = [window for window in windows if window.strand == "-"]
+        if minus and stranded is None:
+            warn(
+                f"{minus[0].place}: the minus strand is given for {counted(len(minus), 'window')} of {len(windows):,}, "
+                "from this one on, but the plus strand is read. stranded=True (--stranded) reads each on its own "
+                "strand, and stranded=False (--no-stranded) accepts the plus strand.",
+                stacklevel=3,
+            )
+        return [window._replace(strand="+") for window in windows]
+    for window in windows:
+        if window.strand not in ("+", "-", ".", ""):
+            raise Error(f"{window.place}: expected a strand (+, - or .) in the sixth column, found {window.strand!r}.")
+    if not any(window.strand in ("+", "-") for window in windows):
+        warn(
+            "No window has + or - in the sixth column of a BED file, so all are read on the plus strand. "
+            "Leave out stranded=True (--stranded) to accept that.",
+            stacklevel=3,
+        )
+    return [window if window.strand == "-" else window._replace(strand="+") for window in windows]
+
+
 def warn_of_gaps(windows: list[Interval], genome: Genome) -> None:
     if gaps := [each for each, share in zip(windows, _shares_of_n(windows, genome), strict=True) if share > _MOSTLY]:
         warn(
