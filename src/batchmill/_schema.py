@@ -131,6 +131,16 @@ def merge_schemas(a: Schema, b: Schema) -> dict[str, Feature]:
     return merged
 
 
+def merge_as_read(a: Schema, b: Schema) -> dict[str, Feature]:
+    """Like `merge_schemas`, for values that have been read, so that it no longer matters whether they were `raw`."""
+    differing = {name for name in a.keys() & b.keys() if a[name].dtype != b[name].dtype}
+
+    def as_read(schema: Schema) -> Schema:
+        return {name: replace(each, raw=False) if name in differing else each for name, each in schema.items()}
+
+    return merge_schemas(as_read(a), as_read(b))
+
+
 def schema_to_json(schema: Schema) -> dict[str, Any]:
     return {name: {"dtype": f.dtype, "shape": list(f.shape), "raw": f.raw} for name, f in schema.items()}
 

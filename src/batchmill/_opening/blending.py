@@ -10,9 +10,9 @@ from typing import Any
 from .._dataset import Dataset
 from .._errors import Error, one_of, warn, whole_number
 from .._feeds.blend.recipe import Blend, Stage
-from .._schema import Schema, merge_schemas
+from .._schema import merge_as_read
 from .._sources.mixed import changes_by_epoch, schemas
-from .._sources.mixture import Mixture
+from .._sources.mixture import Mixture, with_one_schema
 from .._sources.shares import Share
 from .._sources.source import Source
 from .mixing import MAX_SOURCES
@@ -35,7 +35,8 @@ def blend(
     and with sources added or removed.
 
     Args:
-        sources: Datasets with the same features, by name. They may be of different formats and integer widths.
+        sources: Datasets with the same features, by name. They may be of different formats and integer widths,
+            whether `raw` or not.
         weights: Each source's share of the real tokens. A list of `(token, weights)` gives stages, each starting at
             that token of the run. A source that a stage leaves out rests.
         tokens: The length of the run. It is rounded up to whole steps.
@@ -58,7 +59,7 @@ def blend(
     if max_passes is not None and not (_is_number(max_passes) and max_passes > 0):
         raise Error(f"max_passes must be a number above 0, not {max_passes!r}.")
     stages = _stages([(0, weights)] if isinstance(weights, Mapping) else weights, checked)
-    joined = Mixture(list(checked), [Share(source, len(source), None) for source in checked.values()])
+    joined = Mixture(list(checked), [Share(source, len(source), None) for source in checked.values()], merge_as_read)
     if by is not None:
         sequences = [name for name, feature in joined.schema.items() if feature.shape and name not in joined.unbounded]
         one_of("sequence feature with known lengths, for by=,", by, sequences)
@@ -77,24 +78,40 @@ def _as_whole(value: Any) -> Any:
 def _checked_source(name: object, dataset: object) -> Source:
     if not isinstance(name, str):
         raise Error(f"A source's name must be a string, not {name!r}.")
-    if not isinstance(dataset, Dataset) or len(schemas(dataset._source)) > 1:
+    if not isinstance(dataset, Dataset) or len(schemas(with_one_schema(dataset._source))) > 1:
         raise Error(f"Source {name!r} must be a dataset with a length and one schema, not {dataset!r:.60}.")
     if changes_by_epoch(dataset._source):
         raise Error(f"Source {name!r} is a mixture that changes by epoch, so it has no whole pass. Blend its sources.")
     if any(files.window for files in dataset._source.files()):
-        raise Error(f"Source {name!r} was read with window=, but a blend reads in any order. Try stage=False.")
+        raise _window_error(name, dataset._source)
     if not len(dataset):
         raise Error(f"Source {name!r} has no examples.")
-    return dataset._source
+    return with_one_schema(dataset._source)
+
+
+def _window_error(name: str, source: Source) -> Error:
+    copies = [file for files in source.files() for file in files.file_set.files if file.staging]
+    advice = "Read it without window="
+    if copies and all(file.is_mere_copy for file in copies):
+        advice += ", and with stage=False to keep it out of the cache"
+    elif copies:
+        advice += (
+            f". It then takes {sum(file.size for file in copies):,} bytes of the cache, so BATCHMILL_CACHE_LIMIT must "
+            "hold that beside the other sources"
+        )
+    return Error(f"Source {name!r} was read with window=, but a blend reads in any order. {advice}.")
 
 
 def _check_features(sources: dict[str, Source]) -> None:
-    schema: Schema | None = None
+    schema = next(iter(sources.values())).schema
     for name, source in sources.items():
         try:
-            schema = merge_schemas(schema or source.schema, source.schema)
+            schema = merge_as_read(schema, source.schema)
         except Error as error:
-            raise Error(f"Source {name!r} {error}. Read them alike with columns= or features=.") from None
+            advice = "Read them alike with features=, or convert one with map()"
+            if schema.keys() != source.schema.keys():
+                advice = "Leave some out with columns=, or give them the same names with map()"
+            raise Error(f"Source {name!r} {error}. {advice}.") from None
 
 
 def _warn_of_tokenizers(sources: dict[str, Source]) -> None:

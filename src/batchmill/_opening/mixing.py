@@ -10,7 +10,7 @@ from .._dataset import Dataset
 from .._errors import Error, one_of, whole_number
 from .._planning.census import MAX_LISTED_EXAMPLES, check_count
 from .._sources.mixed import changes_by_epoch, schemas
-from .._sources.mixture import Mixture
+from .._sources.mixture import Mixture, with_one_schema
 from .._sources.shares import Share, apportion
 
 MAX_SOURCES = 4096
@@ -39,7 +39,7 @@ def mix(
     if not isinstance(sources, Mapping) or not 0 < len(sources) <= MAX_SOURCES:
         raise Error(f"mix() takes a mapping from names to datasets, with 1 to {MAX_SOURCES:,} entries.")
     for name, source in sources.items():
-        if not isinstance(source, Dataset) or len(schemas(source._source)) > 1:
+        if not isinstance(source, Dataset) or len(schemas(with_one_schema(source._source))) > 1:
             raise Error(f"Source {name!r} must be a dataset with a length and one schema, not {source!r:.60}.")
     weights = {name: len(source) for name, source in sources.items()} if weights is None else weights
     if not isinstance(weights, Mapping):
@@ -67,4 +67,6 @@ def mix(
                 "Mix its sources here."
             )
     pairs = zip(sources.values(), shares, strict=True)
-    return Dataset._over(Mixture(list(sources), [Share.of(dataset._source, share) for dataset, share in pairs]))
+    return Dataset._over(
+        Mixture(list(sources), [Share.of(with_one_schema(dataset._source), share) for dataset, share in pairs])
+    )

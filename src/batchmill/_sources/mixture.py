@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 
 import numpy as np
@@ -14,7 +14,7 @@ from .._digest import digest
 from .._errors import Error
 from .._kernels.codes import Ints
 from .._planning.keys import key_of
-from .._schema import Feature, Schema, merge_schemas
+from .._schema import Feature, Schema, merge_as_read, merge_schemas
 from . import mixed
 from .blocks import outcomes_of
 from .computed import Outcome, is_computed, unbounded
@@ -23,16 +23,21 @@ from .source import ShardedFiles, Source, files_in_any_order, lengths_of
 
 
 class Mixture:
-    """The sources' shares, end to end. It is a `Mixed` source, and a `Computed` one if any of them is."""
+    """The sources' shares, end to end. It is a `Mixed` source, and a `Computed` one if any of them is.
 
-    def __init__(self, names: list[str], shares: list[Share]) -> None:
+    If `merge` refuses the sources' schemas, each source keeps its own.
+    """
+
+    def __init__(
+        self, names: list[str], shares: list[Share], merge: Callable[[Schema, Schema], Schema] = merge_schemas
+    ) -> None:
         self._names, self._shares, self._epoch = names, shares, 0
         self._edges = offsets_of([share.size for share in shares])
         self.is_computed = any(is_computed(share.source) for share in shares)
         self.unbounded = frozenset().union(*(unbounded(share.source) for share in shares))
         used = [share.source.schema for share in shares if share.size] or [shares[0].source.schema]
         try:
-            self.schema = dict(reduce(merge_schemas, used))
+            self.schema = dict(reduce(merge, used))
             self._each: list[Schema] = [self.schema]
         except Error:
             self.schema, self._each = _union(used), [share.source.schema for share in shares]
@@ -108,6 +113,16 @@ class Mixture:
 
     def schemas(self) -> list[Schema]:
         return self._each
+
+
+def with_one_schema(source: Source) -> Source:
+    """A mixture whose sources differ only in `raw` and integer width, at the widest. Any other source as it is.
+
+    `mix` keeps such sources in steps of their own, as its released orders require. Some uses need one schema.
+    """
+    if isinstance(source, Mixture) and len(source.schemas()) > 1:
+        return Mixture(source._names, source._shares, merge_as_read)
+    return source
 
 
 def _union(schemas: list[Schema]) -> dict[str, Feature]:

@@ -23,9 +23,8 @@ Append: TypeAlias = Callable[[Bytes], None]
 _LOOKS_A_FILL = 16  # Other processes stage files too, so look again after adding this fraction of the limit,
 _REST_FACTOR = 50  # or after this many times as long as the last look took.
 _ABANDONED_SECONDS = 3600  # A draft that has not grown for so long was left by a process that was killed.
-_OPTIONS = (
-    "Read it a few files at a time with window=, raise BATCHMILL_CACHE_LIMIT, point BATCHMILL_CACHE at a larger "
-    'disk, or make plain local shards with "batchmill convert"'
+USE_A_WINDOW = (
+    "Unless it is to be blended, mixed, selected from or converted, read it a few files at a time with window=."
 )
 
 
@@ -67,9 +66,11 @@ def taking_turns_at(key: str, work: str = "") -> contextlib.AbstractContextManag
     return taking_turns(cache_folder() / "locks" / f"{work}{key[:3]}")
 
 
-def too_small(what: str, size: int, at_least: bool = False) -> Error:
+def too_small(what: str, size: int, advice: str, at_least: bool = False) -> Error:
+    """`advice` is a sentence on how to need less of the cache, or "" if there is no way."""
     needs = f"needs {'at least ' if at_least else ''}{size:,}"
-    return Error(f"{what} outgrows the cache's {limit():,} bytes: it {needs}. {_OPTIONS}.")
+    advice = f"{advice} Or raise" if advice else "Raise"
+    return Error(f"{what} outgrows the cache's {limit():,} bytes: it {needs}. {advice} BATCHMILL_CACHE_LIMIT.")
 
 
 class _Room:
@@ -131,7 +132,10 @@ class Allowance:
                 self._keep.add(key)
                 self._used += len(data)
                 if self._used > self._limit:
-                    raise too_small(f"{source}: the dataset", self._used, at_least=True)
+                    own_size = file.tell() + len(data)
+                    if own_size > self._limit:
+                        raise too_small(f"{source}: this file alone", own_size, "", at_least=True)
+                    raise too_small(f"{source}: the dataset", self._used, USE_A_WINDOW, at_least=True)
                 _room.take(len(data), self._keep, self._limit)
             while len(data):
                 data = data[file.write(data.data) :]
@@ -142,7 +146,8 @@ class Allowance:
                 yield append
             draft.replace(path)
         except OSError as error:
-            raise Error(f"{source}: cannot stage it in {failure(str(path.parent), error)} {_OPTIONS}.") from error
+            advice = "Point BATCHMILL_CACHE at a disk that can be written to and has room."
+            raise Error(f"{source}: cannot stage it in {failure(str(path.parent), error)} {advice}") from error
         finally:
             with contextlib.suppress(OSError):
                 draft.unlink()

@@ -134,7 +134,9 @@ class FileSet:
                     if os.getpid() == borrower:  # A forked child leaves its parent's copies alone.
                         self.files[number].unstage()
 
-        allowance, borrower = _allowance_for(self._copies(numbers), "A window of files"), os.getpid()
+        advice = "Choose a smaller window=." if len(numbers) > 1 else ""
+        allowance = _allowance_for(self._copies(numbers), "A window of files", advice)
+        borrower = os.getpid()
         with _descriptors_lock:
             self._borrowers.update(numbers.tolist())
         try:
@@ -243,7 +245,8 @@ def open_together(sets: Iterable[FileSet]) -> None:
             continue
         fits = files.sizes.sum() + sum(_held_sizes.copy().values()) <= HELD_BYTES
         if not files._is_open and fits and not files._is_by_range.any():
-            _allowance_for(files._copies(range(len(files.files))), f"{files.files[0].file.path}: the dataset")
+            what = f"{files.files[0].file.path}: the dataset"
+            _allowance_for(files._copies(range(len(files.files))), what, _how_to_stage_less([files]))
             try:
                 files._hold()
             except ShrunkError:  # The read that meets the end can say which example it is in.
@@ -255,16 +258,23 @@ def open_together(sets: Iterable[FileSet]) -> None:
     if waiting := [files for files in on_disk if not files._is_open]:
         copies = {key: size for files in on_disk for key, size in files._copies(range(len(files.files))).items()}
         what = f"{waiting[0].files[0].file.path}: the dataset" if len(on_disk) == 1 else "The data of all the sources"
-        allowance = _allowance_for(copies, what)
+        allowance = _allowance_for(copies, what, _how_to_stage_less(on_disk))
         for files in waiting:
             files._stage(np.flatnonzero(files.sizes), allowance, keep_open=True)
             files._map()
             files._is_open = True
 
 
-def _allowance_for(copies: dict[str, int], what: str) -> cache.Allowance:
+def _how_to_stage_less(sets: list[FileSet]) -> str:
+    copies = [file for files in sets for file in files.files if file.staging]
+    if all(file.is_mere_copy for file in copies):
+        return "Read it by range with stage=False."
+    return cache.USE_A_WINDOW
+
+
+def _allowance_for(copies: dict[str, int], what: str, advice: str) -> cache.Allowance:
     if (needed := sum(copies.values())) > cache.limit():
-        raise cache.too_small(what, needed)
+        raise cache.too_small(what, needed, advice)
     return cache.Allowance(copies)
 
 

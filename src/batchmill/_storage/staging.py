@@ -26,6 +26,7 @@ class Staging:
 
     key: str
     write: Callable[[cache.Append], object]
+    is_mere_copy: bool = False  # The bytes are the file's own, neither decompressed nor decoded.
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,18 @@ class PlainFile:
     @staticmethod
     def of(file: File, stage: bool) -> PlainFile:
         """A file that is plain already. A remote one is copied if it is to be staged, and else read by range."""
-        staging = Staging(key_of_file(file), partial(_copy, file)) if stage and is_remote(file.path) else None
-        return PlainFile(file, file.size, staging)
+        if not (stage and is_remote(file.path)):
+            return PlainFile(file, file.size)
+        return PlainFile(file, file.size, Staging(key_of_file(file), partial(_copy, file), is_mere_copy=True))
 
     @property
     def is_read_by_range(self) -> bool:
         return self.staging is None and is_remote(self.file.path)
+
+    @property
+    def is_mere_copy(self) -> bool:
+        """Whether it is staged only for being remote, so that `stage=False` would read it by range."""
+        return self.staging is not None and self.staging.is_mere_copy
 
     @property
     def local_path(self) -> str:
