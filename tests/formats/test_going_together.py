@@ -66,7 +66,9 @@ def test_raw_tokens_blend_with_others_of_another_width(tmp_path, form, is_wide_f
 def test_the_advice_for_a_small_cache_works(tmp_path, form, monkeypatch):
     read = opener(form, tmp_path / "in")
     expected = set(range(70_000, 70_008))
-    monkeypatch.setenv("BATCHMILL_CACHE_LIMIT", "30KB")
+    monkeypatch.setenv(
+        "BATCHMILL_CACHE_LIMIT", "110KB" if form == "tar" else "30KB"
+    )  # A tar is padded to 20,480 bytes.
     with pytest.raises(bm.Error, match="a few files at a time with window="):
         tokens_in(read(stage=True))
     with pytest.raises(bm.Error, match="Choose a smaller window="):
@@ -83,3 +85,9 @@ def test_the_advice_for_a_small_cache_works(tmp_path, form, monkeypatch):
         needed = re.search(r"takes ([\d,]+) bytes", str(refusal.value))[1]
         monkeypatch.setenv("BATCHMILL_CACHE_LIMIT", needed.replace(",", ""))
         assert tokens_in(blended(a=read())) == expected
+
+
+def test_a_column_that_is_decoded_twice_counts_once_in_the_cache(tmp_path, monkeypatch):
+    path = writers.parquet(tmp_path / "a.parquet", pa.table({"ids": [*map(list, DOCUMENTS[:7]), [None]]}))
+    monkeypatch.setenv("BATCHMILL_CACHE_LIMIT", "60KB")
+    assert bm.read(path).lengths("ids").tolist() == [1000] * 7 + [1]

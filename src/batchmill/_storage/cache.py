@@ -116,6 +116,7 @@ class Allowance:
 
     def __init__(self, keep: Iterable[str] = ()) -> None:
         self._limit, self._keep, self._used = limit(), set(keep), 0
+        self._sizes: dict[str, int] = {}
 
     @contextlib.contextmanager
     def staging(self, key: str, source: str) -> Iterator[Append]:
@@ -125,14 +126,18 @@ class Allowance:
         """
         path = staged_path(key)
         draft = path.with_name(f".{key}.{os.urandom(4).hex()}")
+        with _room.lock:  # A file that is staged again counts once.
+            self._used -= self._sizes.get(key, 0)
+            self._sizes[key] = 0
 
         def append(data: Bytes) -> None:
             check_stop()
             with _room.lock:
                 self._keep.add(key)
                 self._used += len(data)
+                self._sizes[key] += len(data)
                 if self._used > self._limit:
-                    own_size = file.tell() + len(data)
+                    own_size = self._sizes[key]
                     if own_size > self._limit:
                         raise too_small(f"{source}: this file alone", own_size, "", at_least=True)
                     raise too_small(f"{source}: the dataset", self._used, USE_A_WINDOW, at_least=True)
