@@ -51,9 +51,15 @@ def _token_file(data: File) -> tuple[TokenFile, File | None, str | None]:
             f"{data.path} is cut short, or is not the data of {index.name}: it has {data.size:,} bytes, but the index "
             f"has {tokens:,} tokens."
         )
-    if loss and loss.size != tokens:
-        raise Error(f"{loss.path} is cut short or damaged: it has {loss.size:,} bytes, for {tokens:,} tokens.")
     return TokenFile(data, np.dtype(f"u{width}"), index.size // 8, index, 0, has_ends=True), loss, tokenizer
+
+
+def _fault_of_mask(file: TokenFile, mask: File | None) -> str | None:
+    if mask is None:
+        return f"{file.data.path}.loss is missing, though other files have one" if file.tokens else None
+    if mask.size != file.tokens:
+        return f"{mask.path} is cut short or damaged: it has {mask.size:,} bytes, for {file.tokens:,} tokens"
+    return None
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
@@ -62,8 +68,8 @@ def _open(listing: Listing, request: Request) -> SpanSource:
         raise Error(f"{listing.paths[0]} names no .ds file.")
     opened = for_each_file("opening", data, lambda number: _token_file(data[number]), light=True)
     files, masks = [file for file, _, _ in opened], [mask for _, mask, _ in opened]
-    lacking = [file.data for file, mask in zip(files, masks, strict=True) if mask is None and file.tokens]
-    unfit = {"loss_mask": f"{lacking[0].path}.loss is missing, though other files have one"} if lacking else {}
+    faults = list(filter(None, map(_fault_of_mask, files, masks)))
+    unfit = {"loss_mask": faults[0]} if faults else {}
     index, columns = TokenIndex(files, request), {}
     for name in request.chosen_columns(["input_ids", *["loss_mask"] * any(masks)], unfit):
         if name == "input_ids":

@@ -133,11 +133,12 @@ def _array_spans(encoding: str, starts: Ints, sizes: Ints, gather: Gather) -> Sp
         return values
 
     if not dtype:
-        dtype = {code: name for name, code in _NUMBERS.items()}[int(take(1, "dtype")[0])]
+        stated = int(take(1, "dtype")[0])
+        dtype = {code: name for name, code in _NUMBERS.items()}.get(stated, f"code {stated}")
     if dtype not in _NUMBERS:
         raise ValueError(f"{dtype!r} is not a dtype")
     if shape:
-        feature, lengths = Feature(dtype, tuple(map(int, shape.split(",")))), None
+        feature, lengths = _array_feature(dtype, tuple(map(int, shape.split(",")))), None
     else:
         axes, widths = np.divmod(take(1), 4)
         _check_agreement(axes, "number of axes")
@@ -149,11 +150,19 @@ def _array_spans(encoding: str, starts: Ints, sizes: Ints, gather: Gather) -> Sp
                 dimensions[axis, widths == width] = gather(starts[widths == width], 1 << width)
             starts = starts + (1 << widths)
             _check_agreement(dimensions[axis], "length in an axis but the first" if axis else "")
-        feature, lengths = Feature(dtype, (None, *dimensions[1:, 0].tolist()) if axes[0] else ()), dimensions[0]
+        feature = _array_feature(dtype, (None, *dimensions[1:, 0].tolist()) if axes[0] else ())
+        lengths = dimensions[0]
     elements, rests = np.divmod(ends - starts, array_dtype(feature).itemsize * element_values(feature))
     if rests.any() or (elements != (fixed_length(feature) if lengths is None else lengths)).any():
         raise ValueError("an array's shape does not fit its size")
     return Spans.of_numbers(feature, starts, lengths)
+
+
+def _array_feature(dtype: str, shape: tuple[int | None, ...]) -> Feature:
+    try:
+        return Feature(dtype, shape)
+    except Error as error:
+        raise UnfitValueError(0, str(error).rstrip(".")) from None
 
 
 def _check_agreement(values: Ints, what: str) -> None:
@@ -188,10 +197,11 @@ def _index(shard: _Shard, edges: Ints, gather: Gather) -> FileIndex:
     for name, encoding, size in shard.columns if shard.samples else ():
         sizes = stated[name] if size is None else np.full(shard.samples, size)
         try:
-            with making_sense_of(f"{path}: column {name!r}"):
-                columns[name] = _spans(encoding, starts, sizes, gather)
+            columns[name] = _spans(encoding, starts, sizes, gather)
         except UnfitValueError as error:
             unfit[name] = f"{path}: sample {error.position:,}: column {name!r}: {error.cause}"
+        except (ValueError, ArithmeticError) as error:
+            unfit[name] = f"{path}: column {name!r} is damaged, or of a layout that is not known: {error}"
         starts = starts + sizes
     return FileIndex(shard.samples, shard.plain.size, columns, unfit)
 

@@ -44,6 +44,7 @@ class Request:
     split: str | None = None
     config: str | None = None
     stage: bool | None = None
+    pair_members: bool = True
     tokens: TokenOptions = field(default_factory=TokenOptions)
     is_looking: bool = False
     indexes: Literal["trust", "beside", "replace", "distrust"] = "trust"

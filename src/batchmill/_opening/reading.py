@@ -27,6 +27,7 @@ def read(
     split: str | None = None,
     config: str | None = None,
     stage: bool | None = None,
+    pair_members: bool = True,
     storage_options: StorageOptions = None,
 ) -> Dataset:
     """Open stored examples where they are.
@@ -42,6 +43,7 @@ def read(
         split: One of a folder's splits, which go by its side files or by the names of its files. "all" joins them.
         config: One of the configurations that the README.md of a dataset from the Hub lists.
         stage: Whether remote files are copied into the cache, or read by range. By default they are copied if they fit.
+        pair_members: With False, only the members of a tar that lie in a row make an example, and links are left out.
         storage_options: For fsspec, if the paths are URLs.
 
     >>> _ = bm.write("data/train", [{"ids": [1, 2, 3], "label": 0}, {"ids": [4], "label": 1}])
@@ -58,6 +60,7 @@ def read(
         split=split,
         config=config,
         stage=_checked_stage(stage),
+        pair_members=bool(pair_members),
     )
     return open_dataset(paths, request, format, storage_options)
 

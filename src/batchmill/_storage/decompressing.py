@@ -5,6 +5,7 @@ from __future__ import annotations
 import bz2
 import gzip
 import lzma
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -30,7 +31,21 @@ DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".zst": partial(_through_arrow, "zstd"),
     ".br": partial(_through_arrow, "brotli"),
 }
+_MAGIC = {
+    ".gz": re.compile(rb"\x1f\x8b"),
+    ".bz2": re.compile(rb"BZh[1-9]1AY&SY"),
+    ".xz": re.compile(rb"\xfd7zXZ\x00"),
+    ".zst": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),  # a frame, or one to skip
+}
 _APPENDED_BYTES = 1 << 20
+
+
+def compression_of(file: File, first_bytes: bytes) -> str | None:
+    """The extension of a file's compression, by its first bytes, or else by its name: brotli has no mark."""
+    for extension, magic in _MAGIC.items():
+        if magic.match(first_bytes):
+            return extension
+    return next((extension for extension in DECOMPRESSORS if file.name.lower().endswith(extension)), None)
 
 
 @contextmanager

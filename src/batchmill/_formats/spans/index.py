@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -88,13 +88,30 @@ def encoded(held: HeldColumn) -> tuple[Bytes, Ints, Ints]:
 
 
 @dataclass(frozen=True)
+class Note:
+    """Parts of a file that a reader must be told of: `what` they are, the feature concerned, and the first few."""
+
+    what: str
+    feature: str | None
+    count: int
+    names: list[str]
+
+
+@dataclass(frozen=True)
 class FileIndex:
-    """A file of `count` examples and `size` plain bytes. `unfit` says why some of its columns cannot be features."""
+    """A file of `count` examples and `size` plain bytes. `unfit` says why some of its columns cannot be features.
+
+    Where examples may lack a column, `present` counts those that have it. If it `is_corrected`, release 0.2.0 read
+    other examples from the file.
+    """
 
     count: int
     size: int
     columns: dict[str, Spans]
     unfit: dict[str, str] = field(default_factory=dict)
+    present: dict[str, int] = field(default_factory=dict)
+    notes: list[Note] = field(default_factory=list)
+    is_corrected: bool = False
 
 
 def dump_index(index: FileIndex, file_id: str) -> bytes:
@@ -117,7 +134,9 @@ def dump_index(index: FileIndex, file_id: str) -> bytes:
     }
     schema = schema_to_json({name: spans.feature for name, spans in index.columns.items()})
     header = {"file": file_id, "count": index.count, "size": index.size, "schema": schema, "columns": columns}
-    text = json.dumps(header | {"unfit": index.unfit}).encode()
+    header["unfit"] = index.unfit
+    optional = {"present": index.present, "notes": list(map(astuple, index.notes)), "corrected": index.is_corrected}
+    text = json.dumps(header | {name: value for name, value in optional.items() if value}).encode()
     body = b"".join([text, *(array.data for array in arrays)])
     return _PREAMBLE.pack(_MAGIC, VERSION, crc32(body), len(text)) + body
 
@@ -157,4 +176,11 @@ def _parsed(data: Bytes, file_id: str) -> FileIndex | None:
         starts, lengths, sizes = (take(own[part]) for part in ("starts", "lengths", "sizes"))
         columns[name] = Spans(feature, starts, lengths, sizes, bool(own["framed"]), take(own["inline"], None))
     is_sound = header["file"] == file_id and count >= 0 and all(spans.fits_in(size) for spans in columns.values())
-    return FileIndex(count, size, columns, {str(k): str(v) for k, v in header["unfit"].items()}) if is_sound else None
+    if not is_sound:
+        return None
+    unfit = {str(name): str(cause) for name, cause in header["unfit"].items()}
+    present = {str(name): int(number) for name, number in header.get("present", {}).items()}
+    notes = [
+        Note(str(what), feature, int(number), list(names)) for what, feature, number, names in header.get("notes", [])
+    ]
+    return FileIndex(count, size, columns, unfit, present, notes, bool(header.get("corrected")))

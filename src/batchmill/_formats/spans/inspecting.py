@@ -13,14 +13,17 @@ from ..._sources.source import Source
 from ..._storage.storage import File
 from ..tfrecord.summary import PERCENTILES, FeatureSummary
 from ..tfrecord.verifying import Fault, Verdict
+from .source import SpanSource
 
 
 def summarise_source(source: Source) -> list[FeatureSummary]:
     census = census_of(source)
-    return [
-        FeatureSummary(name, feature.dtype, len(source), _percentiles(census.histogram(((name, 1),))), repr(feature))
-        for name, feature in source.schema.items()
-    ]
+    present = source.present if isinstance(source, SpanSource) else {}
+    summaries = []
+    for name, feature in source.schema.items():
+        lengths = _percentiles(census.histogram(((name, 1),)))
+        summaries.append(FeatureSummary(name, feature.dtype, present.get(name, len(source)), lengths, repr(feature)))
+    return summaries
 
 
 def _percentiles(histogram: Histogram) -> dict[str, int]:

@@ -22,7 +22,8 @@ from .scanning import sample_digest
 class SpanSource:
     """File f of the user's `originals` has the examples from `firsts[f]` on. `companions` also decide what they are.
 
-    A `variant` tells it from another reading of the same files, whose saved states must not load.
+    A `variant` tells it from another reading of the same files, whose saved states must not load. Where examples may
+    lack a feature, `present` counts those that have it.
     """
 
     def __init__(
@@ -34,7 +35,9 @@ class SpanSource:
         companions: Sequence[File] = (),
         tokenizer: str | None = None,
         variant: str = "",
+        present: Mapping[str, int] | None = None,
     ) -> None:
+        self.present = dict(present or {})
         self._variant = variant
         self._corrections = request.corrections
         self._originals, self._firsts, self._companions = list(originals), firsts, list(companions)
