@@ -47,8 +47,8 @@ def test_a_version_2_index_with_a_rare_feature_opens_whole(monkeypatch):
     assert rows == [{"label": [i], "rare": [i, i] if i in (3, 40) else []} for i in range(50)]
 
 
-def test_a_version_1_index_of_spans_opens_whole(monkeypatch):
-    monkeypatch.delattr("batchmill._formats.webdataset._members")
+def test_data_with_a_version_1_index_of_spans_opens_whole():
+    """Nothing in that index could show that it is stale, so it is built again."""
     assert plain(bm.read(DATA / "v2" / "spans")) == [
         {"key": "a", "txt": "hi", "cls": 3},
         {"key": "b", "txt": "", "cls": 4},

@@ -28,7 +28,7 @@ def files(tmp_path):
 def test_without_a_cache_plain_files_work_and_compressed_ones_say_why_not(files, monkeypatch):
     monkeypatch.setenv("BATCHMILL_CACHE", "/dev/null/cache")
     assert len(list(bm.Loader(bm.read(files[0]), bm.Fixed(100)))) == 20
-    with pytest.raises(bm.Error, match="cannot stage it in /dev/null/cache.*BATCHMILL_CACHE"):
+    with pytest.raises(bm.Error, match="/dev/null/cache/staged cannot be written to.*BATCHMILL_CACHE"):
         bm.read(files[1])
 
 

@@ -3,7 +3,6 @@
 import io
 import json
 import random
-import shutil
 import tarfile
 
 import numpy as np
@@ -12,7 +11,7 @@ import pytest
 import batchmill as bm
 from batchmill._formats.spans.inspecting import summarise_source
 
-from support import DATA, plain, writers
+from support import plain, writers
 
 
 def test_members_become_features_and_may_be_missing(tmp_path):
@@ -167,18 +166,6 @@ def test_only_members_that_are_there_count_as_present(tmp_path):
     for _ in ("scanned", "cached"):
         present = {each.name: each.present for each in summarise_source(bm.read(tmp_path)._source)}
         assert present == {"key": 4, "txt": 2, "cls": 1, "json": 2, "json.n": 1}
-
-
-def test_a_released_index_is_not_taken_for_a_tar_with_more_members(tmp_path, monkeypatch):
-    folder = shutil.copytree(DATA / "v2" / "spans", tmp_path / "spans")
-    digest = bm._formats.spans.scanning.sample_digest(bm._storage.storage.stat(str(folder / "a.tar")))
-    monkeypatch.setattr("batchmill._formats.webdataset.released.sample_digest", lambda file: digest)
-    link = tarfile.TarInfo("b.txt")
-    link.type = tarfile.LNKTYPE
-    link.linkname = "a.txt"
-    with tarfile.open(folder / "a.tar", "a") as archive:
-        archive.addfile(link)
-    assert bm.read(folder).column("txt").tolist() == ["hi", "hi"]
 
 
 def test_the_refusal_of_a_state_of_unpaired_members_says_how_to_resume(tmp_path):

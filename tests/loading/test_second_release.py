@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 import batchmill as bm
-from batchmill._planning import cells
 
 from support import DATA, recorded
 from support.formats import documents
@@ -39,9 +38,10 @@ def test_orders_and_states_are_as_recorded(name):
     assert recorded.digest(loader) == saved["rest"]
 
 
-def test_version_1_tables_beside_the_data_are_used(tmp_path, monkeypatch):
+def test_version_1_tables_have_no_checksums_and_are_derived_again(tmp_path, monkeypatch):
     expected = recorded.digest(bm.Loader(TOKENS, bm.Pack(16, 2, too_long="split")))
     monkeypatch.setattr("batchmill._sources.keeping._KEPT_FROM", 0)
-    monkeypatch.setattr(cells, "_tables", lambda *_: pytest.fail("derived again"))
     data = bm.read(shutil.copytree(DATA / "v2" / "tables", tmp_path / "set"))
+    for table in tmp_path.glob("set/_batchmill/tables/*.0"):
+        table.write_bytes(bytes(table.stat().st_size))
     assert recorded.digest(bm.Loader(data, bm.Pack(16, 2, too_long="split"), int_dtype="int64")) == expected

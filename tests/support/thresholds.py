@@ -25,6 +25,8 @@ LOWERED = {
     "_sources.blocks._BLOCK_EXAMPLES": 11,
     "_storage.fileset.HELD_BYTES": -1,
     "_storage.mappings.MAPPED_BYTES": -1,
+    "_storage.store.BLOCK_BYTES": 64,
+    "_storage.checking._BLOCKS_AT_ONCE": 3,
     "_storage.tables.HELD_TABLE_BYTES": -1,
 }
 # These are part of what decides an order or a fingerprint.

@@ -95,7 +95,7 @@ def write(
     tasks = range_tasks(examples._source, _add_block, None if shuffle else shards)
     declared = {name: replace(feature, default=None) for name, feature in examples.schema.items()}
     output = replace(output, features={**declared, **output.features})
-    identity = Identity(f"{examples._source.fingerprint(thorough=True)} {dict(examples.schema)}", [])
+    identity = Identity(f"{examples._source.fingerprint('cache')} {dict(examples.schema)}", [])
     resumes = not is_computed(examples._source)  # A mapped function may have been changed since.
     job = replace(
         job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity if resumes else None, direct=not shuffle

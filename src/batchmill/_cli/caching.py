@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
+from .._formats.indexing import indexes_from
 from .._formats.spans.inspecting import files_of
 from .._formats.tfrecord.finding import find_dataset
-from .._formats.tfrecord.shard import Shard
+from .._formats.tfrecord.shard import Shard, ShardIndexing
 from .._machine import cache_folder
 from .._planning.plan import Plan, Settings
 from .._sources.keeping import kept_census
 from .._storage import cache as store
-from .._storage.threads import for_each_file
 from .._text import counted
 from . import batching, options, stored
 from .rendering import say, show_json, show_table
@@ -52,8 +52,8 @@ def index(
     ).warned()
     if data.format.has_checksums:
         found, _ = find_dataset(data.listing)
-        results = for_each_file("indexing", found, lambda i: Shard.of(found[i]).keep_index_beside(force))
-        count, records, built = len(found), sum(count for count, _ in results), sum(new for _, new in results)
+        indexes = indexes_from([ShardIndexing(Shard.of(file)) for file in found], data.request)
+        count, records, built = len(found), sum(map(len, indexes)), len(data.request.built)
     else:
         source = data.open()
         count, records, built = len(files_of(source)), len(source), len(data.request.built)
@@ -82,5 +82,5 @@ def cache(
     if as_json:
         show_json({"folder": str(folder), "limit": limit, **contents})
     else:
-        say(f"{folder} (BATCHMILL_CACHE), with room for {limit:,} staged bytes (BATCHMILL_CACHE_LIMIT)")
+        say(f"{folder} (BATCHMILL_CACHE), with room for {limit:,} bytes (BATCHMILL_CACHE_LIMIT)")
         show_table(["", "files", "bytes"], [(kind, *each.values()) for kind, each in contents.items()])

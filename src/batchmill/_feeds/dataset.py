@@ -23,7 +23,7 @@ from .._planning.plan import Plan, Shapes
 from .._planning.policy import Form
 from .._sources import mixed
 from .._sources.keeping import kept_census
-from .._sources.source import Source, damage_in
+from .._sources.source import Purpose, Source, damage_in
 from .._storage.fileset import open_together
 from .._threads import Stop, cached_property
 from .feed import FeedOptions, Lineup, lineup_of
@@ -44,8 +44,8 @@ class DatasetFeed:
     def __len__(self) -> int:
         return len(self.plan)
 
-    def fingerprint(self) -> str:
-        return self.source.fingerprint()
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        return self.source.fingerprint(purpose)
 
     def preview(self) -> tuple[Source, Form]:
         return self.source, self.plan.form

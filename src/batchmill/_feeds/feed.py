@@ -19,7 +19,7 @@ from .._planning.measuring import LOSSES, Measure
 from .._planning.plan import Settings, Shapes
 from .._planning.policy import Form
 from .._planning.stretch import Stretch
-from .._sources.source import Source
+from .._sources.source import Purpose, Source
 from .._threads import Stop
 from .marks import Mark
 from .summary import Summary
@@ -98,7 +98,7 @@ class Feed(Protocol):
     def __len__(self) -> int:
         """The steps in an epoch."""
 
-    def fingerprint(self) -> str: ...
+    def fingerprint(self, purpose: Purpose = "state") -> str: ...
 
     def preview(self) -> tuple[Source, Form] | None:
         """What batches will be made from, if that is known before reading, so that options are checked early."""

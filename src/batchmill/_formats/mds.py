@@ -11,7 +11,7 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -216,13 +216,13 @@ def _scan(shard: _Shard, request: Request, allowance: cache.Allowance) -> FileIn
             raise Error(f"{path} was truncated while it was being read.") from None
         return data.view(f"<u{size}").astype(np.int64)
 
-    with opened_for_scan(shard.plain, request, allowance, buffer_bytes=1 << 16) as stream:
+    with opened_for_scan(shard.plain, request, allowance, buffer_bytes=1 << 16) as (stream, digest):
         for name in shard.hashes.keys() & hashlib.algorithms_guaranteed if request.indexes == "distrust" else ():
             stream.seek(0)
             if not name.startswith("shake") and hashlib.file_digest(stream, name).hexdigest() != shard.hashes[name]:
                 raise Error(f"{path} is damaged: its {name} is not the one in index.json.")
         edges = _sample_edges(shard, partial(read_exactly, stream, file_size=shard.plain.size, path=path))
-        return _index(shard, edges, gather)
+        return replace(_index(shard, edges, gather), tables=np.array([0, edges[0]]), digest=digest)
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
@@ -238,10 +238,10 @@ def _open(listing: Listing, request: Request) -> SpanSource:
 
     shards = shards_if(stage=True)
     shards = shards if request.stages(shard.plain.file for shard in shards) else shards_if(stage=False)
-    files, allowance = [shard.plain.file for shard in shards], cache.Allowance()
+    plains, allowance = [shard.plain for shard in shards], cache.Allowance()
     topics = [f"mds {shard.samples} {shard.plain.size} {shard.columns}" for shard in shards]
-    indexes = indexes_of(files, topics, lambda number: _scan(shards[number], request, allowance), request)
-    return source_of([shard.plain for shard in shards], indexes, request, " ".join(topics))
+    indexes = indexes_of(plains, topics, lambda number: _scan(shards[number], request, allowance), request)
+    return source_of(plains, indexes, request, " ".join(topics))
 
 
 MDS = Format("mds", _recognises, _open, MDS_SHARDS)

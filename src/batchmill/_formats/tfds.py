@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .._errors import Error, one_of
@@ -86,14 +86,16 @@ def _shape(stored: Any) -> Shape:
     return tuple(None if int(size) < 0 else int(size) for size in stored.get("shape", {}).get("dimensions", []))
 
 
-def _leaves(node: Any, name: str, outer: Shape) -> Iterator[tuple[str, Feature]]:
+def _leaves(node: Any, name: str, outer: Shape, columns: Sequence[str] | None) -> Iterator[tuple[str, Feature]]:
     """The features of a node that lies in sequences of the lengths `outer`. Class names are never imported."""
+    if name and columns is not None and not any(f"{each}/".startswith(f"{name}/") for each in columns):
+        return
     if "featuresDict" in node:
         for key, child in node["featuresDict"].get("features", {}).items():
-            yield from _leaves(child, posixpath.join(name, key), outer)
+            yield from _leaves(child, posixpath.join(name, key), outer, columns)
     elif "sequence" in node:
         length = int(node["sequence"].get("length", -1))
-        yield from _leaves(node["sequence"]["feature"], name, (*outer, None if length < 0 else length))
+        yield from _leaves(node["sequence"]["feature"], name, (*outer, None if length < 0 else length), columns)
     elif "translation" in node and node["translation"].get("variableLanguagesPerExample"):
         yield from (_leaf(posixpath.join(name, key), "str", (*outer, None)) for key in ("language", "translation"))
     elif "translation" in node:
@@ -144,7 +146,7 @@ def _open(listing: Listing, request: Request) -> Records:
         tree = read_json(file)
         if "featuresDict" not in tree and "sequence" not in tree and "translation" not in tree:
             raise Error(f"{file.path} is in an old layout. Name the split's files to read them as plain TFRecords.")
-        typed = dict(_leaves(tree, "", ()))
+        typed = dict(_leaves(tree, "", (), request.columns))
     if not shards:
         return Records.of_payloads([], {})
     opened = open_files(Listing([needed_file(path).path for path in shards]), request)

@@ -34,7 +34,7 @@ from .side_files import making_sense_of
 from .spans.column import SpanColumn
 from .spans.index import FileIndex, Spans
 from .spans.joining import joined_column
-from .spans.scanning import indexes_of, opened_for_scan, read_exactly, sample_digest
+from .spans.scanning import files_as_indexed, indexes_of, opened_for_scan, read_exactly, sample_digest
 from .spans.source import SpanSource
 
 _NUMPY_MAGIC = b"\x93NUMPY"
@@ -170,7 +170,7 @@ def _open(listing: Listing, request: Request) -> SpanSource:
         layout, dtype = _layout(file, documents[number], options)
         count, edges = (file.size - layout.start) // dtype.itemsize, layout.edges
         if options.end is not None or options.begin is not None:
-            with opened_for_scan(plains[number], request, allowance) as stream:
+            with opened_for_scan(plains[number], request, allowance) as (stream, _):
                 edges = _found_edges(stream, file, layout.start, dtype, options)
         elif edges is None:
             edges = np.array([0, count] if count else [0])
@@ -178,8 +178,9 @@ def _open(listing: Listing, request: Request) -> SpanSource:
         return FileIndex(len(edges) - 1, file.size, {"input_ids": spans})
 
     topics = _topics(files, documents, options)
-    indexes = indexes_of(files, topics, scan, request)
-    columns = {"input_ids": joined_column("input_ids", FileSet(plains), indexes, " ".join(topics))}
+    indexes = indexes_of(plains, topics, scan, request)
+    columns = {"input_ids": joined_column("input_ids", files_as_indexed(plains, indexes), indexes, " ".join(topics))}
+    dtype = columns["input_ids"].feature.dtype
     if options.masks is not None:
         masks = masks_in_order(files, options.masks)
         columns["loss_mask"] = _mask_column(masks, files, indexes, " ".join(topics), request)
@@ -189,7 +190,8 @@ def _open(listing: Listing, request: Request) -> SpanSource:
         variant = _HEADED
         advice = as_before(listing.paths[0], files, replace(options, masks=None, has_header=False))
         request = replace(request, corrections=(*request.corrections, advice))
-    return SpanSource(files, offsets_of([index.count for index in indexes]), columns, request, variant=variant)
+    firsts = offsets_of([index.count for index in indexes])
+    return SpanSource(files, firsts, columns, request, variant=variant, token_dtype=dtype)
 
 
 def _topics(files: list[File], documents: list[File | None], options: TokenOptions) -> list[str]:

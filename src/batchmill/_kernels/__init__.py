@@ -14,6 +14,7 @@ from .runtime import load as load
 if TYPE_CHECKING:
     from .converting import convert_spans as convert_spans
     from .crc import checksum as checksum
+    from .crc import checksums as checksums
     from .documents import mark_documents as mark_documents
     from .encoding import assemble as assemble
     from .encoding import delimit as delimit

@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from .codes import HEADER, Bytes, Words
+from .codes import HEADER, Bytes, Ints, Words
 from .intrinsics import FEATURES, I8, I32, I64, Code, helper, kernel, load8, load32, load64, operation
 
 _AHEAD = 1024  # bytes; the CRC is the first to touch a record, so it is what waits for memory
@@ -135,3 +135,11 @@ def payload_length(data: Bytes, start: int) -> int:
 def checksum(data: Bytes) -> int:
     """The masked CRC32C of all of `data`."""
     return masked_crc(data, 0, len(data))
+
+
+@kernel
+def checksums(data: Bytes, starts: Ints, stops: Ints, out: Words) -> int:
+    """The masked CRC32C of each span, which must lie inside `data`."""
+    for span in range(len(starts)):
+        out[span] = masked_crc(data, starts[span], stops[span])
+    return 0

@@ -377,7 +377,7 @@ class Loader:
         try:
             saved = decode_state(state)
             advice = corrections_of(self._data._source) if isinstance(self._data, Dataset) else ""
-            saved.check_matches(self._feed.fingerprint(), self._options.seed, self._options.shuffle, advice)
+            saved.check_matches(self._feed.fingerprint, self._options.seed, self._options.shuffle, advice)
             iterator = iterator_at(saved.place, self._feed, self._lanes, self._world_size)
         except (ValueError, TypeError, LookupError, OverflowError, zlib.error) as error:
             raise Error(f"The loader state is damaged ({error}).") from error

@@ -9,7 +9,7 @@ from __future__ import annotations
 import base64
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ from .._kernels.codes import Ints
 from .._planning.census import By
 from .._planning.grouping import Grouping
 from .._planning.labelling import MAX_CELLS
+from .._sources.source import Purpose, is_same_data
 
 VERSION = 2
 PLANNER = 1  # A change to the order that given settings make needs a new number, and the old order for old states.
@@ -53,8 +54,8 @@ class State:
     shuffle: bool
     place: Place
 
-    def check_matches(self, data: str, seed: int, shuffle: bool, advice: str) -> None:
-        if self.data != data:
+    def check_matches(self, fingerprint: Callable[[Purpose], str], seed: int, shuffle: bool, advice: str) -> None:
+        if not is_same_data(self.data, fingerprint):
             raise Error(
                 f"The state was saved from other data: the examples, or their order, differ from these.{advice}"
             )

@@ -19,7 +19,7 @@ import numpy as np
 
 from .. import _kernels as kernels
 from .._columns.column import Array, as_bytes, constant, offsets_of
-from .._columns.lengths import Lengths
+from .._columns.lengths import Lengths, lengths_at
 from .._errors import Error
 from .._kernels.codes import Ints, Shorts
 from .census import Allocate, Census, chunks, in_a_pass
@@ -37,7 +37,7 @@ class Cells:
     """
 
     grouping: Grouping
-    members: Array | None
+    members: Lengths | None  # It may be a table that is checked as it is read.
     edges: Ints
     variants: Ints
     maxima: dict[str, Ints]
@@ -50,7 +50,7 @@ class Cells:
         return np.diff(self.edges)
 
     def examples(self, positions: Ints) -> Ints:
-        return positions if self.members is None else self.members.take(positions).astype(np.int64)
+        return positions if self.members is None else lengths_at(self.members, positions)
 
     def covering(self, lengths: Ints) -> Ints:
         """For each cell, the greatest of `lengths` in it and the cells that a step starting there may spill into."""

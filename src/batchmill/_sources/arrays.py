@@ -12,7 +12,7 @@ from .._columns.foreign import HeldColumn
 from .._digest import digest
 from .._kernels.codes import Ints
 from .._schema import fixed_length
-from .source import ShardedFiles
+from .source import Purpose, ShardedFiles
 
 _SAMPLED_BYTES = 64 << 20  # A larger column is sampled for its fingerprint: it may be a file many times the memory.
 _SAMPLES = 256
@@ -46,7 +46,8 @@ class Arrays:
             except UnfitValueError as error:
                 raise error.at(self.describe(int(examples[error.position])), name) from None
 
-    def fingerprint(self, thorough: bool = False) -> str:
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        thorough = purpose == "cache"
         if thorough or thorough not in self._fingerprints:  # The user may have changed the arrays since.
             sums = [
                 (n, c.count, _sum(c.values, thorough), c.offsets is None or _sum(c.offsets, thorough))

@@ -14,7 +14,7 @@ from .._schema import Schema
 from . import mixed
 from .blocks import outcomes_of
 from .computed import Outcome, is_computed, unbounded
-from .source import ShardedFiles, Source, files_in_any_order
+from .source import Purpose, ShardedFiles, Source, files_in_any_order
 from .views import View
 
 
@@ -63,9 +63,9 @@ class WithColumns(View):
                     outcomes[place] = other if isinstance(other, Error) else own | {name: other[added.name]}
         return outcomes
 
-    def fingerprint(self, thorough: bool = False) -> str:
-        added = {name: each.source.fingerprint(thorough) for name, each in self._added.items()}
-        return digest([self._base.fingerprint(thorough), "columns", added])
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        added = {name: each.source.fingerprint(purpose) for name, each in self._added.items()}
+        return digest([self._base.fingerprint(purpose), "columns", added])
 
     def files(self) -> Sequence[ShardedFiles]:
         own = self._base.files()

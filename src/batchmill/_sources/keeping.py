@@ -8,13 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .._columns.column import Array
+import numpy as np
+
+from .. import _kernels as kernels
+from .._columns.column import Array, as_bytes
 from .._digest import digest
-from .._planning.census import Census, Compute
-from .._schema import schema_to_json
+from .._planning.census import Census, Compute, in_a_pass
+from .._schema import is_variable, schema_to_json
+from .._storage import cache
 from .._storage.backends import is_remote
 from .._storage.paths import SIDE_FOLDER
-from .._storage.tables import found_tables, kept_tables, tables_folder
+from .._storage.tables import kept_tables
+from .._storage.writing import write_bytes
 from .._threads import cached_property
 from .mixed import census_of
 from .source import Source
@@ -25,29 +30,61 @@ _KEPT_FROM = 1 << 22  # examples. Deriving the tables of fewer takes a fraction 
 def kept_census(source: Source, beside: bool = False) -> Census:
     """Its tables go into the cache, or else `beside` the data."""
     census = census_of(source)
-    return replace(census, kept=_Keeper(source, beside)) if len(source) > _KEPT_FROM and source.files() else census
+    if len(source) <= _KEPT_FROM or not source.files():
+        return census
+    return replace(census, kept=_Keeper(source, census, beside))
 
 
 class _Keeper:
-    """Tables in the cache go by the files' times too. Those beside the data must outlast a copy, so they cannot."""
+    """Tables go by the files' times. Those beside the data must outlast a copy, so they go by the lengths."""
 
-    def __init__(self, source: Source, beside: bool) -> None:
-        self._source, self._writes_beside = source, beside
+    def __init__(self, source: Source, census: Census, beside: bool) -> None:
+        self._source = source
+        self._census = census
+        self._writes_beside = beside
         path = source.files()[0].file_set.files[0].file.path
         self._beside = None if is_remote(path) else Path(os.path.dirname(path), SIDE_FOLDER, "tables")
 
     @cached_property
-    def _thorough(self) -> str:
-        return self._source.fingerprint(thorough=True)
+    def _of_files(self) -> str:
+        return digest([self._source.fingerprint("cache"), schema_to_json(self._source.schema)])
+
+    @cached_property
+    def _of_lengths(self) -> str:
+        """That takes a pass over the lengths, so it is noted for these very files: beside them, or in the cache."""
+        assert self._beside is not None
+        name = f"{self._of_files}.lengths"
+        noted = _noted(self._beside / name) or _noted(cache.index_path(name))
+        of_lengths = noted or _digest_of_lengths(self._census)
+        note = f"{of_lengths} {digest(of_lengths)}".encode()
+        if self._writes_beside:
+            write_bytes(str(self._beside / name), note, durable=True)
+        elif not noted:
+            cache.keep_index(name, note)
+        return of_lengths
 
     def __call__(self, topic: Any, compute: Compute) -> Sequence[Array]:
-        schema = schema_to_json(self._source.schema)
-        if self._beside and (self._writes_beside or self._beside.exists()):
-            key = digest([self._source.fingerprint(), schema, topic])
-            if (
-                tables := kept_tables(self._beside, key, compute)
-                if self._writes_beside
-                else found_tables(self._beside, key)
-            ):
-                return tables
-        return kept_tables(tables_folder(), digest([self._thorough, schema, topic]), compute)
+        if self._beside and (self._writes_beside or any(self._beside.glob("*.lengths"))):
+            return kept_tables(digest([self._of_lengths, topic]), compute, self._beside, self._writes_beside)
+        return kept_tables(digest([self._of_files, topic]), compute)
+
+
+def _noted(path: Path) -> str | None:
+    try:
+        value, _, check = path.read_text("ascii").partition(" ")
+    except (OSError, ValueError):
+        return None
+    return value if check == digest(value) else None
+
+
+def _digest_of_lengths(census: Census) -> str:
+    """Of all that the planner can know."""
+    columns = [each for name, feature in census.schema.items() if is_variable(feature) for each in census.bounds(name)]
+    columns += [] if census.variants is None else [census.variants]
+    distinct = {id(column): column for column in columns}.values()
+
+    def sums(part: slice) -> list[int]:
+        return [kernels.checksum(as_bytes(column[part].astype(np.int64))) for column in distinct]
+
+    by_part = list(in_a_pass("checking lengths", census.count, sums))
+    return digest([schema_to_json(census.schema), census.count, census.inexact, by_part])

@@ -20,7 +20,7 @@ from . import mixed
 from .blocks import FIRST_KEY, outcomes_of
 from .calling import Call, Caller, Failure, WorkerDiedError
 from .computed import Example, Outcome
-from .source import ShardedFiles, Source
+from .source import Purpose, ShardedFiles, Source
 from .views import View
 
 _LONGEST = 1 << 40
@@ -155,9 +155,9 @@ class Mapped(View):
         length = fixed_length(self.schema[name])
         return constant(self._guesses.get(name, _GUESSED_LENGTH) if length is None else length, len(self))
 
-    def fingerprint(self, thorough: bool = False) -> str:
+    def fingerprint(self, purpose: Purpose = "state") -> str:
         bounds = {name: digest_of_bytes(own.astype("<i8").data) for name, own in self._bounds.items()}
-        return digest([self._base.fingerprint(thorough), "map", self._version, bounds])
+        return digest([self._base.fingerprint(purpose), "map", self._version, bounds])
 
     def files(self) -> Sequence[ShardedFiles]:
         return self._base.files()

@@ -19,7 +19,7 @@ from . import mixed
 from .blocks import outcomes_of
 from .computed import Outcome, is_computed, unbounded
 from .shares import Share
-from .source import ShardedFiles, Source, files_in_any_order, lengths_of
+from .source import Purpose, ShardedFiles, Source, files_in_any_order, lengths_of
 
 
 class Mixture:
@@ -88,8 +88,8 @@ class Mixture:
             outcomes.update(zip(which.tolist(), outcomes_of(source, own, keys[which] + repeats), strict=True))
         return [outcomes[place] for place in range(len(examples))]
 
-    def fingerprint(self, thorough: bool = False) -> str:
-        return digest([[share.source.fingerprint(thorough), share.size] for share in self._shares])
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        return digest([[share.source.fingerprint(purpose), share.size] for share in self._shares])
 
     def files(self) -> list[ShardedFiles]:
         return [files for share in self._shares if share.size for files in files_in_any_order(share.source)]

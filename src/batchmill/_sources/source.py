@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -14,6 +14,10 @@ from .._errors import Error
 from .._kernels.codes import Ints
 from .._schema import Feature, Schema, fixed_length
 from .._storage.fileset import FileSet
+
+# What a fingerprint is for. That of a "state" holds wherever the files are moved, and may go by a sample of them.
+# That of an "old state" is what releases up to 0.2.0 saved. That of the "cache" changes with any change of the files.
+Purpose = Literal["state", "old state", "cache"]
 
 
 class Source(Protocol):
@@ -30,8 +34,8 @@ class Source(Protocol):
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         """Write these examples, of which there is at least one, to their places. Touch nothing else."""
 
-    def fingerprint(self, thorough: bool = False) -> str:
-        """Identifies the examples and their order, wherever they are kept. Unless `thorough`, it may sample them."""
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        """Identifies the examples and their order."""
 
     def describe(self, example: int) -> str:
         """Where an example is, for an error's message."""
@@ -67,6 +71,11 @@ def files_in_any_order(source: Source) -> Sequence[ShardedFiles]:
     if any(files.window for files in source.files()):
         raise Error("A dataset read with window= goes to Loader as it is: it cannot be selected, repeated or mixed.")
     return source.files()
+
+
+def is_same_data(saved: str, fingerprint: Callable[[Purpose], str]) -> bool:
+    """Whether a state was saved from this data, by this release or an earlier one."""
+    return saved == fingerprint("state") or saved == fingerprint("old state")
 
 
 def corrections_of(source: Source) -> str:

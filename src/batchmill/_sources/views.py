@@ -17,7 +17,7 @@ from .._threads import cached_property
 from . import mixed
 from .blocks import outcomes_of
 from .computed import Outcome, is_computed, unbounded
-from .source import ShardedFiles, Source, files_in_any_order
+from .source import Purpose, ShardedFiles, Source, files_in_any_order
 
 
 class View:
@@ -55,10 +55,10 @@ class View:
         in_base = self._in_base(examples)
         return outcomes_of(self._base, in_base, keys + examples - in_base if self._positions is None else keys)
 
-    def fingerprint(self, thorough: bool = False) -> str:
-        if thorough and isinstance(own := self._positions, range):
-            return digest([self._base.fingerprint(thorough), own.start, own.stop, own.step])
-        return digest([self._base.fingerprint(thorough), self._times, self._chosen])
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        if purpose == "cache" and isinstance(own := self._positions, range):
+            return digest([self._base.fingerprint(purpose), own.start, own.stop, own.step])
+        return digest([self._base.fingerprint(purpose), self._times, self._chosen])
 
     @cached_property
     def _chosen(self) -> str | None:
@@ -104,8 +104,8 @@ class Trimmed(View):
         whole = self._base.lengths(name)
         return DerivedLengths(len(self), lambda at: np.maximum(whole[at], 1) - 1) if name == self._name else whole
 
-    def fingerprint(self, thorough: bool = False) -> str:
-        return f"{self._base.fingerprint(thorough)}-{self._name}"
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        return f"{self._base.fingerprint(purpose)}-{self._name}"
 
     def schemas(self) -> list[Schema]:
         return [self.schema]

@@ -18,9 +18,10 @@ from .._kernels.codes import Bytes, Ints, Table
 from .._threads import ProcessLock
 from . import cache
 from .backends import failure
+from .checking import BlockChecker
 from .mappings import MappedFiles, map_files
 from .ranges import read_ranges
-from .staging import PlainFile
+from .staging import PlainFile, stale_index
 from .storage import check_unchanged
 from .threads import for_each_file
 
@@ -55,6 +56,7 @@ class FileSet:
         self._is_ready = np.array([file.staging is None for file in files], bool)
         self._is_open = held is not None
         self._mapped: MappedFiles | None = None
+        self._checker = BlockChecker(files if held is None else [])
         self._borrowers = Counter[int]()
         self._ahead = self._bytes_read = self._bytes_restaged = 0
         paths = [os.fsencode(file.local_path) + b"\0" for file in files]
@@ -75,6 +77,7 @@ class FileSet:
                 self._keep(number, self.files[number].open(allowance)[0])
             else:
                 self.files[number].stage(allowance)
+            self._checker.forget(number)
             self._is_ready[number] = True
 
         numbers = numbers[~self._is_by_range[numbers]]
@@ -97,7 +100,9 @@ class FileSet:
 
     def _hold(self) -> None:
         numbers = np.flatnonzero(self.sizes)
-        held = self.read(numbers, np.zeros_like(numbers), np.append(self.held_starts[numbers], self.sizes.sum()))
+        self._make_ready(numbers)
+        held = self._read(numbers, np.zeros_like(numbers), np.append(self.held_starts[numbers], self.sizes.sum()))
+        self._check(numbers, np.zeros_like(numbers), self.sizes[numbers], held)
         _held_sizes[id(held)] = len(held)
         weakref.finalize(held, _held_sizes.pop, id(held), None)
         self.held = held
@@ -148,17 +153,62 @@ class FileSet:
 
     def read(self, which: Ints, offsets: Ints, bounds: Ints) -> Bytes:
         """Bytes `bounds[i]` to `bounds[i + 1]` of the result are those at `offsets[i]` in file `which[i]`."""
-        if not (is_ready := self._is_ready[which]).all():
+        self._make_ready(which)
+        if not self._checker.is_done:
+            self._check(which, offsets, offsets + np.diff(bounds))
+        return self._read(which, offsets, bounds)
+
+    def check(self, which: Ints, starts: Ints, stops: Ints) -> None:
+        """See that these spans are as they were when they were copied or indexed."""
+        if self.held is None:
+            self._make_ready(which)
+            self._check(which, starts, stops)
+
+    def _check(self, which: Ints, starts: Ints, stops: Ints, held: Bytes | None = None) -> None:
+        """A damaged copy is staged again, and read again into the bytes that are to be `held`."""
+
+        def from_files(files: Ints, offsets: Ints, sizes: Ints) -> tuple[Bytes, Ints]:
+            bounds = np.concatenate([[0], np.cumsum(sizes)])
+            return self._read(files, offsets, bounds, may_gather=False), bounds[:-1]
+
+        def from_held(files: Ints, offsets: Ints, sizes: Ints) -> tuple[Bytes, Ints]:
+            assert held is not None
+            return held, self.held_starts[files] + offsets
+
+        restaged = set()
+        while not self._checker.is_done:
+            damaged = self._checker.damaged_files(
+                which, starts, stops, from_files if held is None else from_held, from_files
+            )
+            if not damaged:
+                return
+            for number in damaged:
+                file = self.files[number]
+                if file.staging is None:
+                    check_unchanged(file.file)
+                    raise stale_index(file.file)
+                if number in restaged:
+                    raise Error(f"{file.local_path} is damaged as soon as it is written. Move BATCHMILL_CACHE.")
+                restaged.add(number)
+                self._stage_again(number, held)
+
+    def _make_ready(self, which: Ints) -> None:
+        is_ready = self._is_ready[which]
+        if not is_ready.all():
             wanted = np.flatnonzero(np.bincount(which[~is_ready]))
             self._stage(wanted, cache.Allowance(self._copies(wanted)), keep_open=False)
+
+    def _read(self, which: Ints, offsets: Ints, bounds: Ints, may_gather: bool = True) -> Bytes:
         out = buffers.empty((bounds[-1],), np.dtype(np.uint8))
         if self._is_by_range.any() and (are_remote := self._is_by_range[which]).any():
             starts, sizes = bounds[:-1][are_remote], np.diff(bounds)[are_remote]
             read_ranges(self.files, which[are_remote], offsets[are_remote], starts, sizes, out)
             for span in np.flatnonzero(~are_remote):
                 self._read_locally(which[span : span + 1], offsets[span : span + 1], bounds[span : span + 2], out)
-        else:
+        elif may_gather:
             self._read_locally(which, offsets, bounds, out)
+        else:
+            self._read_each(which, offsets, bounds, out)
         return out
 
     def _read_locally(self, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> None:
@@ -230,10 +280,13 @@ class FileSet:
         """Replace a file's copy, which may have been damaged in the cache. Return whether it has one."""
         if self.files[number].staging is None:
             return False
-        start = self.held_starts[number]
-        held = np.zeros(0, np.uint8) if self.held is None else self.held[start : start + self.sizes[number]]
-        self._read_slowly(number, 0, held, again=True)
+        self._stage_again(number, self.held)
         return True
+
+    def _stage_again(self, number: int, held: Bytes | None) -> None:
+        start = self.held_starts[number]
+        out = np.zeros(0, np.uint8) if held is None else held[start : start + self.sizes[number]]
+        self._read_slowly(number, 0, out, again=True)
 
 
 def open_together(sets: Iterable[FileSet]) -> None:

@@ -20,7 +20,7 @@ from .._formats.tfrecord.store import Store
 from .._kernels.codes import Bytes, Ints
 from .._opening.tables import from_arrays
 from .._schema import Feature, element_shape, fixed_length
-from .._sources.source import ShardedFiles, Source
+from .._sources.source import Purpose, ShardedFiles, Source
 from .._storage.paths import Listing
 from ._dna import N, indices_of_one_hot, on_strand
 from ._fasta import Genome
@@ -143,8 +143,8 @@ class BasenjiRecords:
             )
         return on_strand(around[wanted - low :][:length], strand)
 
-    def fingerprint(self, thorough: bool = False) -> str:
-        if not thorough:
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        if purpose != "cache":
             return self.store.fingerprint
         columns = None if self._columns is None else self._columns.tolist()
         return digest([self.store.fingerprint, columns, self._genome and self._genome.key])

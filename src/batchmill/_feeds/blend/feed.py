@@ -14,7 +14,7 @@ from ..._planning.policy import Form
 from ..._schema import is_variable
 from ..._sources.keeping import kept_census
 from ..._sources.mixed import census_of
-from ..._sources.source import Source
+from ..._sources.source import Purpose, Source
 from ..._threads import check_stop
 from ..feed import FeedOptions
 from ..marks import BlendMark, Mark, expected, settings_digest
@@ -63,7 +63,7 @@ class BlendFeed:
     def __len__(self) -> int:
         return len(self._whole_run)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, purpose: Purpose = "state") -> str:
         return "blend"  # Each source has its own in the mark.
 
     def preview(self) -> tuple[Source, Form]:

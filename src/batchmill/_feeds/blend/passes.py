@@ -12,7 +12,7 @@ from ..._planning.measuring import planned_tokens
 from ..._planning.order import Order
 from ..._planning.plan import Plan
 from ..._planning.stretch import Stretch
-from ..._sources.source import Source, corrections_of
+from ..._sources.source import Source, corrections_of, is_same_data
 from ..feed import FeedOptions
 from ..marks import SourcePlace, settings_digest
 from ..resuming import Remaining, resume
@@ -53,7 +53,7 @@ class Passes:
         self._first_pass, self._done = (place.passes, place.done) if place else (0, 0)
         self._first = self._fresh(self._first_pass)
         self._latest: tuple[int, Remaining] | None = None
-        if place and place.data != ingredient.source.fingerprint():
+        if place and not is_same_data(place.data, ingredient.source.fingerprint):
             raise Error(
                 f"Source {ingredient.name!r} is other data than when the state was saved. Give it a new name."
                 + corrections_of(ingredient.source)

@@ -16,15 +16,14 @@ from ..._columns.inferring import LARGEST_EXACT_FLOAT
 from ..._errors import Error, require
 from ..._schema import is_text
 from ..._storage import cache
-from ..._storage.fileset import FileSet
-from ..._storage.staging import PlainFile, Staging, key_of_file
+from ..._storage.staging import PlainFile, Staging, key_of_file, stale_index
 from ..._storage.storage import File, check_unchanged
 from ..._threads import check_stop
 from ..request import Request
 from ..spans.column import SpanColumn
 from ..spans.index import FileIndex, Spans, encoded
 from ..spans.joining import joined_column
-from ..spans.scanning import indexes_of
+from ..spans.scanning import UNKNOWN_SIZE, files_as_indexed, indexes_of
 from .schemas import FileColumn
 
 Batches = Callable[[File, str], Iterator[Any]]  # a file's record batches, of moderate size, with at least that column
@@ -131,17 +130,29 @@ class _Decoding:
         """With an `allowance`, the same pass stages the column."""
 
         def attempt(as_floats: bool) -> FileIndex:
-            with allowance.staging(self.key, self.file.path) if allowance else contextlib.nullcontext(len) as append:
-                return self.write(as_floats, append)  # type: ignore[arg-type]
+            with cache.copying(allowance, self.key, self.file.path) as copy:
+                index = self.write(as_floats, copy.append)
+                return replace(index, digest=copy.summing.digest())
 
         try:
             return attempt(as_floats=False)
         except _HasGapsError:
             return attempt(as_floats=True)
 
-    def plain(self, index: FileIndex) -> PlainFile:
-        as_floats = index.columns[self.name].feature.dtype == "float64"
-        return PlainFile(self.file, index.size, Staging(self.key, partial(self.write, as_floats)))
+    def _write_as_indexed(self, index: FileIndex | None, append: cache.Append) -> None:
+        """The store compares the values with those that were indexed, but not how they are divided into rows."""
+        assert index is not None
+        before = index.columns[self.name]
+        try:
+            now = self.write(before.feature.dtype == "float64", append).columns[self.name]
+        except _HasGapsError:
+            raise stale_index(self.file) from None
+        if now.feature != before.feature or not np.array_equal(now.lengths, before.lengths):
+            raise stale_index(self.file)
+
+    def plain(self, index: FileIndex | None) -> PlainFile:
+        size = UNKNOWN_SIZE if index is None else index.size
+        return PlainFile(self.file, size, Staging(self.key, partial(self._write_as_indexed, index)))
 
 
 def decoded_columns(
@@ -161,7 +172,9 @@ def decoded_columns(
     ]
     allowance = cache.Allowance() if request.keeps_copies else None
     topics = [each.topic for each in work]
-    indexes = indexes_of([each.file for each in work], topics, lambda number: work[number].scan(allowance), request)
+    indexes = indexes_of(
+        [each.plain(None) for each in work], topics, lambda number: work[number].scan(allowance), request
+    )
     columns = {}
     for number, name in enumerate(names):
         own = slice(number * len(files), (number + 1) * len(files))
@@ -170,5 +183,5 @@ def decoded_columns(
                 raise Error(f"{file.path} is damaged: column {name!r} has {index.count:,} rows, and not {count:,}.")
         plains = [each.plain(index) for each, index in zip(work[own], indexes[own], strict=True)]
         casts = "".join(f" {each.topic}" for each in work[own] if each.stored.cast_to is not None)
-        columns[name] = joined_column(name, FileSet(plains), indexes[own], f"decoded{casts}")
+        columns[name] = joined_column(name, files_as_indexed(plains, indexes[own]), indexes[own], f"decoded{casts}")
     return columns

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from ..._columns.column import offsets_of
 from ..._errors import Error, require
 from ..._storage import cache, storage
-from ..._storage.fileset import FileSet
 from ..._storage.paths import Listing
 from ..._storage.staging import PlainFile
 from ..._storage.storage import File
@@ -21,7 +22,7 @@ from ..request import Request
 from ..side_files import needed_file
 from ..spans.index import FileIndex
 from ..spans.joining import joined_column
-from ..spans.scanning import indexes_of, opened_for_scan, read_exactly
+from ..spans.scanning import files_as_indexed, indexes_of, opened_for_scan, read_exactly
 from ..spans.source import SpanSource
 from .decoding import decoded_columns, reading_with_arrow
 from .in_place import index_in_place
@@ -80,12 +81,19 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     def scan(number: int) -> FileIndex:
         file = files[number]
         plain = plains[number] if request.keeps_copies else PlainFile(file, file.size)
-        with opened_for_scan(plain, request, allowance, _HEADER_BYTES) as stream:
-            read = partial(read_exactly, stream, file_size=file.size, path=file.path)
-            features = {name: column.feature for name, column in stored[number].items()}
-            return index_in_place(read, file.size, file.path, schemas[number], features)
+        places: set[tuple[int, int]] = set()  # of all that the index is made from
+        with opened_for_scan(plain, request, allowance, _HEADER_BYTES) as (stream, _):
 
-    indexes, file_set = indexes_of(files, ["arrow"] * len(files), scan, request), FileSet(plains)
+            def read(start: int, size: int) -> bytes:
+                places.add((start, start + size))
+                return read_exactly(stream, start, size, file.size, file.path)
+
+            features = {name: column.feature for name, column in stored[number].items()}
+            index = index_in_place(read, file.size, file.path, schemas[number], features)
+        return replace(index, tables=np.array(sorted(places), np.int64).ravel())
+
+    indexes = indexes_of(plains, ["arrow"] * len(files), scan, request)
+    file_set = files_as_indexed(plains, indexes)
     counts = [index.count for index in indexes]
     for index in indexes:
         for name in index.unfit.keys() & names:

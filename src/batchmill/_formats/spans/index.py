@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import json
 import struct
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
-from isal.isal_zlib import crc32
 
 from ..._columns.column import Array, as_bytes, compact, constant, offsets_of
 from ..._columns.foreign import HeldColumn
-from ..._errors import Error
-from ..._kernels.codes import Bytes, Ints
+from ..._kernels.codes import Bytes, Ints, Words
 from ..._schema import Feature, array_dtype, element_values, fixed_length, is_text, schema_from_json, schema_to_json
+from ..._storage import store
+from ..container import Data, Packer, Unpacker, unpacked
 
-VERSION = 1
+VERSION = 2  # Version 1 has no checksums of the file, and no stamp.
 FRAME = struct.Struct("<q")  # the size of a string that follows, or -1 for None
 
 _MAGIC = b"batchmill spans\n"
-_PREAMBLE = struct.Struct("<16sIII")  # magic, version, CRC-32 of all that follows, size of the JSON
-_DTYPES = ("uint8", "uint16", "uint32", "int64")
 
 
 @dataclass(frozen=True)
@@ -103,6 +100,10 @@ class FileIndex:
 
     Where examples may lack a column, `present` counts those that have it. If it `is_corrected`, release 0.2.0 read
     other examples from the file.
+
+    Its `tables` are the places in the file that say where the bytes after them belong, each as its start and its stop.
+    The index of a copy in the cache has that copy's `digest`. One that is kept beside a plain file has the `sums` of
+    that file's blocks. It `is_doubted` if the file may be another than the one it was made from, as after any copy.
     """
 
     count: int
@@ -112,18 +113,20 @@ class FileIndex:
     present: dict[str, int] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
     is_corrected: bool = False
+    tables: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    digest: int | None = None
+    sums: Words | None = None
+    is_doubted: bool = False
 
 
-def dump_index(index: FileIndex, file_id: str) -> bytes:
-    arrays: list[Bytes] = []
+def dump_index(index: FileIndex, file_id: str, stamp: str = "") -> bytes:
+    packer = Packer()
 
     def describe(array: Array | None) -> Sequence[Any] | None:
         if array is None:
             return None
-        if array.strides == (0,) and len(array):
-            return [int(array[0])]
-        arrays.append(as_bytes(np.ascontiguousarray(array)))
-        return [array.dtype.name, len(array)]
+        description = packer.add(array)
+        return [description, len(array)] if isinstance(description, str) else [description]
 
     columns = {
         name: {
@@ -132,40 +135,39 @@ def dump_index(index: FileIndex, file_id: str) -> bytes:
         }
         for name, spans in index.columns.items()
     }
-    schema = schema_to_json({name: spans.feature for name, spans in index.columns.items()})
-    header = {"file": file_id, "count": index.count, "size": index.size, "schema": schema, "columns": columns}
-    header["unfit"] = index.unfit
-    optional = {"present": index.present, "notes": list(map(astuple, index.notes)), "corrected": index.is_corrected}
-    text = json.dumps(header | {name: value for name, value in optional.items() if value}).encode()
-    body = b"".join([text, *(array.data for array in arrays)])
-    return _PREAMBLE.pack(_MAGIC, VERSION, crc32(body), len(text)) + body
+    header = {
+        "file": file_id,
+        "stamp": stamp,
+        "count": index.count,
+        "size": index.size,
+        "schema": schema_to_json({name: spans.feature for name, spans in index.columns.items()}),
+        "columns": columns,
+        "unfit": index.unfit,
+        "present": index.present,
+        "notes": list(map(astuple, index.notes)),
+        "corrected": index.is_corrected,
+        "block": store.BLOCK_BYTES,
+        "digest": index.digest,
+        "tables": describe(index.tables),
+        "sums": describe(index.sums),
+    }
+    return packer.packed(_MAGIC, VERSION, header)
 
 
-def load_index(data: Bytes, file_id: str) -> FileIndex | None:
-    """The index in `data`, unless it is damaged, of another version or of another file. It can be rebuilt."""
-    try:
-        return _parsed(data, file_id)
-    except (Error, struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-        return None
+def load_index(data: Data, file_id: str, stamp: str = "") -> FileIndex | None:
+    """The index in `data`, unless it is damaged, of another version or of another file."""
+    return unpacked(data, _MAGIC, (1, VERSION), lambda unpacker: _parsed(unpacker, file_id, stamp))
 
 
-def _parsed(data: Bytes, file_id: str) -> FileIndex | None:
-    magic, version, crc, text_size = _PREAMBLE.unpack_from(data.data)
-    if (magic, version) != (_MAGIC, VERSION) or crc != crc32(data[_PREAMBLE.size :].data):
-        return None
-    at = _PREAMBLE.size + text_size
-    header = json.loads(data[_PREAMBLE.size : at].tobytes())
-    count, size = int(header["count"]), int(header["size"])
+def _parsed(unpacker: Unpacker, file_id: str, stamp: str) -> FileIndex | None:
+    header = unpacker.header
+    count = int(header["count"])
+    size = int(header["size"])
 
     def take(description: Any, wanted: int | None = count) -> Any:
-        nonlocal at
         if description is None:
             return None
-        if len(description) == 1:
-            array = constant(int(description[0]), count)
-        else:
-            array = np.frombuffer(data, _DTYPES[_DTYPES.index(description[0])], description[1], at)
-            at += array.nbytes
+        array = constant(int(description[0]), count) if len(description) == 1 else unpacker.take(*description)
         if wanted not in (None, len(array)) or (array.dtype.kind == "i" and array.min(initial=0) < 0):
             raise ValueError(description)
         return array
@@ -175,12 +177,24 @@ def _parsed(data: Bytes, file_id: str) -> FileIndex | None:
         own = header["columns"][name]
         starts, lengths, sizes = (take(own[part]) for part in ("starts", "lengths", "sizes"))
         columns[name] = Spans(feature, starts, lengths, sizes, bool(own["framed"]), take(own["inline"], None))
-    is_sound = header["file"] == file_id and count >= 0 and all(spans.fits_in(size) for spans in columns.values())
-    if not is_sound:
+    if header["file"] != file_id or count < 0 or not all(spans.fits_in(size) for spans in columns.values()):
         return None
-    unfit = {str(name): str(cause) for name, cause in header["unfit"].items()}
-    present = {str(name): int(number) for name, number in header.get("present", {}).items()}
-    notes = [
-        Note(str(what), feature, int(number), list(names)) for what, feature, number, names in header.get("notes", [])
-    ]
-    return FileIndex(count, size, columns, unfit, present, notes, bool(header.get("corrected")))
+    if header.get("block", store.BLOCK_BYTES) != store.BLOCK_BYTES:
+        return None
+    tables = take(header.get("tables", ["int64", 0]), None).astype(np.int64)
+    if len(tables) % 2 or tables.max(initial=0) > size:
+        return None
+    notes = header.get("notes", [])
+    return FileIndex(
+        count,
+        size,
+        columns,
+        unfit={str(name): str(cause) for name, cause in header["unfit"].items()},
+        present={str(name): int(number) for name, number in header.get("present", {}).items()},
+        notes=[Note(str(what), feature, int(number), list(names)) for what, feature, number, names in notes],
+        is_corrected=bool(header.get("corrected")),
+        tables=tables,
+        digest=None if header.get("digest") is None else int(header["digest"]),
+        sums=take(header.get("sums"), store.block_count(size)),
+        is_doubted=header.get("stamp", "") != stamp,
+    )

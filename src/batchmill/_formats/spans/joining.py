@@ -18,17 +18,20 @@ from ..request import Request
 from ..tables import joined_table
 from .column import SpanColumn
 from .index import FileIndex, Spans
+from .reach import reach_of
+from .scanning import files_as_indexed
 from .source import SpanSource
 
 
 def source_of(plains: Sequence[PlainFile], indexes: Sequence[FileIndex], request: Request, topic: str) -> SpanSource:
     """For a format that has all its columns in one file. `topic` is that of the indexes."""
-    files = FileSet([replace(plain, size=index.size) for plain, index in zip(plains, indexes, strict=True)])
+    files = files_as_indexed(plains, indexes)
     originals = [plain.file for plain in plains]
     unfit = {name: cause for index in indexes for name, cause in index.unfit.items()}
     names = dict.fromkeys([*(name for index in indexes for name in index.columns), *unfit])
     columns = {name: joined_column(name, files, indexes, topic) for name in request.chosen_columns(names, unfit)}
-    return SpanSource(originals, offsets_of([index.count for index in indexes]), columns, request)
+    firsts = offsets_of([index.count for index in indexes])
+    return SpanSource(originals, firsts, columns, request, reach=reach_of(files, indexes))
 
 
 def joined_column(name: str, files: FileSet, indexes: Sequence[FileIndex], topic: str) -> SpanColumn:

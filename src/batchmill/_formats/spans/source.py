@@ -10,12 +10,13 @@ from ..._columns.column import Target, UnfitValueError, ranges_of
 from ..._columns.lengths import Lengths
 from ..._digest import digest
 from ..._kernels.codes import Ints
-from ..._sources.source import ShardedFiles
+from ..._sources.source import Purpose, ShardedFiles
 from ..._storage.storage import File
 from ..._storage.threads import for_each_file
 from ..._threads import cached_property
 from ..request import Request
 from .column import SpanColumn
+from .reach import Reach
 from .scanning import sample_digest
 
 
@@ -23,7 +24,8 @@ class SpanSource:
     """File f of the user's `originals` has the examples from `firsts[f]` on. `companions` also decide what they are.
 
     A `variant` tells it from another reading of the same files, whose saved states must not load. Where examples may
-    lack a feature, `present` counts those that have it.
+    lack a feature, `present` counts those that have it. Files that are only tokens have the `token_dtype`
+    that they are read as.
     """
 
     def __init__(
@@ -36,7 +38,11 @@ class SpanSource:
         tokenizer: str | None = None,
         variant: str = "",
         present: Mapping[str, int] | None = None,
+        reach: Reach | None = None,
+        token_dtype: str = "",
     ) -> None:
+        self._token_dtype = token_dtype
+        self._reach = reach
         self.present = dict(present or {})
         self._variant = variant
         self._corrections = request.corrections
@@ -58,6 +64,8 @@ class SpanSource:
 
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         file_of = ranges_of(self._firsts, examples)
+        if self._reach is not None:
+            self._reach.check(examples, file_of)
         for name, target in targets.items():
             try:
                 self._columns[name].fill(examples, file_of, target)
@@ -71,8 +79,10 @@ class SpanSource:
         sampled = digest([samples, self._firsts.tolist()])
         return digest([sampled, self._variant]) if self._variant else sampled
 
-    def fingerprint(self, thorough: bool = False) -> str:
-        if not thorough:
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        if purpose == "state" and self._token_dtype:
+            return digest([self._sampled, self._token_dtype, self._tokens[1:]])
+        if purpose != "cache":
             return self._sampled
         stamps = [[file.path, file.stamp] for file in self._originals + self._companions]
         return digest([self._sampled, stamps, self._tokens])

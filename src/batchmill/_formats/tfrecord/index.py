@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import json
-import struct
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
-from isal.isal_zlib import crc32
 
-from ..._columns.column import Array, as_bytes, constant
+from ..._columns.column import Array, constant
 from ..._kernels.codes import Words
+from ..container import Data, Packer, Unpacker, unpacked
 from .names import Key
 from .stream import MAX_RECORD_BYTES, Loss
 
 VERSION = 2  # Version 1 is the same, but never lists the records of a rare feature.
 _MAGIC = b"batchmill index\n"
-_PREAMBLE = struct.Struct("<16sIII")  # magic, version, CRC-32 of all that follows, size of the JSON
-_DTYPES = ("uint8", "uint16", "uint32", "int64")
 
 
 @dataclass(frozen=True)
@@ -60,14 +56,9 @@ class Index:
 
 def dump_index(index: Index, file_id: str) -> bytes:
     """The stored form of the index of the file whose size and ends are summed up by `file_id`."""
-    arrays = [as_bytes(index.crcs)]
-
-    def describe(array: Array) -> int | str:
-        if array.strides == (0,) and len(array):
-            return int(array[0])
-        arrays.append(as_bytes(np.ascontiguousarray(array)))
-        return array.dtype.name
-
+    packer = Packer()
+    packer.add(np.ascontiguousarray(index.crcs))
+    describe = packer.add
     header = {
         "file": file_id,
         "records": len(index),
@@ -78,37 +69,26 @@ def dump_index(index: Index, file_id: str) -> bytes:
         ],
         "losses": [astuple(loss) for loss in index.losses],
     }
-    text = json.dumps(header).encode()
-    body = b"".join([text, *(array.data for array in arrays)])
-    return _PREAMBLE.pack(_MAGIC, VERSION, crc32(body), len(text)) + body
+    return packer.packed(_MAGIC, VERSION, header)
 
 
 def _arrays_of(stored: Stored) -> list[Array]:
     return [stored.counts, stored.sizes, *([] if stored.records is None else [stored.records])]
 
 
-def load_index(data: bytes | memoryview | None, file_id: str) -> Index | None:
-    """The index in `data`, unless it is damaged, of another version or of another file. It can be rebuilt."""
-    try:
-        return _parsed(data or b"", file_id)
-    except (struct.error, ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        return None
+def load_index(data: Data, file_id: str) -> Index | None:
+    """The index in `data`, unless it is damaged, of another version or of another file."""
+    return unpacked(data, _MAGIC, (1, VERSION), lambda unpacker: _parsed(unpacker, file_id))
 
 
-def _parsed(data: bytes | memoryview, file_id: str) -> Index | None:
-    magic, version, crc, text_size = _PREAMBLE.unpack_from(data)
-    if version not in (1, VERSION) or (magic, crc) != (_MAGIC, crc32(memoryview(data)[_PREAMBLE.size :])):
-        return None
-    at = _PREAMBLE.size + text_size
-    header = json.loads(bytes(data[_PREAMBLE.size : at]))
-    records = _natural(header["records"], len(data))
+def _parsed(unpacker: Unpacker, file_id: str) -> Index | None:
+    header = unpacker.header
+    records = _natural(header["records"], unpacker.size)
 
     def take(description: Any, count: int, most: int = MAX_RECORD_BYTES) -> Array:
-        nonlocal at
-        if description not in _DTYPES:
+        if not isinstance(description, str):
             return constant(_natural(description, most), count)
-        array = np.frombuffer(data, description, count, at)
-        at += array.nbytes
+        array = unpacker.take(description, count)
         if 1 << 8 * array.itemsize > most:
             _natural(int(array.view(f"u{array.itemsize}").max(initial=0)), most)
         return array
@@ -127,7 +107,7 @@ def _parsed(data: bytes | memoryview, file_id: str) -> Index | None:
             _ascending(take(listed[0], entries, records - 1)) if listed else None,
         )
     losses = [Loss(int(record), int(at), int(size), str(why), int(n)) for record, at, size, why, n in header["losses"]]
-    return Index(spans, crcs, features, losses) if header["file"] == file_id and at == len(data) else None
+    return Index(spans, crcs, features, losses) if header["file"] == file_id and unpacker.is_at_end else None
 
 
 def _ascending(records: Array) -> Array:

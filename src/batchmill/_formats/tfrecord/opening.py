@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..._errors import Error, warn
@@ -10,11 +11,12 @@ from ..._storage import cache
 from ..._storage.paths import Listing
 from ..._storage.threads import for_each_file
 from ..._text import counted
+from ..indexing import indexes_from
 from ..request import Request
 from .finding import find_dataset, manifests_of
 from .index import Index
 from .manifest import Manifest
-from .shard import Shard
+from .shard import Shard, ShardIndexing
 from .stream import Loss
 
 
@@ -42,18 +44,11 @@ def open_files(listing: Listing, request: Request) -> Opened:
     prefixes = {file.prefix for file in files}
     allowance = cache.Allowance() if request.keeps_copies else None
 
-    def look(number: int) -> tuple[Shard, Index | None]:
-        shard = Shard.of(files[number], request.salvage, stage)
-        return shard, shard.stored_index()
-
-    looked = for_each_file("opening", files, look, light=True)
-    shards, lacking = [shard for shard, _ in looked], [shard for shard, index in looked if index is None]
-    built = for_each_file("indexing", [shard.file for shard in lacking], lambda i: lacking[i].build_index(allowance))
-    newly_built = iter(built)
-    indexes = [next(newly_built) if index is None else index for _, index in looked]
+    shards = for_each_file("opening", files, lambda i: Shard.of(files[i], request.salvage, stage), light=True)
+    indexes = indexes_from([ShardIndexing(shard, allowance) for shard in shards], request)
     if manifests_of(prefixes) != manifests:
         raise Error(f"{min(prefixes)} was rewritten while it was being opened. Read it again.")
-    opened = Opened(shards, indexes, _written_schema(manifests), manifests)
+    opened = Opened(shards, indexes, _written_schema(manifests, request.columns), manifests)
     if losses := opened.losses():
         (path, first), size = losses[0], sum(loss.size for _, loss in losses)
         message = f"Skipped {counted(len(losses), 'damaged place')} ({size:,} bytes). The first: {first.describe(path)}"
@@ -61,11 +56,14 @@ def open_files(listing: Listing, request: Request) -> Opened:
     return opened
 
 
-def _written_schema(manifests: dict[str, Manifest]) -> dict[str, Feature]:
+def _written_schema(manifests: dict[str, Manifest], columns: Sequence[str] | None) -> dict[str, Feature]:
     schema: dict[str, Feature] = {}
     for prefix, manifest in manifests.items():
         for name, feature in (manifest.schema or {}).items():
-            if (both := merge(schema.get(name, feature), feature)) is None:
+            both = merge(schema.get(name, feature), feature)
+            if both is None and columns is not None and name not in columns:
+                continue
+            if both is None:
                 raise Error(
                     f"{prefix} has feature {name!r} as {feature}, but earlier files have it as {schema[name]}. "
                     "Read them apart, and combine them with mix()."

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..._digest import digest, digest_of_bytes
-from ..._errors import Error
-from ..._storage import cache, writing
+from ..._storage import cache
 from ..._storage.backends import is_remote
-from ..._storage.paths import read_side_file, side_path
+from ..._storage.paths import side_path
 from ..._storage.staging import PlainFile, Staging
 from ..._storage.storage import File
-from ..._storage.tables import held_or_mapped
+from ..container import Data
+from ..indexing import Indexing
 from .compression import detect
 from .index import Index, dump_index, load_index
 from .indexing import Indexer
 from .stream import Loss, RecordFile, read_chunks
 
 END_BYTES = 256
+_ENDING = ".index"
 
 
 def identify(size: int, head: bytes, tail: bytes) -> str:
@@ -36,7 +36,7 @@ def file_id_of(file: File) -> str:
 
 
 def index_beside(path: str) -> str:
-    return side_path(path, ".index")
+    return side_path(path, _ENDING)
 
 
 @dataclass(frozen=True)
@@ -66,55 +66,40 @@ class Shard:
         return bool(self.compression) or (self.stage and is_remote(self.file.path))
 
     def plain(self, size: int) -> PlainFile:
-        return PlainFile(self.file, size, Staging(self.key, self._copy) if self.needs_staging else None)
+        if not self.needs_staging:
+            return PlainFile(self.file, size)
+        staging = Staging(self.key, self._copy, is_mere_copy=not self.compression, is_self_checking=True)
+        return PlainFile(self.file, size, staging)
 
     def _copy(self, append: cache.Append) -> None:
         for _ in read_chunks(self.file, [] if self.salvage else None, append):
             pass
 
-    def stored_index(self) -> Index | None:
-        """The index beside a file cannot know about damage that came later, so it is no use for salvage."""
-        beside = None if self.salvage else self.index_beside()
-        return self._cached_index() if beside is None else beside
-
-    def build_index(self, allowance: cache.Allowance | None) -> Index:
-        """Build the index and cache it. With an `allowance`, that same pass stages the file."""
-        with cache.taking_turns_at(self.key):
-            if (index := self._cached_index()) is None:
-                index = self.scan(allowance if self.needs_staging else None)
-                with contextlib.suppress(Error):  # Without a cache it is rebuilt each time.
-                    writing.write_bytes(str(cache.index_path(self.key)), dump_index(index, self.file_id))
-                index = self._cached_index() or index  # That one may be mapped.
-        return index
-
-    def index_beside(self) -> Index | None:
-        data: bytes | memoryview | None = None
-        if is_remote(self.file.path):
-            with self.file.reached():
-                data = read_side_file(self.file.path, ".index")
-        else:
-            with contextlib.suppress(OSError):
-                data = held_or_mapped(Path(index_beside(self.file.path))).data
-        index = load_index(data, self.file_id)
-        return index if index is not None and self.file.promised in (None, len(index)) else None
-
-    def keep_index_beside(self, force: bool) -> tuple[int, bool]:
-        """The file's records, and whether its index had to be built."""
-        if not force and (index := self.index_beside()) is not None:
-            return len(index), False
-        writing.write_bytes(index_beside(self.file.path), dump_index(index := self.scan(), self.file_id))
-        return len(index), True
-
-    def _cached_index(self) -> Index | None:
-        try:
-            return load_index(held_or_mapped(cache.index_path(self.key)).data, self.file_id)
-        except OSError:
-            return None
-
     def scan(self, allowance: cache.Allowance | None = None) -> Index:
+        """With an `allowance`, the same pass stages the file."""
         losses: list[Loss] | None = [] if self.salvage else None
         indexer = Indexer(self.file.path, losses)
         with allowance.staging(self.key, self.file.path) if allowance else contextlib.nullcontext() as copy:
-            for chunk in read_chunks(self.file, losses, copy):
+            for chunk in read_chunks(self.file, losses, copy.append if copy else None):
                 indexer.add(chunk)
             return indexer.finish()
+
+
+class ShardIndexing(Indexing[Index]):
+    """The index beside a file cannot know about damage that came later, so it is no use for salvage."""
+
+    def __init__(self, shard: Shard, allowance: cache.Allowance | None = None) -> None:
+        super().__init__(shard.file, shard.key, None if shard.salvage else _ENDING)
+        self._shard = shard
+        self._allowance = allowance if shard.needs_staging else None
+
+    def scan(self) -> Index:
+        return self._shard.scan(self._allowance)
+
+    def dump(self, index: Index, is_beside: bool) -> bytes:
+        return dump_index(index, self._shard.file_id)
+
+    def load(self, data: Data, is_beside: bool) -> Index | None:
+        index = load_index(data, self._shard.file_id)
+        is_of_others = is_beside and index is not None and self._shard.file.promised not in (None, len(index))
+        return None if is_of_others else index

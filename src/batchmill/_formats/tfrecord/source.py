@@ -10,7 +10,7 @@ from ..._columns.lengths import Lengths
 from ..._kernels.codes import Ints
 from ..._schema import Schema, fixed_length
 from ..._sources.blocks import fill_from_whole
-from ..._sources.source import ShardedFiles
+from ..._sources.source import Purpose, ShardedFiles
 from ..._storage.paths import Listing
 from ..folders.archives import RECORD_FILES, basenji_folder
 from ..format import Format
@@ -64,7 +64,7 @@ class Records:
 
         self._store.read_in_portions(examples, read)
 
-    def fingerprint(self, thorough: bool = False) -> str:
+    def fingerprint(self, purpose: Purpose = "state") -> str:
         return self._store.fingerprint
 
     def describe(self, example: int) -> str:

@@ -13,7 +13,7 @@ from ..._storage.threads import for_each_file
 from .finding import unfinished, with_promise
 from .indexing import Indexer
 from .manifest import Manifest, read_manifest
-from .shard import Shard
+from .shard import Shard, ShardIndexing
 from .stream import Loss, RecordFile, read_chunks
 
 _MOST_UNPARSED = 1000
@@ -73,7 +73,7 @@ def losses_in(file: RecordFile) -> tuple[Words, list[Loss]]:
 def _check(file: RecordFile) -> tuple[int, list[Fault]]:
     try:
         crcs, losses = losses_in(file)
-        index = Shard.of(file).index_beside()
+        index = ShardIndexing(Shard.of(file)).beside()
     except Error as error:
         return 0, [Fault(file.path, None, None, str(error))]
     faults = [Fault(file.path, loss.record, loss.byte, loss.describe(file.path)) for loss in losses]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from functools import partial
 
 from ..._errors import Error
@@ -21,9 +22,7 @@ from ..spans.scanning import UNKNOWN_SIZE, indexes_of, opened_for_scan, read_exa
 from ..spans.source import SpanSource
 from .indexing import Scan
 from .joining import source_of_tars
-from .members import BLOCK, is_header
-from .members import members_of as _members
-from .released import released_index
+from .members import BLOCK, is_header, members_of
 
 
 def _compression(file: File, first_bytes: bytes) -> str | None:
@@ -55,18 +54,14 @@ def _plain(file: File, stage: bool) -> PlainFile:
 
 
 def _index(plain: PlainFile, request: Request, allowance: cache.Allowance) -> FileIndex:
-    if request.indexes == "trust" and plain.size != UNKNOWN_SIZE:
-        released = released_index(plain.file)
-        if released is not None:
-            return released
     path = plain.file.path
-    with opened_for_scan(plain, request, allowance) as stream:
+    with opened_for_scan(plain, request, allowance) as (stream, digest):
         size = stream.seek(0, os.SEEK_END)
         stream.seek(0)
         scan = Scan(path, partial(read_exactly, stream, file_size=size, path=path), request.pair_members)
-        for member in _members(stream, size, path):
+        for member in members_of(stream, size, path):
             scan.add(member)
-        return scan.index(size)
+        return replace(scan.index(size), digest=digest)
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
@@ -76,7 +71,7 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     plains = for_each_file("opening", files, lambda number: _plain(files[number], stage), light=True)
     topic = "webdataset paired" if request.pair_members else "webdataset in runs"
     indexes = indexes_of(
-        files, [topic] * len(files), lambda number: _index(plains[number], request, allowance), request
+        plains, [topic] * len(files), lambda number: _index(plains[number], request, allowance), request
     )
     return source_of_tars(plains, indexes, request, topic)
 

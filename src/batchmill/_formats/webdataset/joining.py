@@ -12,11 +12,12 @@ from ..._columns.column import constant, offsets_of
 from ..._columns.foreign import held_column
 from ..._errors import warn
 from ..._schema import is_text
-from ..._storage.fileset import FileSet
 from ..._storage.staging import PlainFile
 from ..request import Request
 from ..spans.index import FileIndex, Note, Spans
 from ..spans.joining import joined_column
+from ..spans.reach import reach_of
+from ..spans.scanning import files_as_indexed
 from ..spans.source import SpanSource
 from .indexing import DOUBTFUL, NO_CLASS
 
@@ -28,7 +29,7 @@ _AS_BEFORE = (
 
 def source_of_tars(plains: list[PlainFile], indexes: list[FileIndex], request: Request, topic: str) -> SpanSource:
     originals = [plain.file for plain in plains]
-    files = FileSet([replace(plain, size=index.size) for plain, index in zip(plains, indexes, strict=True)])
+    files = files_as_indexed(plains, indexes)
     known = {name: spans for index in indexes for name, spans in index.columns.items()}
     unfit = {name: cause for index in indexes for name, cause in index.unfit.items()}
     scalars = [name for name, spans in known.items() if name.startswith("json.") and spans.inline is not None]
@@ -49,7 +50,9 @@ def source_of_tars(plains: list[PlainFile], indexes: list[FileIndex], request: R
         variant = "paired"
         request = replace(request, corrections=(*request.corrections, _AS_BEFORE.format(corrected[0])))
     firsts = offsets_of([index.count for index in indexes])
-    return SpanSource(originals, firsts, columns, request, variant=variant, present=present)
+    return SpanSource(
+        originals, firsts, columns, request, variant=variant, present=present, reach=reach_of(files, indexes)
+    )
 
 
 def _completed(index: FileIndex, wanted: dict[str, Spans]) -> FileIndex:
