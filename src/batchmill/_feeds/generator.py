@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from .._columns.column import Block, block_length, concatenated
-from .._errors import Error
+from .._errors import Error, Warnings
 from .._kernels.codes import Ints
 from .._planning.cutting import Chunker, Cropper, Splitter
 from .._planning.draw import Draw
@@ -22,11 +22,12 @@ from .._sources.arrays import Arrays
 from .._sources.blocks import read_block, read_pieces
 from .._sources.generator import Stream
 from .._sources.mixed import census_of
+from .._sources.source import Purpose
 from .._sources.views import View
 from .._threads import Stop, call_user
 from .feed import NO_COUNTS, FeedOptions, Lineup, lineup_of
 from .marks import CountMark, Mark
-from .piecemeal import ahead, checked_mark, piecemeal_digest
+from .piecemeal import ahead, checked_mark, padded_to_longest, piecemeal_digest, with_widths
 from .summary import Summary
 
 
@@ -36,11 +37,12 @@ class GeneratorFeed:
     def __init__(self, stream: Stream, options: FeedOptions) -> None:
         self._stream, self._options = stream, options
         self.settings = piecemeal_digest(options.settings, stream._buffer)
+        self._warnings = Warnings()
 
     def __len__(self) -> int:
         raise TypeError("A loader over a generator has no len().")
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, purpose: Purpose = "state") -> str:
         return "generator"
 
     def preview(self) -> None:
@@ -50,18 +52,22 @@ class GeneratorFeed:
         return None
 
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> _Course:
-        return _Course(self._stream, self._options, epoch, checked_mark(mark, self.settings))
+        return _Course(self._stream, self._options, epoch, checked_mark(mark, self.settings), self._warnings)
 
 
 @dataclass(frozen=True)
 class _Buffer:
-    """Rows that are planned together. Each has a number in the generator, and an offset if it is only a piece."""
+    """Rows that are planned together. Each has a number in the generator, and an offset if it is only a piece.
+
+    `widths` has the features that are padded to their longest example so far.
+    """
 
     source: Arrays
     numbers: Ints
     offsets: Ints
     order: Order
     chance_key: int
+    widths: dict[str, int]
 
     def finished(self, draw: Draw) -> Draw:
         plan = self.order.plan
@@ -69,7 +75,7 @@ class _Buffer:
             draw = replace(draw, tags={"index": self.numbers[draw.examples]})
         draw = plan.pieces(draw, self.chance_key)
         tags = {"index": self.numbers[draw.examples], "offset": draw.offsets() + self.offsets[draw.examples]}
-        return replace(draw, tags=draw.tags | tags)
+        return replace(draw, outlines=with_widths(draw.outlines, self.widths), tags=draw.tags | tags)
 
     def carried(self) -> tuple[list[Block], Ints, Ints]:
         """What is left for the next buffer, with its numbers and offsets."""
@@ -89,9 +95,10 @@ class _Course:
 
     first_step = 0
 
-    def __init__(self, stream: Stream, options: FeedOptions, epoch: int, mark: CountMark) -> None:
+    def __init__(self, stream: Stream, options: FeedOptions, epoch: int, mark: CountMark, warnings: Warnings) -> None:
         self._stream, self._options, self._epoch, self._mark = stream, options, epoch, mark
         self._counts = Counter(NO_COUNTS)
+        self._warnings = warnings
 
     def __len__(self) -> int:
         raise TypeError("A loader over a generator has no len().")
@@ -122,7 +129,9 @@ class _Course:
                 order, measure = buffer.order, Measure.of(buffer.order.plan.whole, self._options.settings.policy)
                 for first, stretch in order.stretches(min(len(order), max(0, step - before)), len(lanes)):
                     is_last = not order.plan.open_ended and first + len(stretch) == len(order)
-                    yield lineup_of(buffer.source, stretch, before + first, lanes, buffer.finished, measure, is_last)
+                    lineup = lineup_of(buffer.source, stretch, before + first, lanes, buffer.finished, measure, is_last)
+                    outlines = with_widths(lineup.outlines, buffer.widths)
+                    yield replace(lineup, outlines=outlines, widest=lineup.widest | outlines.widths)
                 before += len(order)
         if before < step and not stop.is_set():
             raise Error(f"The state is at step {step:,}, but this time the generator gave only {before:,}.")
@@ -130,6 +139,7 @@ class _Course:
     def _planned(self, buffers: Iterator[tuple[list[Block], bool]], counts: Counter[str]) -> Iterator[_Buffer]:
         """Each buffer, with what was carried into it. Its losses are added to `counts`."""
         carried: list[Block] = []
+        widths: dict[str, int] = {}
         numbers = offsets = np.zeros(0, np.int64)
         settings, read, has_begun = self._options.settings, 0, False
         for number, (blocks, is_last) in enumerate(buffers):
@@ -145,10 +155,25 @@ class _Course:
             order, new = Order(plan, self._options.key(self._epoch, number)), census_of(View(source, old + fresh))
             counts.update(filtered(new, settings.policy, cutter_for(new, settings)))
             counts.update(left_out(plan, order.left_over()) if is_last else {})
-            yield (buffer := _Buffer(source, numbers, offsets, order, self._options.chance_key(self._epoch)))
+            own_widths = self._widened(widths, padded_to_longest(plan, plan.whole), has_begun)
+            widths |= own_widths
+            buffer = _Buffer(source, numbers, offsets, order, self._options.chance_key(self._epoch), own_widths)
+            yield buffer
             if not is_last:
                 carried, numbers, offsets = buffer.carried()
             read, has_begun = read + len(fresh), has_begun or len(order) > 0
+
+    def _widened(self, earlier: dict[str, int], needed: dict[str, int], has_begun: bool) -> dict[str, int]:
+        """The `needed` widths, but none below that of an earlier buffer. So shapes change only when they must."""
+        for name, width in needed.items():
+            if has_begun and width > earlier.get(name, width):
+                self._warnings.give(
+                    "new shapes",
+                    f"The padded length of {name!r} grows from {earlier[name]:,} to {width:,}, which makes new shapes: "
+                    "a generator's longest example is not known ahead. Add the feature to by=, so that it is padded "
+                    "to the listed shapes.",
+                )
+        return {name: max(width, earlier.get(name, 0)) for name, width in needed.items()}
 
     def _check_replay(self, opening: str) -> None:
         if self._mark.opening not in (None, opening):

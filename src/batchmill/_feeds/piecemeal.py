@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import TypeVar
+
+import numpy as np
 
 from .._digest import digest
 from .._errors import Error
 from .._planning.buckets import Buckets
-from .._planning.plan import Settings
+from .._planning.census import Census
+from .._planning.draw import Outlines
+from .._planning.plan import Plan, Settings
 from .._threads import ThreadPool
 from .marks import CountMark, Mark, expected, settings_digest
 
@@ -38,6 +43,27 @@ def piecemeal_digest(settings: Settings, part_size: int) -> str:
             "padded lengths instead, or use Pack."
         )
     return digest([settings_digest(settings), part_size])
+
+
+def padded_to_longest(plan: Plan, census: Census) -> dict[str, int]:
+    """The features that `Buckets(shapes=)` does not batch by, each with the padded length of its longest in `census`.
+
+    A part's own plan pads them to the longest in that part, which would make new shapes in each.
+    """
+    if not isinstance(plan.settings.policy, Buckets):
+        return {}
+    form = plan.form
+    batched_by = set(form.by)
+    if form.cut and form.cut[0] in form.widths:  # What is cut alike is padded alike.
+        batched_by.update(form.cut)
+    multiple = form.multiple
+    return {name: -(-census.greatest(name) // multiple) * multiple for name in form.widths if name not in batched_by}
+
+
+def with_widths(outlines: Outlines, widths: dict[str, int]) -> Outlines:
+    """With these features padded to one length in every batch."""
+    fixed = {name: np.full(len(outlines), width) for name, width in widths.items()}
+    return replace(outlines, widths=outlines.widths | fixed)
 
 
 def checked_mark(mark: Mark | None, settings: str) -> CountMark:
