@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._errors import Error
 from .._threads import sleep
+from . import stalls
 from .access import current_access, imported_fsspec
 
 T = TypeVar("T")
@@ -27,6 +29,11 @@ def is_http(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
+def is_s3(filesystem: Any) -> bool:
+    """Whether it is s3fs, under whichever protocol."""
+    return hasattr(filesystem, "call_s3")
+
+
 def without_query(path: str) -> str:
     """Only in a web address does "?" start a query. Elsewhere it is part of a name, or a wildcard."""
     return path.partition("?")[0] if is_http(path) else path
@@ -42,6 +49,14 @@ def local_filesystem() -> Any:
     return imported_fsspec().filesystem("file")
 
 
+def _http_client_options() -> dict[str, Any]:
+    """By default, aiohttp ignores the proxy variables, and gives a request 300 s whether or not it moves."""
+    timeout = importlib.import_module("aiohttp").ClientTimeout(
+        total=None, sock_connect=stalls.STALL_SECONDS, sock_read=stalls.STALL_SECONDS
+    )
+    return {"trust_env": True, "timeout": timeout}
+
+
 def filesystem_of(path: str) -> tuple[Any, str]:
     """The file system that serves a path, and its own name for that path."""
     if not is_remote(path):
@@ -49,12 +64,13 @@ def filesystem_of(path: str) -> tuple[Any, str]:
     try:
         options = current_access().options_for(path)
         if is_http(path):
-            # A compressed reply has no ranges, and aiohttp heeds the proxy variables only if it is told to.
+            # A compressed reply has no ranges.
             options["headers"] = {"Accept-Encoding": "identity", **options.get("headers", {})}
-            options["client_kwargs"] = {"trust_env": True, **options.get("client_kwargs", {})}
+            options["client_kwargs"] = _http_client_options() | options.get("client_kwargs", {})
         if path.startswith(("s3://", "s3a://")):
             options["config_kwargs"] = {"max_pool_connections": _S3_CONNECTIONS, **options.get("config_kwargs", {})}
         filesystem, inner = imported_fsspec().core.url_to_fs(path, **options)
+        stalls.protect_from_forks(filesystem)
         return filesystem, inner
     except (ImportError, ValueError, TypeError) as error:
         raise failure(path, error) from None
@@ -67,8 +83,11 @@ def attempt(path: str, action: Callable[[Any, str], T]) -> T:
     """
     filesystem, inner = filesystem_of(path)
     pauses = list(RETRY_SECONDS) if is_remote(path) else []
+    stall_count = 0
     while True:
         try:
+            if is_s3(filesystem):
+                filesystem.s3.meta.events.register("needs-retry.s3", stalls.raise_s3_stall, unique_id="batchmill")
             return action(filesystem, inner)
         except Error:
             raise
@@ -80,6 +99,10 @@ def attempt(path: str, action: Callable[[Any, str], T]) -> T:
                 raise FileNotFoundError(2, "No such file or directory", path) from None
             if is_remote(path) and status in (401, 403):
                 raise DeniedError(str(failure(path, error))) from None
+            if is_remote(path) and stalls.is_stall(error):
+                stall_count += 1
+                stalls.report_stall(path, stall_count)
+                continue
             if not pauses or _is_lasting(error, status):
                 raise failure(path, error) from None
             sleep(pauses.pop(0))

@@ -8,33 +8,83 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from .._digest import digest
 from .._errors import Error
 from .._machine import taking_turns
 from .._progress import progress
-from . import backends, storage, writing
+from . import backends, replies, stalls, storage, writing
 
-_TIMEOUT_SECONDS = 60
+_Opened = tuple[IO[bytes], int, int | None, str]
 
 
 @contextmanager
-def _opened(url: str, start: int, version: str) -> Iterator[tuple[IO[bytes], int, int | None, str]]:
+def _opened(url: str, start: int, version: str) -> Iterator[_Opened]:
     """A stream, where it starts (at 0 if the file is no longer that `version`), the file's size, and its version."""
     if backends.is_http(url):
-        from urllib.request import Request, urlopen
-
-        headers = {"Range": f"bytes={start}-"} | ({"If-Range": version} if version else {}) if start else {}
-        with urlopen(Request(url, headers=headers), timeout=_TIMEOUT_SECONDS) as response:
-            start = start if response.status == 206 else 0
-            size = None if response.length is None else start + response.length
-            yield response, start, size, response.headers["ETag"] or response.headers["Last-Modified"] or ""
+        with _opened_on_web(url, start, version) as opened:
+            yield opened
     elif file := storage.stat(url):
         with storage.open_file(file) as stream:
             yield stream, stream.seek(start if file.stamp == version else 0), file.size, file.stamp
     else:
         raise Error(f"There is no file {url}.")
+
+
+@contextmanager
+def _opened_on_web(url: str, start: int, version: str) -> Iterator[_Opened]:
+    rest = _rest_of(url, start, version) if start and version else None
+    with rest or _get(url, {}) as reply:
+        if not storage.name_of(url).endswith((".gz", ".tgz")):  # Some servers call those files encoded.
+            replies.check_not_encoded(url, reply.headers["Content-Encoding"])
+        first = 0
+        size = reply.length
+        if reply.status == 206:
+            asked = start if rest else 0
+            first, size = _place_of_part(url, reply, asked)
+        yield reply, first, size, _version_in(reply)
+
+
+def _place_of_part(url: str, reply: Any, asked: int) -> tuple[int, int | None]:
+    """Where a partial reply starts, and the file's size. It may start before the byte `asked` for, but not after."""
+    if not reply.headers["Content-Range"]:
+        return asked, None if reply.length is None else asked + reply.length
+    start, stop, size = replies.stated_range(url, reply.headers["Content-Range"])
+    if start > asked:
+        raise Error(f"{url}: the server was asked for the file from byte {asked:,} on, but sent it from {start:,}.")
+    return start, size or stop
+
+
+def _get(url: str, headers: dict[str, str]) -> Any:
+    from urllib.request import Request, urlopen
+
+    return urlopen(Request(url, headers=headers), timeout=stalls.STALL_SECONDS)
+
+
+def _version_in(reply: Any) -> str:
+    """As If-Range takes it, which a weak ETag never satisfies. Without one, a download cannot be continued."""
+    tag = reply.headers["ETag"] or ""
+    if tag and not tag.startswith("W/"):
+        return str(tag)
+    return str(reply.headers["Last-Modified"] or "")
+
+
+def _rest_of(url: str, start: int, version: str) -> Any:
+    """The reply to a request from `start` on, or None if a server that ignores If-Range has another version now."""
+    from urllib.error import HTTPError
+
+    try:
+        reply = _get(url, {"Range": f"bytes={start}-", "If-Range": version})
+    except HTTPError as error:
+        if error.code != 416:
+            raise
+        error.close()
+        return None
+    if reply.status == 206 and _version_in(reply) not in ("", version):
+        reply.close()
+        return None
+    return reply
 
 
 def _continue(url: str, target: Path) -> None:
@@ -88,14 +138,21 @@ def download(url: str, target: Path) -> None:
 
     target.parent.mkdir(parents=True, exist_ok=True)
     with taking_turns(target.with_name(f"{target.name}.lock")):
-        pauses, best = list(backends.RETRY_SECONDS), 0
+        pauses = list(backends.RETRY_SECONDS)
+        best = 0
+        stall_count = 0
         while not target.exists():
             try:
                 _continue(url, target)
             except (OSError, HTTPException) as error:
                 getattr(error, "close", list)()
                 if (fetched := _fetched_bytes(target)) > best:
-                    pauses, best = list(backends.RETRY_SECONDS), fetched
+                    pauses = list(backends.RETRY_SECONDS)
+                    best = fetched
+                    stall_count = 0
+                if stalls.is_stall(error) or isinstance(getattr(error, "reason", None), TimeoutError):
+                    stall_count += 1
+                    stalls.report_stall(url, stall_count)
                 if not pauses or getattr(error, "code", 500) in (400, 401, 403, 404, 410):
                     raise Error(f"{url}: {getattr(error, 'reason', error)}.") from None
                 time.sleep(pauses.pop(0))

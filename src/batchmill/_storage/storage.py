@@ -6,6 +6,7 @@ import io
 import os
 import posixpath
 import re
+import uuid
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -16,11 +17,12 @@ from .._errors import Error
 from .access import Access, current_access
 from .backends import attempt, failure, filesystem_of, has_query, is_http, is_remote, local_filesystem, without_query
 from .globbing import local_matches
+from .replies import RangeRequest, fetch_range
+from .versions import Sample, Version, changed
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _REQUEST_BYTES = 16 << 20
-_VERSION_FIELDS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")
 _STAMP_FIELDS = (
     *("mtime", "ino", "created"),  # local files, and most other backends
     *("ETag", "etag", "generation", "LastModified", "last_modified"),  # object stores
@@ -30,7 +32,10 @@ _STAMP_FIELDS = (
 
 @dataclass(frozen=True)
 class File:
-    """A file as it was when listed. `stamp` changes when it is rewritten."""
+    """A file as it was when listed.
+
+    `stamp` changes when it is rewritten. If nothing would show that, it is different each time the file is listed.
+    """
 
     path: str
     size: int
@@ -43,8 +48,14 @@ class File:
         return self.access.applied() if self.access else nullcontext()
 
     def read(self, start: int, stop: int) -> bytes:
+        version = self.version
         with self.reached():
-            return read_range(self.path, start, stop)
+            if not isinstance(version, Version):
+                return read_range(self.path, start, stop)
+            data = _read_exactly(RangeRequest(self.path, start, stop, self.size, version))
+        if data and version.sample is None:
+            version.sample = Sample.of(start, data)
+        return data
 
     @property
     def name(self) -> str:
@@ -76,23 +87,21 @@ def _file(path: str, info: dict[str, Any]) -> File | None:
         return None
     if info["size"] is None:
         raise Error(f"{path}: the server does not say how large the file is. Download it first.")
-    stamp = repr([str(info[name]) for name in _STAMP_FIELDS if name in info])
-    if is_remote(path):
-        return File(path, info["size"], stamp, access=current_access(), version=_version(info))
-    return File(path, info["size"], stamp, version=info["mtime"])
-
-
-def _version(info: dict[str, Any]) -> str | None:
-    """Unlike the stamp, this is the same from a listing as from asking for the one file."""
-    return next((str(info[name]) for name in _VERSION_FIELDS if name in info), None)
+    marks = [str(info[name]) for name in _STAMP_FIELDS if name in info]
+    if not is_remote(path):
+        return File(path, info["size"], repr(marks), version=info["mtime"])
+    version = Version.of(info)
+    if not version.is_known:
+        marks = [uuid.uuid4().hex]
+    elif not any(info.get(name) for name in _STAMP_FIELDS if name != "created"):
+        marks = [*version.tags.values(), *map(str, version.times.values())]
+    return File(path, info["size"], repr(marks), access=current_access(), version=version)
 
 
 def check_unchanged(file: File) -> None:
     """Where bytes have no checksums, this is all that tells them from those of another version of the file."""
     if is_remote(file.path):
-        with file.reached():
-            now = stat(file.path)
-        is_same = now is not None and now.size == file.size and file.version in (None, now.version)
+        is_same = _is_same_remotely(file)
     else:
         try:
             status = os.stat(file.path)
@@ -100,7 +109,23 @@ def check_unchanged(file: File) -> None:
             raise failure(file.path, error) from error
         is_same = (status.st_size, status.st_mtime) == (file.size, file.version)
     if not is_same:
-        raise Error(f"{file.path} has changed since it was opened. Read it again.")
+        raise changed(file.path)
+
+
+def _is_same_remotely(file: File) -> bool:
+    version = file.version if isinstance(file.version, Version) else Version.of({})
+    sample = version.sample
+    # A web server's reply to a read tells the size too, which saves asking for it.
+    if version.is_known or sample is None or not is_http(file.path):
+        with file.reached():
+            now = stat(file.path)
+        if now is None or now.size != file.size:
+            return False
+        assert isinstance(now.version, Version)
+        verdict = version.matches(now.version)
+        if verdict is not None:
+            return verdict
+    return sample is None or sample == Sample.of(sample.start, file.read(sample.start, sample.stop))
 
 
 def stat(path: str) -> File | None:
@@ -160,35 +185,41 @@ def glob(pattern: str) -> list[File]:
     return _listed(pattern, folder, lambda filesystem, inner: list(filesystem.glob(inner, detail=True).values()))
 
 
-def _read(filesystem: Any, inner: str, start: int | None = None, stop: int | None = None) -> bytes:
+def _read_whole(filesystem: Any, inner: str) -> bytes:
     if filesystem is not local_filesystem():
-        return bytes(filesystem.cat_file(inner, start=start, end=stop))
+        return bytes(filesystem.cat_file(inner))
     with open(inner, "rb") as file:  # Opening thousands of shards through fsspec takes seconds.
-        return file.read(-1 if stop is None else stop - file.seek(start or 0))
+        return file.read()
 
 
 def read_if_present(path: str) -> bytes | None:
     try:
-        return attempt(path, _read)
+        return attempt(path, _read_whole)
     except FileNotFoundError:
         return None
 
 
 def read_range(path: str, start: int, stop: int) -> bytes:
     """Exactly these bytes, which the file must have."""
+    return _read_exactly(RangeRequest(path, start, stop))
 
+
+def _read_exactly(request: RangeRequest) -> bytes:
     def ask(filesystem: Any, inner: str) -> bytes:
-        data = _read(filesystem, inner, start, stop)
-        if len(data) > stop - start:
-            raise Error(f"{path}: the server cannot send part of a file. Download it first.")
-        if len(data) < stop - start:
-            raise OSError(f"asked for {stop - start:,} bytes at byte {start:,}, but got {len(data):,}")
+        if is_remote(request.path):
+            data = fetch_range(filesystem, inner, request)
+        else:
+            with open(inner, "rb") as file:
+                file.seek(request.start)
+                data = file.read(request.length)
+        if len(data) < request.length:
+            raise OSError(f"asked for {request.length:,} bytes at byte {request.start:,}, but got {len(data):,}")
         return data
 
     try:
-        return attempt(path, ask) if stop > start else b""
+        return attempt(request.path, ask) if request.length > 0 else b""
     except FileNotFoundError as error:
-        raise failure(path, error) from error
+        raise failure(request.path, error) from error
 
 
 class _Download(io.RawIOBase):
