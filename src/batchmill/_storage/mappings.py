@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import resource
 import sys
 import weakref
 from collections.abc import Callable
@@ -75,6 +76,9 @@ def map_files(sizes: Ints, opened: Callable[[int], int]) -> MappedFiles | None:
     total_bytes, total_files = sum(_mapped_sizes.copy().values(), np.array([sizes.sum(), len(sizes)]))
     if sys.platform != "linux" or total_bytes > MAPPED_BYTES or total_files > _MAPPED_FILES:
         return None
+    address_limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_limit != resource.RLIM_INFINITY:
+        return None  # Mappings count towards `ulimit -v`, and nothing tells how much of it the job will need.
     mappings = {}
     for number in np.flatnonzero(sizes).tolist():
         try:
