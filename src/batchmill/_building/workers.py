@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -67,12 +68,17 @@ class Workers:
             urgent.appendleft(work)
             yield from self._in_parallel(take, size)
 
+    def _own_executor(self, size: int) -> Executor:
+        if self.threads:
+            return ThreadPool(min(size, _MOST_THREADS), "build")
+        return LocalProcesses(size, _tokenize_on_one_thread)
+
     def _in_parallel(self, take: Callable[[], W | None], size: int) -> Iterator[tuple[W, Any]]:
         running: dict[Future[Any], W] = {}
         with ExitStack() as stack:
             executor = self.executor
             if executor is None:
-                executor = ThreadPool(min(size, _MOST_THREADS), "build") if self.threads else LocalProcesses(size)
+                executor = self._own_executor(size)
                 stack.push(lambda failure, *_: executor.shutdown(cancel_futures=failure is not None))
             stack.callback(lambda: [future.cancel() for future in running])
             window = 2 * size if self.executor is None or self.count else _EXECUTOR_WINDOW
@@ -90,13 +96,18 @@ class Workers:
                     yield running.pop(future), _outcome(future)
 
 
+def _tokenize_on_one_thread() -> None:
+    """There is a worker for each core already."""
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+
+
 def _unsendable(error: BaseException | None) -> Error:
     return Error(f"The work cannot be sent to another process ({error}). Use workers=1, with no skipping or timeout.")
 
 
 def _outcome(future: Future[Any]) -> Any:
     error = future.exception()
-    if isinstance(error, PicklingError) or "un-serialize" in str(error):
+    if isinstance(error, PicklingError) or "un-serialize" in str(error):  # as a loky executor says it
         raise _unsendable(error) from error
     if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":  # as Dask calls it
         return Crash()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from functools import cache, partial
+from pickle import PicklingError
 from traceback import format_exception
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +17,7 @@ import cloudpickle
 from numpy.random import Generator, default_rng
 
 from .._errors import Error
-from .._processes import LocalProcesses
+from .._processes import LocalProcesses, WorkerError, pickled
 from .._threads import ProcessLock, call_user, check_stop
 from .computed import Example
 
@@ -33,10 +35,6 @@ class Failure:
 
     summary: str
     exception: BaseException
-
-
-class WorkerError(Exception):
-    """An exception in a worker process. Its text is the traceback."""
 
 
 class WorkerDiedError(Exception):
@@ -71,11 +69,16 @@ class Caller:
 
     def _pickled(self) -> bytes:
         try:
-            return bytes(cloudpickle.dumps(self._function))
-        except Exception as error:  # Any object may refuse in its own way.
+            return pickled(self._function)
+        except PicklingError as error:
             raise Error(f"The function of map() cannot be sent to another process: {error}.") from error
 
     def _pool(self) -> LocalProcesses:
+        if multiprocessing.current_process().daemon:
+            raise Error(
+                "map(processes=) cannot start workers in a daemon process, such as a worker of a DataLoader or of a "
+                "multiprocessing.Pool. Pass processes=0, or start this process with daemon=False."
+            )
         with self._lock:
             if os.getpid() not in self._pools:
                 pool = self._pools[os.getpid()] = LocalProcesses(self._processes, partial(_keep, self._pickled()))
@@ -94,11 +97,13 @@ class Caller:
                 results += future.result()
             except BrokenExecutor as error:
                 raise WorkerDiedError(start, min(start + size, len(calls))) from error
+            except PicklingError as error:
+                raise Error(f"map() cannot run in another process: {error}. Pass processes=0.") from error
         return results
 
 
-def _copy_of(pickled: bytes, processes: int) -> Caller:
-    return Caller(cloudpickle.loads(pickled), processes)
+def _copy_of(function: bytes, processes: int) -> Caller:
+    return Caller(cloudpickle.loads(function), processes)
 
 
 def _shut_down(pool: LocalProcesses, owner: int) -> None:
@@ -110,14 +115,17 @@ def _shut_down(pool: LocalProcesses, owner: int) -> None:
 _kept: list[bytes] = []
 
 
-def _keep(pickled: bytes) -> None:
-    _kept.append(pickled)
+def _keep(function: bytes) -> None:
+    _kept.append(function)
 
 
 @cache
 def _kept_function() -> Function:
     """It is loaded by the first call and not at the start, so that an error reaches the user."""
-    function: Function = cloudpickle.loads(_kept[0])
+    try:
+        function: Function = cloudpickle.loads(_kept[0])
+    except Exception as error:
+        raise PicklingError(f"the worker cannot load the function: {error!r}") from error
     return function
 
 
