@@ -195,3 +195,31 @@ def test_a_full_cache_is_named_and_not_the_users_file(tmp_path, cache, monkeypat
         read(tmp_path)
     assert str(tmp_path) not in str(refused.value)
     assert not list(cache.glob("staged/*")) + list(cache.glob("staged/.*"))
+
+
+def test_a_copy_survives_the_cache_being_cleared_while_it_is_made(tmp_path, cache, monkeypatch):
+    append = store.Draft.append
+
+    def clear_and_append(draft, data):
+        shutil.rmtree(cache / "staged", ignore_errors=True)
+        append(draft, data)
+
+    read = FORMATS["webdataset gzip"](tmp_path, [DOCUMENTS])
+    monkeypatch.setattr(store.Draft, "append", clear_and_append)
+    assert epoch(read(tmp_path)) == DOCUMENTS
+
+
+@pytest.mark.parametrize("name", ["arrow", "mds", "parquet"])
+def test_no_table_outlasts_the_stale_index_that_it_was_made_from(tmp_path, cli, monkeypatch, name):
+    make, read, copy = indexed_copy(tmp_path, cli, monkeypatch, name)
+    lower_thresholds(monkeypatch, keep_order=True)
+    monkeypatch.setattr(scanning, "sample_digest", lambda file: "same")
+    cli("index", copy, "--force")
+    shutil.rmtree(os.environ["BATCHMILL_CACHE"])
+    edited = [*DOCUMENTS[:30], DOCUMENTS[30][:-1], DOCUMENTS[30][-1:] + DOCUMENTS[31], *DOCUMENTS[32:]]
+    make(copy, [edited])
+    with pytest.raises(bm.Error, match="has changed since it was indexed"):
+        list(bm.Loader(read(copy), SPLIT))
+    cli("index", copy)
+    expected = bm.Loader(bm.from_arrays({"input_ids": edited}), SPLIT)
+    assert plain(bm.Loader(read(copy), SPLIT)) == plain(expected)

@@ -42,7 +42,8 @@ class Packer:
 
 
 class Unpacker:
-    def __init__(self, data: Data, header_size: int) -> None:
+    def __init__(self, data: Data, header_size: int, checksum: int) -> None:
+        self.checksum = checksum
         self._data = data
         self._at = _PREAMBLE.size + header_size
         self.size = len(data)
@@ -67,6 +68,6 @@ def unpacked(data: Data, magic: bytes, versions: Container[int], parse: Callable
         own_magic, version, crc, header_size = _PREAMBLE.unpack_from(data)
         if own_magic != magic or version not in versions or crc != crc32(memoryview(data)[_PREAMBLE.size :]):
             return None
-        return parse(Unpacker(data, header_size))
+        return parse(Unpacker(data, header_size, crc))
     except (Error, struct.error, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None

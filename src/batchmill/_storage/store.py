@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import shutil
 import socket
 import struct
 import time
@@ -170,7 +171,7 @@ class Draft:
         self.summing = Summing()
         with self._reporting():
             folder.mkdir(parents=True, exist_ok=True)
-            self._file = self._path.open("xb", buffering=0)  # A forked child would write a buffer a second time.
+            self._file = self._path.open("x+b", buffering=0)  # A forked child would write a buffer a second time.
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -208,7 +209,20 @@ class Draft:
             self._write(memoryview(sums.astype("<u4").tobytes() + seal.packed(name)))
         with self._reporting():
             os.fsync(self._file.fileno())
-            self._path.replace(self._folder / name)
+            try:
+                self._path.replace(self._folder / name)
+            except FileNotFoundError:
+                self._restore()
+                self._path.replace(self._folder / name)
+
+    def _restore(self) -> None:
+        """Someone has cleared the cache meanwhile, but the open file still has the bytes."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._file.seek(0)
+        with self._path.open("xb") as again:
+            shutil.copyfileobj(self._file, again)
+            again.flush()
+            os.fsync(again.fileno())
 
     def __enter__(self) -> Self:
         return self

@@ -29,7 +29,10 @@ class Starts(Protocol):
 
 @dataclass(frozen=True)
 class SpanColumn:
-    """As `Spans`, but over all files. File f stores its numbers as `dtypes[dtype_of[f]]`."""
+    """As `Spans`, but over all files. File f stores its numbers as `dtypes[dtype_of[f]]`.
+
+    `key` sums up the files and the indexes of ours that it was made from.
+    """
 
     feature: Feature
     files: FileSet
@@ -39,6 +42,7 @@ class SpanColumn:
     lengths: Lengths
     sizes: Lengths | None = None
     is_framed: bool = False
+    key: str = ""
 
     def declared(self, name: str, feature: Feature) -> SpanColumn:
         """As the user says to read it. An `UnfitValueError` gives the example that cannot be."""

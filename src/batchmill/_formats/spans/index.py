@@ -104,6 +104,7 @@ class FileIndex:
     Its `tables` are the places in the file that say where the bytes after them belong, each as its start and its stop.
     The index of a copy in the cache has that copy's `digest`. One that is kept beside a plain file has the `sums` of
     that file's blocks. It `is_doubted` if the file may be another than the one it was made from, as after any copy.
+    The `checksum` of its stored form tells it from any other index of the file.
     """
 
     count: int
@@ -117,6 +118,7 @@ class FileIndex:
     digest: int | None = None
     sums: Words | None = None
     is_doubted: bool = False
+    checksum: int = 0
 
 
 def dump_index(index: FileIndex, file_id: str, stamp: str = "") -> bytes:
@@ -197,4 +199,5 @@ def _parsed(unpacker: Unpacker, file_id: str, stamp: str) -> FileIndex | None:
         digest=None if header.get("digest") is None else int(header["digest"]),
         sums=take(header.get("sums"), store.block_count(size)),
         is_doubted=header.get("stamp", "") != stamp,
+        checksum=unpacker.checksum,
     )

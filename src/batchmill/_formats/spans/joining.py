@@ -44,7 +44,8 @@ def joined_column(name: str, files: FileSet, indexes: Sequence[FileIndex], topic
     parts, feature = list(used.values()), merged_feature(name, {originals[n]: each for n, each in used.items()})
     dtypes = list(dict.fromkeys(array_dtype(part.feature) for part in parts))
     dtype_of = np.array([dtypes.index(array_dtype(used[n].feature)) if n in used else 0 for n in range(len(indexes))])
-    key = digest([[key_of_file(file) for file in originals], topic, name])
+    doubted = [index.checksum for index in indexes if index.is_doubted]  # No table may outlast a stale index.
+    key = digest([[key_of_file(file) for file in originals], doubted, topic, name])
 
     def table(part: str, arrays: list[Array]) -> Array:
         return joined_table(digest([key, part]), arrays)
@@ -61,7 +62,7 @@ def joined_column(name: str, files: FileSet, indexes: Sequence[FileIndex], topic
         table("starts", [part.starts for part in parts]),
         table("lengths", [part.lengths for part in parts]),
     )
-    return SpanColumn(feature, files, dtypes, dtype_of, starts, lengths, sizes, parts[0].is_framed)
+    return SpanColumn(feature, files, dtypes, dtype_of, starts, lengths, sizes, parts[0].is_framed, key)
 
 
 def merged_feature(name: str, parts: dict[File, Spans]) -> Feature:

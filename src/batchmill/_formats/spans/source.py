@@ -85,7 +85,8 @@ class SpanSource:
         if purpose != "cache":
             return self._sampled
         stamps = [[file.path, file.stamp] for file in self._originals + self._companions]
-        return digest([self._sampled, stamps, self._tokens])
+        keys = [column.key for column in self._columns.values()]
+        return digest([self._sampled, stamps, self._tokens, keys])
 
     def describe(self, example: int) -> str:
         number = int(np.searchsorted(self._firsts, example, "right")) - 1

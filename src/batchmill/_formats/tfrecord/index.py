@@ -39,12 +39,14 @@ class Index:
     """Record i starts at byte `sum(spans[:i + 1])` of the plain file. Its frame ends within the next span.
 
     Its CRC is kept so that a record read through a stale index is noticed, although its frame is sound.
+    The `checksum` of its stored form tells it from any other index of the file.
     """
 
     spans: Array
     crcs: Words
     features: dict[Key, Stored]
     losses: list[Loss] = field(default_factory=list)
+    checksum: int = field(default=0, compare=False)
 
     def __len__(self) -> int:
         return len(self.crcs)
@@ -107,7 +109,9 @@ def _parsed(unpacker: Unpacker, file_id: str) -> Index | None:
             _ascending(take(listed[0], entries, records - 1)) if listed else None,
         )
     losses = [Loss(int(record), int(at), int(size), str(why), int(n)) for record, at, size, why, n in header["losses"]]
-    return Index(spans, crcs, features, losses) if header["file"] == file_id and unpacker.is_at_end else None
+    if header["file"] != file_id or not unpacker.is_at_end:
+        return None
+    return Index(spans, crcs, features, losses, unpacker.checksum)
 
 
 def _ascending(records: Array) -> Array:

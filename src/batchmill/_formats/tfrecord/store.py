@@ -42,7 +42,9 @@ class Store:
         self._shards, self._window = shards, window
         self.firsts = offsets_of([len(index) for index in indexes])
         self.files = FileSet([shard.plain(index.plain_size) for shard, index in zip(shards, indexes, strict=True)])
-        self.key = digest([shard.key for shard in shards]) if any(shard.file_id for shard in shards) else None
+        self.key = None
+        if any(shard.file_id for shard in shards):  # It covers the indexes, so that no table outlasts a stale one.
+            self.key = digest([[shard.key for shard in shards], [index.checksum for index in indexes]])
         count, offset_dtype = int(self.firsts[-1]), np.uint32 if self.files.sizes.max(initial=0) < 1 << 32 else np.int64
 
         def fill_crcs(out: Array) -> None:
