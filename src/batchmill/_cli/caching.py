@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from .._formats.indexing import indexes_from
-from .._formats.spans.inspecting import files_of
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.shard import Shard, ShardIndexing
+from .._formats.verifying import files_of
 from .._machine import cache_folder
 from .._planning.plan import Plan, Settings
 from .._sources.keeping import kept_census

@@ -16,7 +16,7 @@ import typer
 from .._dataset import Dataset
 from .._errors import Error
 from .._formats.folders.account import Entry
-from .._formats.spans.inspecting import files_of, summarise_source, verify_source
+from .._formats.spans.inspecting import summarise_source
 from .._formats.stored import Stored
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.indexing import NotExamplesError
@@ -25,7 +25,7 @@ from .._formats.tfrecord.shard import Shard
 from .._formats.tfrecord.source import TFRECORD, Records
 from .._formats.tfrecord.stream import read_chunks
 from .._formats.tfrecord.summary import FeatureSummary, summarise
-from .._formats.tfrecord.verifying import verify as find_faults
+from .._formats.verifying import Verdict, files_of
 from .._storage.paths import Listing
 from .._text import counted, some_of
 from . import options, stored
@@ -188,17 +188,32 @@ def verify(
     begin: stored.Begin = None,
     as_json: options.Json = False,
 ) -> None:
-    """Read every byte, and list each damaged place and missing shard. Exit with 1 if there is any."""
-    data = stored.find(
-        files, format, (split, config), (dtype, end, begin), is_looking=True, takes_all=True, indexes="distrust"
-    ).warned()
-    verdict = find_faults(data.listing) if data.format is TFRECORD else verify_source(files[0], data.open)
+    """List each damaged place, missing shard and stale index, and what could not be checked.
+
+    Exit with 1 if there is any fault.
+    """
+    data = stored.find(files, format, (split, config), (dtype, end, begin), is_looking=True, takes_all=True).warned()
+    verdict = data.verify()
     if as_json:
         show_json(asdict(verdict))
     else:
-        for fault in verdict.faults:
-            say(fault.message)
-        advice = '. "batchmill convert --on-error skip" saves the rest' * data.format.has_checksums
-        found = f"{counted(len(verdict.faults), 'fault')}{advice}" if verdict.faults else "no damage"
-        say(f"{counted(verdict.records, 'sound record')} in {counted(verdict.files, 'file')}; {found}.")
+        _show_verdict(verdict, can_salvage=data.format.has_checksums)
     raise typer.Exit(1 if verdict.faults else 0)
+
+
+def _show_verdict(verdict: Verdict, can_salvage: bool) -> None:
+    for fault in verdict.faults:
+        say(fault.message)
+    if verdict.faults:
+        found = counted(len(verdict.faults), "fault")
+        if can_salvage and any(fault.record is not None for fault in verdict.faults):
+            found += '. "batchmill convert --on-error skip" saves the rest'
+    elif verdict.unchecked:
+        found = "no fault in what was checked"
+    else:
+        found = "no damage"
+    say(f"{counted(verdict.records, 'sound record')} in {counted(verdict.files, 'file')}; {found}.")
+    if verdict.unchecked:
+        say(f"Checked: {verdict.checked}.")
+    for what in verdict.unchecked:
+        say(f"Not checked: {what}.")

@@ -16,13 +16,13 @@ from .._building.ranges import range_tasks
 from .._building.workers import Workers
 from .._errors import Error, one_of
 from .._formats.request import Request
-from .._formats.spans.inspecting import files_of
 from .._formats.stored import Stored
 from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.manifest import Manifest
 from .._formats.tfrecord.opening import open_files
 from .._formats.tfrecord.source import Records
 from .._formats.tfrecord.stream import RecordFile
+from .._formats.verifying import files_of
 from .._schema import Feature
 from .._sources.source import Source
 from .._storage.paths import Listing

@@ -19,6 +19,7 @@ from .glance import Glance
 from .request import Request
 from .spans.indexed import TokenFile, TokenIndex
 from .spans.source import SpanSource
+from .verifying import Verdict, verify_each
 
 _SIDES = (".ds.index", ".ds.loss", ".ds.metadata")
 _MOST_METADATA_BYTES = 4096
@@ -69,6 +70,8 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     opened = for_each_file("opening", data, lambda number: _token_file(data[number]), light=True)
     files, masks = [file for file, _, _ in opened], [mask for _, mask, _ in opened]
     faults = list(filter(None, map(_fault_of_mask, files, masks)))
+    if faults and any(masks) and request.indexes == "distrust":
+        raise Error(f"{faults[0]}.")
     unfit = {"loss_mask": faults[0]} if faults else {}
     index, columns = TokenIndex(files, request), {}
     for name in request.chosen_columns(["input_ids", *["loss_mask"] * any(masks)], unfit):
@@ -82,4 +85,9 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return SpanSource(data, index.firsts, columns, request, [file.index for file in files], tokenizer)
 
 
-DATATROVE = Format("datatrove", _recognises, _open, DATATROVE_FILES)
+def _verify(listing: Listing, request: Request) -> Verdict:
+    data = [file for file in listing.files() if not file.name.endswith(_SIDES)]
+    return verify_each(data, _open, request, "that the documents lie end to end and fill each file and mask")
+
+
+DATATROVE = Format("datatrove", _recognises, _open, _verify, DATATROVE_FILES)

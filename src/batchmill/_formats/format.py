@@ -10,14 +10,16 @@ from .._storage.paths import Listing
 from .folders.contents import FolderRules
 from .glance import Glance
 from .request import Request
+from .verifying import Verdict
 
 
 @dataclass(frozen=True)
 class Format:
-    """`open` gets a listing that has, of each folder and glob, only the files that `folders` and the user chose."""
+    """`open` and `verify` get a listing that has only the files that `folders` and the user chose."""
 
     name: str
     recognises: Callable[[Glance], bool]
     open: Callable[[Listing, Request], Source]
+    verify: Callable[[Listing, Request], Verdict]
     folders: FolderRules
     has_checksums: bool = False

@@ -42,6 +42,29 @@ class Indexing(ABC, Generic[T]):
         """Whether the index beside the file is worth keeping. Finding out may take as long as a scan."""
         return True
 
+    @abstractmethod
+    def agrees(self, beside: T, scanned: T) -> bool:
+        """Whether the index beside the file describes it as it has just been scanned."""
+
+    def is_outdated(self, data: Data) -> bool:
+        """Whether an index beside the file is sound, though of a version that is no longer used."""
+        return False
+
+    def fault_beside(self, scanned: T) -> str | None:
+        """What is wrong with the index beside the file, if there is one."""
+        data = self._data_beside()
+        if data is None:
+            return None
+        index = self.load(data, is_beside=True)
+        if index is None and not self.is_outdated(data):
+            return (
+                f"{side_path(self.file.path, self.ending or '')} is damaged, or {self.file.name} has changed since it "
+                'was indexed. Run "batchmill index --force".'
+            )
+        if index is not None and not self.agrees(index, scanned):
+            return f'{self.file.path} has changed since it was indexed. Run "batchmill index --force".'
+        return None
+
     def cached(self) -> T | None:
         path = cache.index_path(self.key)
         try:
@@ -51,7 +74,7 @@ class Indexing(ABC, Generic[T]):
         cache.note_use(path)
         return self.load(data.data, is_beside=False)
 
-    def beside(self) -> T | None:
+    def _data_beside(self) -> Data | None:
         data: Data | None = None
         if self.ending is not None and is_remote(self.file.path):
             with self.file.reached():
@@ -59,6 +82,10 @@ class Indexing(ABC, Generic[T]):
         elif self.ending is not None:
             with contextlib.suppress(OSError):
                 data = held_or_mapped(Path(side_path(self.file.path, self.ending))).data
+        return data
+
+    def beside(self) -> T | None:
+        data = self._data_beside()
         return None if data is None else self.load(data, is_beside=True)
 
     def stored(self, request: Request) -> T | None:
@@ -76,6 +103,9 @@ class Indexing(ABC, Generic[T]):
                 return index
             index = self.scan()
             request.built.append(self.file.path)
+            fault = self.fault_beside(index) if request.indexes == "distrust" else None
+            if fault is not None:
+                request.index_faults.append((self.file.path, fault))
             if request.indexes in ("beside", "replace") and self.ending is not None:
                 data = self.dump(index, is_beside=True)
                 writing.write_bytes(side_path(self.file.path, self.ending), data, durable=True)

@@ -37,6 +37,7 @@ from .spans.index import FileIndex, Spans
 from .spans.joining import source_of
 from .spans.scanning import indexes_of, opened_for_scan, read_exactly
 from .spans.source import SpanSource
+from .verifying import Part, Verdict, unreadable, verify_parts
 
 _EXTENSIONS = {"zstd": ".zst", "gz": ".gz", "bz2": ".bz2", "br": ".br"}
 _NUMBERS = {
@@ -183,7 +184,8 @@ def _spans(encoding: str, starts: Ints, sizes: Ints, gather: Gather) -> Spans:
     return Spans.of_strings("str" if encoding in _TEXTS else "bytes", starts, sizes)
 
 
-def _index(shard: _Shard, edges: Ints, gather: Gather) -> FileIndex:
+def _index(shard: _Shard, edges: Ints, gather: Gather, is_strict: bool) -> FileIndex:
+    """Unless it `is_strict`, a damaged column is an error only for those who read it."""
     path, varying = shard.plain.file.path, [name for name, _, size in shard.columns if size is None]
     room = np.diff(edges) - 4 * len(varying) - sum(size or 0 for _, _, size in shard.columns)
     stated: dict[str, Ints] = {}
@@ -202,6 +204,8 @@ def _index(shard: _Shard, edges: Ints, gather: Gather) -> FileIndex:
             unfit[name] = f"{path}: sample {error.position:,}: column {name!r}: {error.cause}"
         except (ValueError, ArithmeticError) as error:
             unfit[name] = f"{path}: column {name!r} is damaged, or of a layout that is not known: {error}"
+            if is_strict:
+                raise Error(f"{unfit[name]}.") from None
         starts = starts + sizes
     return FileIndex(shard.samples, shard.plain.size, columns, unfit)
 
@@ -222,16 +226,28 @@ def _scan(shard: _Shard, request: Request, allowance: cache.Allowance) -> FileIn
             if not name.startswith("shake") and hashlib.file_digest(stream, name).hexdigest() != shard.hashes[name]:
                 raise Error(f"{path} is damaged: its {name} is not the one in index.json.")
         edges = _sample_edges(shard, partial(read_exactly, stream, file_size=shard.plain.size, path=path))
-        return replace(_index(shard, edges, gather), tables=np.array([0, edges[0]]), digest=digest)
+        index = _index(shard, edges, gather, is_strict=request.indexes == "distrust")
+        return replace(index, tables=np.array([0, edges[0]]), digest=digest)
+
+
+def _index_files(listing: Listing) -> list[File]:
+    files = []
+    for path, found in listing.found.items():
+        files += [file for file in found.files if file.name == "index.json"] or [needed_file(f"{path}/index.json")]
+    return files
+
+
+def _entries(index: File) -> list[Any]:
+    with making_sense_of(index.path):
+        return list(read_json(index)["shards"])
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
-    entries = []
-    for path, found in listing.found.items():
-        indexes_named = [file for file in found.files if file.name == "index.json"]
-        for listed in indexes_named or [needed_file(f"{path}/index.json")]:
-            with making_sense_of(listed.path):
-                entries += [(entry, listed) for entry in list(read_json(listed)["shards"])]
+    return _open_shards([(entry, index) for index in _index_files(listing) for entry in _entries(index)], request)
+
+
+def _open_shards(entries: list[tuple[Any, File]], request: Request) -> SpanSource:
+    """Each entry comes with the index.json that has it."""
 
     def shards_if(stage: bool) -> list[_Shard]:
         return for_each_file("opening", [i for _, i in entries], lambda n: _shard(*entries[n], stage), light=True)
@@ -244,4 +260,21 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return source_of(plains, indexes, request, " ".join(topics))
 
 
-MDS = Format("mds", _recognises, _open, MDS_SHARDS)
+def _part(entry: Any, index: File, request: Request) -> Part:
+    try:
+        return Part(_shard(entry, index, stage=False).plain.file, partial(_open_shards, [(entry, index)], request))
+    except Error as error:
+        return unreadable(index, error)
+
+
+def _verify(listing: Listing, request: Request) -> Verdict:
+    parts = []
+    for index in _index_files(listing):
+        try:
+            parts += [_part(entry, index, request) for entry in _entries(index)]
+        except Error as error:
+            parts.append(unreadable(index, error))
+    return verify_parts(parts, request, "sizes, offsets and shapes, and any MD5, SHA or BLAKE2 hashes in index.json")
+
+
+MDS = Format("mds", _recognises, _open, _verify, MDS_SHARDS)

@@ -28,6 +28,7 @@ from .request import Request
 from .side_files import needed_file
 from .spans.indexed import TokenFile, TokenIndex
 from .spans.source import SpanSource
+from .verifying import Verdict, verify_each
 
 _MAGIC, _OLD_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
 _HEADER = struct.Struct("<9sQBQ")
@@ -136,4 +137,9 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return SpanSource(data, index.firsts, columns, request, companions=indexes)
 
 
-MEGATRON = Format("megatron", _recognises, _open, FolderRules(_sort))
+def _verify(listing: Listing, request: Request) -> Verdict:
+    indexes = {index.path: index for path, found in listing.found.items() for index in _indexes(path, found.files)}
+    return verify_each(list(indexes.values()), _open, request, "that the sequences lie end to end and fill each .bin")
+
+
+MEGATRON = Format("megatron", _recognises, _open, _verify, FolderRules(_sort))

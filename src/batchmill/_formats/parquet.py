@@ -27,6 +27,7 @@ from .spans.column import SpanColumn
 from .spans.index import FileIndex, Spans
 from .spans.joining import joined_column
 from .spans.source import SpanSource
+from .verifying import Verdict, verify_each
 
 _KIND = "Parquet"
 _BATCH_BYTES = 4 << 20  # as encoded, which for tokens is a quarter of their size or more
@@ -94,4 +95,8 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return SpanSource(files, offsets_of(counts), {name: columns[name] for name in names}, request)
 
 
-PARQUET = Format("parquet", _recognises, _open, PARQUET_FILES)
+def _verify(listing: Listing, request: Request) -> Verdict:
+    return verify_each(listing.files(), _open, request, "that the columns decode, and page checksums if there are any")
+
+
+PARQUET = Format("parquet", _recognises, _open, _verify, PARQUET_FILES)

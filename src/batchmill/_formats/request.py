@@ -32,6 +32,8 @@ class Request:
     With `salvage`, damaged places are passed over. One who `is_looking` reads little, so nothing is staged for later,
     and columns that cannot be features are left out. `indexes` are those to "trust", to build and keep "beside" the
     data if they are not there, to "replace" there, or to "distrust". The files whose indexes were `built` are noted.
+    So are the columns that were `left_out`, with the reasons, and the `index_faults` that distrust finds beside the
+    data, each as a path and a message.
 
     A command that `takes_all` splits and configurations, to look at them, joins them with no warning. Its `flags` say
     how it spells the options of `read`. `corrections` are those of the folders' account.
@@ -49,6 +51,8 @@ class Request:
     is_looking: bool = False
     indexes: Literal["trust", "beside", "replace", "distrust"] = "trust"
     built: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    index_faults: list[tuple[str, str]] = field(default_factory=list)
     takes_all: bool = False
     flags: Mapping[str, str] | None = None
     corrections: tuple[str, ...] = ()
@@ -89,5 +93,6 @@ class Request:
             if not (self.is_looking and self.columns is None):
                 option = self.option("columns") or "columns="
                 raise Error(f"{unfit[name]}. Leave {name!r} out with {option} to read the rest.")
+            self.left_out.setdefault(name, unfit[name])
             warn(f"{unfit[name]}, so it is left out.")
         return [name for name in dict.fromkeys(chosen) if name not in unfit]

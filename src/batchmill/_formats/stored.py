@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from .._errors import warn
+from .._errors import Error, warn
 from .._sources.source import Source
 from .._storage.paths import Listing
+from .._text import some_of
 from .folders.account import Account, account_of
 from .format import Format
 from .registry import format_of
 from .request import Request
+from .tfrecord.source import TFRECORD
 from .tokens import TOKENS
+from .verifying import Fault, Verdict
 
 
 @dataclass(frozen=True)
@@ -39,3 +42,24 @@ class Stored:
 
     def open(self) -> Source:
         return self.format.open(self.listing, self.request)
+
+    def verify(self) -> Verdict:
+        """Check each file alone, trusting no index, and then that they go together."""
+        verdict = self.format.verify(self.listing, replace(self.request, indexes="distrust"))
+        if not verdict.faults and self.format is not TFRECORD:  # Those may hold any messages.
+            try:
+                self.open()
+            except Error as error:
+                verdict.faults.append(Fault(self.listing.paths[0], None, None, str(error)))
+        columns = [f"the column {name!r}: {cause}" for name, cause in sorted(self.request.left_out.items())]
+        return replace(verdict, unchecked=[*verdict.unchecked, *columns, *self._unread_files()])
+
+    def _unread_files(self) -> list[str]:
+        """Those that are, or may be, data."""
+        entries = self.account.entries
+        kinds = {
+            "data that is not read with the rest": [e.path for e in entries if e.role == "data" and not e.is_read],
+            "masks and other attachments": self.account.attachments,
+            "unexplained files": [entry.path for entry in entries if entry.role == "unexplained"],
+        }
+        return [f"{kind}: {some_of(paths)}" for kind, paths in kinds.items() if paths]

@@ -8,16 +8,21 @@ from typing import Any
 
 from .._errors import Error, one_of
 from .._schema import Feature
-from .._storage.paths import Listing
+from .._storage import storage
+from .._storage.paths import Listing, prefix_of
 from .._storage.storage import File
+from .._storage.threads import for_each_file
 from .folders.contents import Contents, Folder, FolderRules
 from .format import Format
 from .glance import Glance
 from .request import ALL, Request
 from .side_files import making_sense_of, named_inside, needed_file, read_json, side_file
 from .tfrecord.fields import Catalogue
+from .tfrecord.finding import with_promise
 from .tfrecord.opening import open_files
 from .tfrecord.source import Records
+from .tfrecord.verifying import check_records, verdict_of
+from .verifying import Fault, Verdict
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
@@ -136,11 +141,20 @@ def _leaf(name: str, dtype: str, outer: Shape, shape: Shape = ()) -> tuple[str, 
     return name, Feature(dtype, (None,) if None in whole[1:] else whole)
 
 
-def _open(listing: Listing, request: Request) -> Records:
+def _chosen_shards(listing: Listing, request: Request) -> dict[str, int]:
     shards: dict[str, int] = {}
     for folder in listing.paths:
         splits = _shards(folder)
         shards |= splits[_chosen_split(folder, list(splits), request)]
+    return shards
+
+
+def _miscounted(path: str, count: int, expected: int) -> str:
+    return f"{path} is cut short or changed: it has {count:,} records, but dataset_info.json says {expected:,}."
+
+
+def _open(listing: Listing, request: Request) -> Records:
+    shards = _chosen_shards(listing, request)
     file = needed_file(f"{listing.paths[0]}/features.json")
     with making_sense_of(file.path):
         tree = read_json(file)
@@ -152,12 +166,26 @@ def _open(listing: Listing, request: Request) -> Records:
     opened = open_files(Listing([needed_file(path).path for path in shards]), request)
     for (path, count), index in zip(shards.items(), opened.indexes, strict=True):
         if len(index) != count and not request.salvage:
-            raise Error(
-                f"{path} is cut short or changed: it has {len(index):,} records, but dataset_info.json says {count:,}."
-            )
+            raise Error(_miscounted(path, len(index), count))
     stored = Catalogue(opened.indexes, str).names
     features = {name: feature for name, feature in typed.items() if name in stored} | dict(request.features)
     return Records.of(opened, features, request.columns, request.window)
 
 
-TFDS = Format("tfds", _recognises, _open, FolderRules(_sort, counts_own_shards=True), has_checksums=True)
+def _check_shard(path: str, expected: int) -> tuple[int, list[Fault]]:
+    try:
+        count, faults = check_records(with_promise(needed_file(path), prefix_of(path), None))
+    except Error as error:
+        return 0, [Fault(path, None, None, str(error))]
+    if count != expected and not faults:
+        faults = [Fault(path, None, None, _miscounted(path, count, expected))]
+    return count, faults
+
+
+def _verify(listing: Listing, request: Request) -> Verdict:
+    shards = list(_chosen_shards(listing, request).items())
+    files = [storage.stat(path) or File(path, 0, "") for path, _ in shards]
+    return verdict_of(for_each_file("verifying", files, lambda number: _check_shard(*shards[number])), [])
+
+
+TFDS = Format("tfds", _recognises, _open, _verify, FolderRules(_sort, counts_own_shards=True), has_checksums=True)

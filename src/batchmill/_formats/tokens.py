@@ -36,6 +36,7 @@ from .spans.index import FileIndex, Spans
 from .spans.joining import joined_column
 from .spans.scanning import files_as_indexed, indexes_of, opened_for_scan, read_exactly, sample_digest
 from .spans.source import SpanSource
+from .verifying import Verdict, verify_each
 
 _NUMPY_MAGIC = b"\x93NUMPY"
 _AUTOMODEL_MAGIC = struct.pack("<i", 278895051)  # NeMo Automodel has llm.c's header
@@ -219,7 +220,7 @@ def _mask_column(
 
     stage = request.stages(masks)
     own = for_each_file("opening", masks, index_of, light=True)
-    of_tokens = f"{topic} {[key_of_file(file) for file in files]}"
+    of_tokens = f"{topic} {[key_of_file(file) for file in files]} {[index.checksum for index in indexes]}"
     return joined_column("loss_mask", FileSet([PlainFile.of(mask, stage) for mask in masks]), own, of_tokens)
 
 
@@ -240,4 +241,9 @@ def _mask_layout(mask: File, tokens: File, count: int) -> tuple[int, np.dtype[An
     return layout.start, dtype
 
 
-TOKENS = Format("tokens", _recognises, _open, BARE_TOKENS)
+def _verify(listing: Listing, request: Request) -> Verdict:
+    files = [file for file in listing.files() if not file.name.endswith(".csv.gz")]
+    return verify_each(files, _open, request, "each file's size, against its dtype and any header or list of documents")
+
+
+TOKENS = Format("tokens", _recognises, _open, _verify, BARE_TOKENS)

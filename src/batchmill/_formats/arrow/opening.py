@@ -24,6 +24,7 @@ from ..spans.index import FileIndex
 from ..spans.joining import joined_column
 from ..spans.scanning import files_as_indexed, indexes_of, opened_for_scan, read_exactly
 from ..spans.source import SpanSource
+from ..verifying import Verdict, gaps_among, parts_of, unreadable, verify_parts
 from .decoding import decoded_columns, reading_with_arrow
 from .in_place import index_in_place
 from .messages import FILE_MAGIC, MARKER
@@ -104,4 +105,22 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return SpanSource(files, offsets_of(counts), columns, request)
 
 
-ARROW = Format("arrow", _recognises, _open, ARROW_FILES)
+def _verify(listing: Listing, request: Request) -> Verdict:
+    parts = []
+    for file in listing.files():
+        try:
+            paths = saved_files(needed_file(file.path)) if file.name == STATE else [file.path]
+        except Error as error:
+            parts.append(unreadable(file, error))
+            continue
+        for path in paths:
+            try:
+                parts += parts_of([needed_file(path)], _open, request)
+            except Error as error:
+                parts.append(unreadable(File(path, 0, ""), error))
+    verdict = verify_parts(parts, request, "every offset and buffer, and each stream's end")
+    verdict.faults.extend(gaps_among(listing.files()))
+    return verdict
+
+
+ARROW = Format("arrow", _recognises, _open, _verify, ARROW_FILES)

@@ -36,12 +36,16 @@ class Entry:
 
 @dataclass
 class Account:
-    """`listing` has only the files to read. `corrections` say how to read what an earlier release did."""
+    """`listing` has only the files to read. `corrections` say how to read what an earlier release did.
+
+    `attachments` are the paths of masks and the like that belong to the files, and are left out.
+    """
 
     listing: Listing
     entries: list[Entry] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     corrections: list[str] = field(default_factory=list)
+    attachments: list[str] = field(default_factory=list)
 
 
 def account_of(listing: Listing, rules: FolderRules, request: Request, tokens: TokenOptions | None = None) -> Account:
@@ -203,6 +207,7 @@ class _FolderAccount:
             attached = [by_owner[file.path] for file in files if file.path in by_owner]
             if not attached or (feature == "loss_mask" and self._tokens and self._tokens.masks is not None):
                 continue
+            self._account.attachments += [file.path for file in attached]
             call = attaching(feature, files, attached, self._folder.files, self._tokens)
             self._account.warnings.append(
                 f"{self._path} also has {some_of(map(self._folder.relative, attached))}. That is {feature!r} for the "

@@ -66,9 +66,15 @@ class _SpansIndexing(Indexing[FileIndex]):
     def is_current(self, beside: FileIndex) -> bool:
         if not beside.is_doubted:
             return True
+        return self.agrees(beside, beside if beside.sums is not None else self.scan())  # Sums need no scan.
+
+    def agrees(self, beside: FileIndex, scanned: FileIndex) -> bool:
         if beside.sums is not None:
             return np.array_equal(beside.sums, _block_sums(self.file))
-        return dump_index(beside, "") == dump_index(self.scan(), "")
+        return dump_index(beside, "") == dump_index(scanned, "")
+
+    def is_outdated(self, data: Data) -> bool:
+        return load_index(data, sample_digest(self.file)) is not None
 
 
 def _block_sums(file: File) -> Words:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..._digest import digest, digest_of_bytes
 from ..._storage import cache
 from ..._storage.backends import is_remote
@@ -98,6 +100,9 @@ class ShardIndexing(Indexing[Index]):
 
     def dump(self, index: Index, is_beside: bool) -> bytes:
         return dump_index(index, self._shard.file_id)
+
+    def agrees(self, beside: Index, scanned: Index) -> bool:
+        return np.array_equal(beside.crcs, scanned.crcs)
 
     def load(self, data: Data, is_beside: bool) -> Index | None:
         index = load_index(data, self._shard.file_id)

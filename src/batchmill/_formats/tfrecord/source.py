@@ -23,6 +23,7 @@ from .fields import Catalogue, Field
 from .indexing import Indexer
 from .opening import Opened, open_files
 from .store import Store
+from .verifying import verify
 
 
 class Records:
@@ -83,4 +84,4 @@ def _open(listing: Listing, request: Request) -> Records:
     return Records.of(open_files(listing, request), request.features, request.columns, request.window)
 
 
-TFRECORD = Format("tfrecord", _recognises, _open, RECORD_FILES, has_checksums=True)
+TFRECORD = Format("tfrecord", _recognises, _open, verify, RECORD_FILES, has_checksums=True)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..._errors import Error
 from ..._kernels.codes import Words
-from ..._storage.paths import Listing, missing_shards, prefix_of, shards_of
+from ..._storage.paths import Listing, prefix_of
 from ..._storage.threads import for_each_file
+from ..request import Request
+from ..verifying import Fault, Verdict, gaps_among
 from .finding import unfinished, with_promise
+from .index import Index
 from .indexing import Indexer
 from .manifest import Manifest, read_manifest
 from .shard import Shard, ShardIndexing
@@ -19,37 +20,27 @@ from .stream import Loss, RecordFile, read_chunks
 _MOST_UNPARSED = 1000
 
 
-@dataclass(frozen=True)
-class Fault:
-    file: str
-    record: int | None
-    byte: int | None
-    message: str
-
-
-@dataclass(frozen=True)
-class Verdict:
-    files: int
-    records: int
-    faults: list[Fault]
-
-
-def verify(listing: Listing) -> Verdict:
+def verify(listing: Listing, request: Request) -> Verdict:
     """Read every byte, trusting no index and changing nothing."""
-    files, faults, manifests = listing.files(), [], dict[str, Manifest]()
-    numbered = {prefix_of(file.path) for file in files if prefix_of(file.path) != file.path}
+    files = listing.files()
+    faults = gaps_among(files)
+    manifests: dict[str, Manifest | None] = {}
     for prefix in sorted({prefix_of(file.path) for file in files}):
-        if prefix in numbered:
-            faults += [Fault(prefix, None, None, gap) for gap in missing_shards(shards_of(prefix))]
         try:
-            if (manifest := read_manifest(prefix)) and not manifest.complete:
+            manifest = read_manifest(prefix)
+            if manifest and not manifest.complete:
                 raise unfinished(prefix)
-            manifests |= {prefix: manifest} if manifest else {}
+            manifests[prefix] = manifest
         except Error as error:
             faults.append(Fault(prefix, None, None, str(error)))
     promised = [with_promise(file, prefix_of(file.path), manifests.get(prefix_of(file.path))) for file in files]
-    checked = for_each_file("verifying", files, lambda i: _check(promised[i]))
-    return Verdict(len(files), sum(count for count, _ in checked), faults + [f for _, found in checked for f in found])
+    return verdict_of(for_each_file("verifying", files, lambda number: check_records(promised[number])), faults)
+
+
+def verdict_of(checked: list[tuple[int, list[Fault]]], other_faults: list[Fault]) -> Verdict:
+    """From what `check_records` says of each file."""
+    faults = other_faults + [fault for _, found in checked for fault in found]
+    return Verdict(len(checked), sum(count for count, _ in checked), faults, "every record's checksums")
 
 
 def losses_in(file: RecordFile) -> tuple[Words, list[Loss]]:
@@ -70,14 +61,15 @@ def losses_in(file: RecordFile) -> tuple[Words, list[Loss]]:
     return crcs, sorted(losses, key=lambda loss: loss.byte)
 
 
-def _check(file: RecordFile) -> tuple[int, list[Fault]]:
+def check_records(file: RecordFile) -> tuple[int, list[Fault]]:
+    """The number of a file's sound records, and its faults."""
     try:
         crcs, losses = losses_in(file)
-        index = ShardIndexing(Shard.of(file)).beside()
+        faults = [Fault(file.path, loss.record, loss.byte, loss.describe(file.path)) for loss in losses]
+        only_crcs = Index(np.zeros(0, np.int64), crcs, {})
+        of_index = None if faults else ShardIndexing(Shard.of(file)).fault_beside(only_crcs)
     except Error as error:
         return 0, [Fault(file.path, None, None, str(error))]
-    faults = [Fault(file.path, loss.record, loss.byte, loss.describe(file.path)) for loss in losses]
-    if not faults and index is not None and not np.array_equal(index.crcs, crcs):
-        stale = f'{file.path} has changed since it was indexed. Run "batchmill index --force".'
-        faults.append(Fault(file.path, None, None, stale))
+    if of_index is not None:
+        faults.append(Fault(file.path, None, None, of_index))
     return len(crcs), faults

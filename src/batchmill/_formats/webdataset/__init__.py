@@ -20,6 +20,7 @@ from ..request import Request
 from ..spans.index import FileIndex
 from ..spans.scanning import UNKNOWN_SIZE, indexes_of, opened_for_scan, read_exactly
 from ..spans.source import SpanSource
+from ..verifying import Verdict, verify_each
 from .indexing import Scan
 from .joining import source_of_tars
 from .members import BLOCK, is_header, members_of
@@ -76,4 +77,9 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     return source_of_tars(plains, indexes, request, topic)
 
 
-WEBDATASET = Format("webdataset", _recognises, _open, TARS)
+def _verify(listing: Listing, request: Request) -> Verdict:
+    checked = "each header's checksum, the archives' ends, and any checksums of their compression"
+    return verify_each(listing.files(), _open, request, checked)
+
+
+WEBDATASET = Format("webdataset", _recognises, _open, _verify, TARS)
