@@ -118,7 +118,7 @@ def test_a_fasta_as_people_save_it(genome, tmp_path, cache, name):
         genome["chr1"][21000:],
         genome["chr2"],
     ]
-    assert any(cache.rglob("*.fa")) == (name not in list(SAVED_AS)[:4])
+    assert any(cache.glob("staged/*")) == (name not in [*list(SAVED_AS)[:4], "unpacked.fa.gz"])
 
 
 def test_an_index_of_another_file_is_not_trusted_and_two_sequences_may_not_share_a_name(tmp_path):

@@ -1,91 +1,105 @@
 """Making a FASTA file ready for random access: with its own index, with one in the cache, or as a tidy copy there.
 
-An index (.fai) has a line for each chromosome: its name, its length, the byte where it starts, and the bases and the
-bytes in each line. So it can describe only a plain or bgzipped file whose lines are of one length.
+An index can describe only a plain or bgzipped file whose lines are of one length.
 """
 
 from __future__ import annotations
 
 import io
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import astuple, dataclass
-from pathlib import Path
-from typing import IO
+from functools import partial
+
+import numpy as np
 
 from .._errors import Error
+from .._formats.container import Data, Packer, Unpacker, unpacked
+from .._formats.indexing import Indexing, indexes_from
+from .._formats.request import Request
 from .._progress import progress
 from .._storage import cache
 from .._storage.decompressing import opened_plain
-from .._storage.storage import File
+from .._storage.fileset import FileSet, ShrunkError
+from .._storage.staging import PlainFile, Staging, key_of_file
+from .._storage.storage import File, check_unchanged
 from .._threads import check_stop
+from ._fasta_beside import Entry, Read, indexed_beside
 
+_MAGIC = b"batchmill fasta\n"
+_VERSION = 1
 _COMPRESSIONS = {b"\x1f\x8b": ".gz", b"BZh": ".bz2", b"\xfd7zXZ": ".xz", b"\x28\xb5\x2f\xfd": ".zst"}
 _LINES_AT_ONCE_BYTES = 1 << 22
 _MARK_OF_UTF8 = b"\xef\xbb\xbf"
 
 
-@dataclass
-class _Entry:
-    name: str
-    length: int
-    offset: int
-    line_bases: int = 0
-    line_bytes: int = 0
+@dataclass(frozen=True)
+class _Index:
+    """Of `size` bytes: the file's own or, if there is a `digest` of them, those of a tidy copy."""
+
+    entries: list[Entry]
+    size: int
+    digest: int | None = None
 
 
 class _UntidyError(Exception):
     """No index can describe the file."""
 
 
-def indexed(file: File, key: str) -> dict[str, str]:
-    """pyfaidx's arguments for the file: its name or that of a copy, and those of the indexes."""
-    with open(file.path, "rb") as stream:
-        start = stream.read(8)
+class _FastaIndexing(Indexing[_Index]):
+    def __init__(self, file: File, compression: str) -> None:
+        super().__init__(file, key_of_file(file, "fasta"), ending=None)
+        self._compression = compression
+
+    def scan(self) -> _Index:
+        try:
+            if self._compression:
+                raise _UntidyError
+            index = _Index(_entries_in_place(self.file), self.file.size)
+            check_unchanged(self.file)
+        except _UntidyError:
+            with cache.Allowance().staging(self.key, self.file.path) as copy:
+                entries = _entries_of_copy(self.file, self._compression, copy.append)
+                check_unchanged(self.file)
+            index = _Index(entries, copy.summing.size, copy.summing.digest())
+        return index
+
+    def dump(self, index: _Index, is_beside: bool) -> bytes:
+        entries = list(map(astuple, index.entries))
+        header = {"file": self.key, "entries": entries, "size": index.size, "digest": index.digest}
+        return Packer().packed(_MAGIC, _VERSION, header)
+
+    def load(self, data: Data, is_beside: bool) -> _Index | None:
+        def parse(unpacker: Unpacker) -> _Index | None:
+            header = unpacker.header
+            index = _Index([Entry(*fields) for fields in header["entries"]], header["size"], header["digest"])
+            return index if header["file"] == self.key else None
+
+        return unpacked(data, _MAGIC, (_VERSION,), parse)
+
+    def agrees(self, beside: _Index, scanned: _Index) -> bool:
+        return beside == scanned
+
+
+def indexed(file: File) -> tuple[list[Entry], Read]:
+    """The file's chromosomes, and how to read the text that they lie in."""
+    start = file.read(0, min(file.size, 8))
     compression = next((ending for magic, ending in _COMPRESSIONS.items() if start.startswith(magic)), "")
-    beside = {"indexname": f"{file.path}.fai"} | ({"gzi_indexname": f"{file.path}.gzi"} if compression else {})
-    is_named_rightly = bool(compression) == file.path.endswith((".gz", ".bgz"))  # pyfaidx goes by the name.
-    if is_named_rightly and _are_current(file, list(beside.values()), is_plain=not compression):
-        return {"filename": file.path, **beside}
-    index, copy = cache.index_path(f"{key}.fai"), cache.index_path(f"{key}.fa")
-    with cache.taking_turns_at(key):
-        if not index.exists():
-            try:
-                if compression or not is_named_rightly:
-                    raise _UntidyError
-                entries = _entries_in_place(file)
-            except _UntidyError:
-                with _draft_of(copy) as out:
-                    entries = _entries_of_copy(file, compression, out)
-            with _draft_of(index) as out:
-                out.writelines("\t".join(map(str, astuple(entry))).encode() + b"\n" for entry in entries)
-    return {"filename": str(copy) if copy.exists() else file.path, "indexname": str(index)}
+    beside = indexed_beside(file, is_gzip=compression == ".gz")
+    if beside is not None:
+        return beside
+    indexing = _FastaIndexing(file, compression)
+    (index,) = indexes_from([indexing], Request())
+    staging = None
+    if index.digest is not None:
+        staging = Staging(indexing.key, partial(_entries_of_copy, file, compression), digest=index.digest)
+    return index.entries, partial(_read, FileSet([PlainFile(file, index.size, staging)]))
 
 
-def _are_current(file: File, indexes: list[str], is_plain: bool) -> bool:
-    if not all(os.path.exists(name) and os.path.getmtime(name) >= os.path.getmtime(file.path) for name in indexes):
-        return False
-    try:  # Copying resets the times, so the last chromosome must also end where the file does.
-        length, offset, line_bases, line_bytes = map(
-            int, Path(indexes[0]).read_text().splitlines()[-1].split("\t")[1:5]
-        )
-        end = offset + length // line_bases * line_bytes + length % line_bases
-    except (ValueError, IndexError, ZeroDivisionError):
-        return False
-    return not is_plain or abs(file.size - end) <= 2
-
-
-@contextmanager
-def _draft_of(path: Path) -> Iterator[IO[bytes]]:
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    path.parent.mkdir(parents=True, exist_ok=True)
+def _read(files: FileSet, start: int, stop: int) -> bytes:
     try:
-        with draft.open("wb") as out:
-            yield out
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        return files.read(np.zeros(1, np.int64), np.array([start]), np.array([0, stop - start])).tobytes()
+    except ShrunkError:
+        raise Error("the file was truncated after it was opened.") from None
 
 
 def _lines(file: File, compression: str) -> Iterator[bytes]:
@@ -97,16 +111,16 @@ def _lines(file: File, compression: str) -> Iterator[bytes]:
             yield from lines
 
 
-def _add(entries: dict[str, _Entry], header: bytes, offset: int, where: str) -> _Entry:
+def _add(entries: dict[str, Entry], header: bytes, offset: int, where: str) -> Entry:
     name = b"".join(header[1:].split()[:1]).decode(errors="replace")
     if not name or name in entries:
         raise Error(f"{where}: " + (f"there are two sequences named {name!r}." if name else "a sequence has no name."))
-    entries[name] = _Entry(name, 0, offset)
+    entries[name] = Entry(name, 0, offset)
     return entries[name]
 
 
-def _entries_in_place(file: File) -> list[_Entry]:
-    entries: dict[str, _Entry] = {}
+def _entries_in_place(file: File) -> list[Entry]:
+    entries: dict[str, Entry] = {}
     entry, offset, has_ended = None, 0, False
     for number, line in enumerate(_lines(file, ""), 1):
         offset += len(line)
@@ -127,17 +141,19 @@ def _entries_in_place(file: File) -> list[_Entry]:
     return list(entries.values())
 
 
-def _entries_of_copy(file: File, compression: str, out: IO[bytes]) -> list[_Entry]:
+def _entries_of_copy(file: File, compression: str, append: cache.Append) -> list[Entry]:
     """The copy has each chromosome on one line, without white space and comments."""
-    entries: dict[str, _Entry] = {}
+    entries: dict[str, Entry] = {}
     entry = None
+    pending = bytearray()
+    appended = 0
     lines = (line for whole in _lines(file, compression) for line in whole.splitlines())  # Old Macs end them in \r.
     for number, line in enumerate(lines, 1):
         if entry is None or not line.isalpha():
             line = line.removeprefix(_MARK_OF_UTF8).strip()
             if line.startswith(b">"):
-                out.write(b"\n" * bool(entries) + line + b"\n")
-                entry = _add(entries, line, out.tell(), f"{file.path}: line {number:,}")
+                pending += b"\n" * bool(entries) + line + b"\n"
+                entry = _add(entries, line, appended + len(pending), f"{file.path}: line {number:,}")
                 continue
             if not line or line.startswith((b";", b"#")):
                 continue
@@ -146,8 +162,13 @@ def _entries_of_copy(file: File, compression: str, out: IO[bytes]) -> list[_Entr
                     f"{file.path} cannot be read as FASTA: line {number:,} must start with >, but is {line!r:.40}."
                 )
             line = b"".join(line.split())
-        entry.length += out.write(line)
+        entry.length += len(line)
+        pending += line
+        if len(pending) >= _LINES_AT_ONCE_BYTES:
+            append(np.frombuffer(pending, np.uint8))
+            appended += len(pending)
+            pending = bytearray()
     if not entries:
         raise Error(f"{file.path} cannot be read as FASTA: it has no sequences.")
-    out.write(b"\n")
-    return [_Entry(each.name, each.length, each.offset, each.length, each.length + 1) for each in entries.values()]
+    append(np.frombuffer(pending + b"\n", np.uint8))
+    return [Entry(each.name, each.length, each.offset, each.length, each.length + 1) for each in entries.values()]
