@@ -223,3 +223,9 @@ def test_no_table_outlasts_the_stale_index_that_it_was_made_from(tmp_path, cli, 
     cli("index", copy)
     expected = bm.Loader(bm.from_arrays({"input_ids": edited}), SPLIT)
     assert plain(bm.Loader(read(copy), SPLIT)) == plain(expected)
+
+
+def test_values_that_only_the_index_holds_can_be_read_in_windows(tmp_path):
+    writers.tar(tmp_path / "a.tar.gz", [("a.txt", b"x"), ("b.txt", b"y")], "w:gz")
+    (batch,) = bm.Loader(bm.read(tmp_path, window=1), bm.Fixed(2), shuffle=False)
+    assert plain(batch) == {"key": ["a", "b"], "txt": ["x", "y"]}

@@ -72,7 +72,13 @@ def _masked(folder, shards):
     return read
 
 
+def _keyed(folder, shards):
+    """The keys are kept in the index itself."""
+    return partial(FORMATS["webdataset gzip"](folder, shards), columns=["key", "input_ids"])
+
+
 MAKERS = FORMATS | {
+    "keyed webdataset gzip": _keyed,
     "tfrecord": _tfrecords,
     "tfrecord gzip": partial(_tfrecords, compress=partial(gzip.compress, compresslevel=0, mtime=0)),
     "ended": _ended,

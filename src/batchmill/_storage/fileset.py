@@ -77,7 +77,8 @@ class FileSet:
                 self._keep(number, self.files[number].open(allowance)[0])
             else:
                 self.files[number].stage(allowance)
-            self._checker.forget(number)
+            if self.files[number].staging is not None:
+                self._checker.forget(number)
             self._is_ready[number] = True
 
         numbers = numbers[~self._is_by_range[numbers]]

@@ -203,7 +203,7 @@ def _derived(folder: Path, key: str, compute: Compute) -> Sequence[NDArray[Any]]
 
         def allocate(count: int, dtype: Any) -> NDArray[Any]:
             draft = stack.enter_context(store.Draft(folder))
-            table = draft.allocate(count * np.dtype(dtype).itemsize).view(dtype)
+            table: NDArray[Any] = draft.allocate(count * np.dtype(dtype).itemsize).view(dtype)
             drafts[id(table)] = draft, table
             return table
 
