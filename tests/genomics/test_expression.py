@@ -122,6 +122,7 @@ def server(monkeypatch):
             self.server.starts.append(start)
             self.send_response(206 if start else 200)
             self.send_header("Content-Length", len(data) - start)
+            self.send_header("ETag", '"1"')
             self.end_headers()
             self.wfile.write(data[start : len(data) // 2 if action == "cut" else None])
 
