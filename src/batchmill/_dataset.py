@@ -19,9 +19,7 @@ from ._sources.arrays import Arrays
 from ._sources.blocks import block_ranges, examples_in, read_block
 from ._sources.calling import Caller, Function
 from ._sources.columns import Added, WithColumns
-from ._sources.computed import unbounded
 from ._sources.mapped import Mapped, checked_bounds
-from ._sources.mixed import schemas
 from ._sources.source import Source
 from ._sources.views import View
 
@@ -91,7 +89,7 @@ class Dataset:
         one_of("feature", name, self.schema)
         if not self.schema[name].shape:
             raise Error(f"Feature {name!r} is a scalar, so it has no lengths. column() gives its values.")
-        if name in unbounded(self._source):
+        if name in self._source.unbounded:
             raise Error(f"The lengths of {name!r} are not known, since map() was given no bounds for it.")
         check_count("The dataset", len(self), MAX_LISTED_EXAMPLES)
         lengths, result = self._source.lengths(name), np.empty(len(self), np.int64)
@@ -111,7 +109,7 @@ class Dataset:
         one_of("feature", name, self.schema)
         if (feature := self.schema[name]).shape:
             raise Error(f"Feature {name!r} has the shape {feature.shape}, but a column has one value for each example.")
-        if any(schema.get(name) != feature for schema in schemas(self._source)):
+        if any(schema.get(name) != feature for schema in self._source.schemas()):
             raise Error(f"The sources of this mixture do not all have {name!r} as {feature}.")
         if name not in self._columns:
             check_count("The dataset", len(self), MAX_LISTED_EXAMPLES)

@@ -104,7 +104,7 @@ class Loader(seam.FrameworkLoader):
 
     def __iter__(self) -> Iterator[Any]:
         batches = super().__iter__()
-        return batches if self._is_adopted else plain.watched(batches)
+        return batches if seam.is_adopted(self) else plain.watched(batches)
 
     def __getitem__(self, index: object) -> NoReturn:
         raise Error(f"A DataLoader would batch and shard the batches again. {_ADVICE}")

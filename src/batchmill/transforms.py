@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ._errors import names_in
 from ._layouts.hugging_face import HuggingFace
 from ._layouts.maxtext import MaxText
-from ._loading.delivery import Transform
+from ._loading.transforming import Transform
 
 __all__ = ["hugging_face", "maxtext"]
 

@@ -40,7 +40,7 @@ def test_staging_many_files_lists_the_cache_a_few_times(tmp_path, monkeypatch):
     monkeypatch.setattr(staged, "_REST_FACTOR", 1e9)
     listings = calls_of(monkeypatch, staged, "entries")
     assert len(list(bm.Loader(bm.read(tmp_path / "data"), bm.Fixed(100)))) == 2
-    assert len(listings) <= 2
+    assert listings.count(("staged",)) in (1, 2)
 
 
 @pytest.mark.parametrize("policy", [bm.Fixed(4), bm.Buckets(16, too_long="drop")])

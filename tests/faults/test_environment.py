@@ -35,7 +35,8 @@ def test_without_a_cache_plain_files_work_and_compressed_ones_say_why_not(files,
 def test_a_full_cache_disk_leaves_no_half_staged_file(files, cache):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)); "
     assert python("-c", full + EPOCH, files[0]).stdout == TOTAL
-    assert "cannot stage it" in python("-c", full + EPOCH, files[1], check=False).stderr.splitlines()[-1]
+    error = python("-c", full + EPOCH, files[1], check=False).stderr.splitlines()[-1]
+    assert "staged cannot be written to: File too large" in error
     assert not list(cache.glob("staged/*"))
     assert python("-c", EPOCH, files[1]).stdout == TOTAL
 

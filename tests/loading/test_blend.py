@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import batchmill as bm
-from batchmill._planning.dealing import Dealer
+from batchmill._planning.interleaving import Interleaver
 
 from support import plain, writers
 from support.pieces import EXTRAS, pieces_in
@@ -142,7 +142,7 @@ def test_a_tiny_weight_is_honoured_in_a_run_of_any_length():
 
 def test_dealing_is_as_even_as_its_tree_is_deep():
     weights = np.random.default_rng(0).random(37) ** 8 * (np.arange(37) % 9 > 0)
-    dealer, first = Dealer(weights.tolist()), (1 << 45) - 500
+    dealer, first = Interleaver(weights.tolist()), (1 << 45) - 500
     sources, numbers = dealer.whose(first + np.arange(20_000))
     before, after = dealer.counts(first), dealer.counts(first + 20_000)
     assert all(numbers[sources == n].tolist() == list(range(before[n], after[n])) for n in range(37))

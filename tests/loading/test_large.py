@@ -64,8 +64,8 @@ def test_the_index_command_makes_tables_that_outlast_a_copy(prefix, tmp_path, ca
 
 KILLED = """
 import os, signal, sys, batchmill as bm
-from batchmill._sources import keeping
-keeping._KEPT_FROM = 0
+from batchmill._sources import table_cache
+table_cache._KEPT_FROM = 0
 bm._kernels.group = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 bm.Loader(bm.read(sys.argv[1]), bm.Buckets(64))
 """

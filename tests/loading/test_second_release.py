@@ -40,7 +40,7 @@ def test_orders_and_states_are_as_recorded(name):
 
 def test_version_1_tables_have_no_checksums_and_are_derived_again(tmp_path, monkeypatch):
     expected = recorded.digest(bm.Loader(TOKENS, bm.Pack(16, 2, too_long="split")))
-    monkeypatch.setattr("batchmill._sources.keeping._KEPT_FROM", 0)
+    monkeypatch.setattr("batchmill._sources.table_cache._KEPT_FROM", 0)
     data = bm.read(shutil.copytree(DATA / "v2" / "tables", tmp_path / "set"))
     for table in tmp_path.glob("set/_batchmill/tables/*.0"):
         table.write_bytes(bytes(table.stat().st_size))

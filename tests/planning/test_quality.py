@@ -11,7 +11,8 @@ from batchmill._planning.bands import optimal_tops
 from batchmill._planning.census import Census
 from batchmill._planning.keys import key_of, permutation
 from batchmill._planning.order import Order
-from batchmill._planning.plan import Plan, Settings
+from batchmill._planning.plan import Plan
+from batchmill._planning.policy import Settings
 
 
 def plan_of(policy, **lengths):
@@ -37,7 +38,7 @@ def check_buckets(lengths, budget, most_padding):
     plan = plan_of(bm.Buckets(budget), **lengths)
     draw = epoch(plan, 0)
     positions = sum(
-        np.maximum.reduceat(x[draw.examples], draw.bounds[:-1]) @ draw.outlines.rows for x in lengths.values()
+        np.maximum.reduceat(x[draw.examples], draw.bounds[:-1]) @ draw.shapes.rows for x in lengths.values()
     )
     assert 1 - sum(x.sum() for x in lengths.values()) / positions <= most_padding
     assert np.maximum(*lengths.values()).sum() / (len(plan) * budget) >= 0.95
@@ -54,7 +55,7 @@ def test_text_pads_little_and_still_meets_new_neighbours(text):
     homes = np.empty((2, 200_000), int)
     for number, home in enumerate(homes):
         draw = epoch(plan, number)
-        home[draw.examples] = np.repeat(np.arange(len(draw)), draw.outlines.rows)
+        home[draw.examples] = np.repeat(np.arange(len(draw)), draw.shapes.rows)
     together, again = (np.unique(x, return_counts=True)[1] for x in (homes[0], homes[0] * len(plan) + homes[1]))
     assert again @ (again - 1) / (together @ (together - 1)) < 0.1
 

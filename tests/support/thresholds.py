@@ -2,7 +2,8 @@
 
 LOWERED = {
     "_columns.examples._BLOCK_ROWS": 7,
-    "_feeds.blend.course._LINEUP_ROWS": 50,
+    "_feeds.blend.course._RANGE_ROWS": 50,
+    "_feeds.blend.course._RANGE_BATCHES": 5,
     "_formats.parquet._MOST_BATCH_ROWS": 3,
     "_formats.spans.column._READ_BYTES": 200,
     "_formats.tfrecord.indexing._TABLED_FEATURES": 1,
@@ -16,9 +17,9 @@ LOWERED = {
     "_planning.order._STRETCH_PICKS": 9,
     "_planning.order._TALLIED_AT_ONCE": 2,
     "_planning.plan._UNEVEN": 1,
-    "_planning.totals._EVERY_TOTAL": 0,
-    "_planning.totals._LEAST_BLOCK": 7,
-    "_sources.keeping._KEPT_FROM": 0,
+    "_planning.running_totals._EVERY_TOTAL": 0,
+    "_planning.running_totals._LEAST_BLOCK": 7,
+    "_sources.table_cache._KEPT_FROM": 0,
     "_planning.census._THREADED_FROM": 70,
     "_planning.cells._NARROW_MEMBERS": 60,
     "_sources.blocks._BLOCK_BYTES": 500,

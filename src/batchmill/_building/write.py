@@ -12,8 +12,6 @@ from .._columns.column import Block
 from .._dataset import Dataset
 from .._errors import Error, whole_number
 from .._schema import Feature, checked_schema
-from .._sources.computed import is_computed
-from .._sources.mixed import schemas
 from .._storage.access import Access, StorageOptions
 from .._storage.storage import PathLike
 from .engine import build
@@ -90,13 +88,13 @@ def write(
         job = replace(job, tasks=[_WriteExamples(examples)], direct=shards == 1 and not shuffle)
         build(job, Workers(workers, threads=True))
         return output.paths
-    if len(schemas(examples._source)) > 1:
+    if len(examples._source.schemas()) > 1:
         raise Error("The sources of this mixture have different features, so they cannot share files.")
     tasks = range_tasks(examples._source, _add_block, None if shuffle else shards)
     declared = {name: replace(feature, default=None) for name, feature in examples.schema.items()}
     output = replace(output, features={**declared, **output.features})
     identity = Identity(f"{examples._source.fingerprint('cache')} {dict(examples.schema)}", [])
-    resumes = not is_computed(examples._source)  # A mapped function may have been changed since.
+    resumes = not examples._source.is_computed  # A mapped function may have been changed since.
     job = replace(
         job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity if resumes else None, direct=not shuffle
     )

@@ -12,8 +12,9 @@ from .._formats.tfrecord.finding import find_dataset
 from .._formats.tfrecord.shard import Shard, ShardIndexing
 from .._formats.verifying import files_of
 from .._machine import cache_folder
-from .._planning.plan import Plan, Settings
-from .._sources.keeping import kept_census
+from .._planning.plan import Plan
+from .._planning.policy import Settings
+from .._sources.table_cache import kept_census
 from .._storage import cache as store
 from .._text import counted
 from . import batching, options, stored

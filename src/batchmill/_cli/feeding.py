@@ -107,7 +107,7 @@ def feed(
         run or dataset, policy, seed=seed, rank=0, world_size=1, batches_per_step=batches_per_step, threads=threads
     )
     first_shapes: list[dict[str, Any]] = []
-    open_together(files.file_set for files in dataset._source.files())
+    open_together(dataset._source.file_sets())
     start = time.perf_counter()
     with progress("feeding", len(loader)) as advance:
         for batch in loader:

@@ -26,6 +26,7 @@ from .._formats.tfrecord.source import TFRECORD, Records
 from .._formats.tfrecord.stream import read_chunks
 from .._formats.tfrecord.summary import FeatureSummary, summarise
 from .._formats.verifying import Verdict, files_of
+from .._sources.source import tokenizers_of
 from .._storage.paths import Listing
 from .._text import counted, some_of
 from . import options, stored
@@ -114,7 +115,7 @@ def _contents(found: Stored) -> dict[str, Any]:
         "compression": {},
         "records": len(source),
         "features": summarise_source(source),
-        "metadata": next(({"tokenizer": each.tokenizer} for each in source.files() if each.tokenizer), {}),
+        "metadata": next(({"tokenizer": name} for name in tokenizers_of(source)), {}),
     }
 
 

@@ -16,11 +16,11 @@ from .._planning.alternatives import alternatives, budget_of, row_length
 from .._planning.buckets import Buckets
 from .._planning.census import By, Census
 from .._planning.keys import key_of
-from .._planning.plan import Plan, Settings
+from .._planning.plan import Plan
 from .._planning.policies import Chunk, Fixed, Pack
-from .._planning.policy import Policy
+from .._planning.policy import Policy, Settings
 from .._planning.survey import Survey, survey
-from .._sources.keeping import kept_census
+from .._sources.table_cache import kept_census
 from . import batching, blending, options, stored
 from .plotting import plot, plot_shares
 from .rendering import say, show_json, show_table
@@ -105,7 +105,7 @@ def plan(
     if step is not None:
         _show_step(data, loader.locate(step), as_json)
     elif isinstance(data, Blend):
-        summary = loader._summary()
+        summary = loader._core.summary()
         if picture:
             plot_shares(picture, summary)
         if as_json:
@@ -115,7 +115,13 @@ def plan(
     else:
         settings = Settings(policy, batches_per_step or world_size, remainder)
         _compare(
-            kept_census(data._source), settings, by or None, key_of(seed, epoch), loader._summary(), picture, as_json
+            kept_census(data._source),
+            settings,
+            by or None,
+            key_of(seed, epoch),
+            loader._core.summary(),
+            picture,
+            as_json,
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -63,21 +64,62 @@ class DerivedLengths:
         return self.of(positions_in(examples, self.count))
 
 
-@dataclass(frozen=True)
-class SlicedLengths:
-    """Those of `base` in a `window` with no gaps. A slice of them stays a slice, which is much faster to read."""
+class SummedLengths(ABC):
+    """Lengths from an index that holds their running totals already. Reading a slice of them is much the cheaper."""
 
-    base: Lengths
-    window: range
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, examples: slice | Ints, /) -> Array: ...
+
+    @abstractmethod
+    def before(self, examples: Ints) -> Ints:
+        """For each of these, the sum of all earlier lengths."""
+
+    @abstractmethod
+    def known_totals(self) -> tuple[Ints, Ints]:
+        """Some examples whose `before` is known without reading, and those sums. They include the start and the end."""
+
+
+def sliced(base: Lengths, window: range) -> Lengths:
+    """Those in a `window` with no gaps. They can do all that `base` can."""
+    return _SlicedSums(base, window) if isinstance(base, SummedLengths) else _SlicedLengths(base, window)
+
+
+class _SlicedLengths:
+    """A slice of them stays a slice, which is much faster to read."""
+
+    def __init__(self, base: Lengths, window: range) -> None:
+        self._base = base
+        self._window = window
 
     def __len__(self) -> int:
-        return len(self.window)
+        return len(self._window)
 
     def __getitem__(self, examples: slice | Ints) -> Array:
         if not isinstance(examples, slice):
-            return self.base[examples + self.window.start]
-        own = self.window[examples]
-        return self.base[slice(own.start, own.stop, None if own.step == 1 else own.step)]
+            return self._base[examples + self._window.start]
+        own = self._window[examples]
+        return self._base[slice(own.start, own.stop, None if own.step == 1 else own.step)]
+
+
+class _SlicedSums(_SlicedLengths, SummedLengths):
+    def __init__(self, base: SummedLengths, window: range) -> None:
+        super().__init__(base, window)
+        self._sums = base
+        examples, totals = base.known_totals()
+        self._skipped = int(base.before(np.array([window.start]))[0])
+        end = totals[-1] if window.stop == len(base) else base.before(np.array([window.stop]))[0]
+        is_inside = (examples > window.start) & (examples < window.stop)
+        self._known_examples = np.concatenate([[window.start], examples[is_inside], [window.stop]]) - window.start
+        self._known_totals = np.concatenate([[self._skipped], totals[is_inside], [end]]) - self._skipped
+
+    def before(self, examples: Ints) -> Ints:
+        return self._sums.before(examples + self._window.start) - self._skipped
+
+    def known_totals(self) -> tuple[Ints, Ints]:
+        return self._known_examples, self._known_totals
 
 
 def common_length(lengths: Lengths) -> int | None:

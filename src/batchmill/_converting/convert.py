@@ -24,7 +24,7 @@ from .._formats.tfrecord.source import Records
 from .._formats.tfrecord.stream import RecordFile
 from .._formats.verifying import files_of
 from .._schema import Feature
-from .._sources.source import Source
+from .._sources.source import Source, tokenizers_of
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .copying import copy_tasks
@@ -125,7 +125,7 @@ def convert(
     if isinstance(found, Stored) and kind != "tfrecord":
         source = _stored(found, recipe)
         files, tasks = files_of(source), range_tasks(source, recipe.write)
-        recorded = next(({"name": each.tokenizer} for each in source.files() if each.tokenizer), None)
+        recorded = next(({"name": name} for name in tokenizers_of(source)), None)
     elif kind == "tfrecord":
         tasks, recorded = _record_tasks(listing, recipe, skipped)
     else:

@@ -15,8 +15,8 @@ from .windows import WindowFeed
 
 def feed_of(data: object, options: FeedOptions) -> Feed:
     if isinstance(data, Dataset):
-        is_windowed = any(files.window for files in data._source.files())
-        return WindowFeed(data._source, options) if is_windowed else DatasetFeed(data._source, options)
+        windows = data._source.windows()
+        return DatasetFeed(data._source, options) if windows is None else WindowFeed(data._source, windows, options)
     if isinstance(data, Stream):
         return GeneratorFeed(data, options)
     if isinstance(data, Blend):

@@ -1,30 +1,28 @@
-"""What a loader needs of a feed.
+"""What a loader needs of a feed. A feed only draws: it says which examples are in which batch of which step.
 
-A step has a batch for each lane, and a rank takes a run of the lanes. A feed knows nothing of ranks: it is asked for
-the batches of some lanes, from some step on.
+A step has a batch for each lane, and a rank takes a run of the lanes. A feed knows nothing of ranks, and holds no
+position. All that follows from its draws, such as a step's tokens, is worked out once for all feeds, in `counting`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
-import numpy as np
-
-from .._kernels.codes import Ints, Table
-from .._planning.draw import Draw, Outlines
+from .._kernels.codes import Ints
+from .._planning.draw import BatchShapes, Draw
 from .._planning.keys import chance_key, key_of
-from .._planning.measuring import LOSSES, Measure
-from .._planning.plan import Settings, Shapes
-from .._planning.policy import Form
-from .._planning.stretch import Stretch
+from .._planning.plan import ShapeList
+from .._planning.policy import Form, Settings
 from .._sources.source import Purpose, Source
 from .._threads import Stop
 from .marks import Mark
-from .summary import Summary
+from .summary import Contents
 
-NO_COUNTS = dict.fromkeys((*LOSSES, "damaged_records", "damaged_bytes"), 0)
+NO_LANES = range(0)
 
 
 @dataclass(frozen=True)
@@ -44,95 +42,92 @@ class FeedOptions:
         return chance_key(self.seed, *parts)
 
 
-@dataclass(frozen=True)
-class Lineup:
-    """The batches of some lanes in the steps from `first_step` on, step by step, ready to be drawn.
+class Forecast(NamedTuple):
+    """What is known of some batches before they are drawn. `widest` is as `Plan.widest` gives it."""
 
-    `draw(start, stop)` gives those batches, counted from the lineup's first. `widest` is as `Plan.widest` gives it.
-    `totals(start, stop)` has a row for each of those steps of the epoch: its tokens and its examples, over all lanes.
+    shapes: BatchShapes
+    widest: dict[str, Ints]
+
+
+@dataclass(frozen=True)
+class StepRange:
+    """Some `steps` in a row, all from one `source`. Any thread may draw from it.
+
+    Attributes:
+        draw: Given some of its steps and some lanes, it returns their batches, step by step.
+        ends_epoch: Whether no step follows.
+        forecast: Given some lanes, it says cheaply how large their batches in all its steps are. Then the threads can
+            each draw a part. Without it, they are all drawn at once.
+        lease: The files of the lanes that are being read stay staged while this lives.
     """
 
     source: Source
-    first_step: int
-    outlines: Outlines
-    widest: dict[str, Ints]
-    draw: Callable[[int, int], Draw]
-    totals: Callable[[int, int], Table]
+    steps: range
+    draw: Callable[[range, range], Draw]
     ends_epoch: bool
-    lease: object = None  # The lineup's files stay staged while this lives.
+    forecast: Callable[[range], Forecast] | None = None
+    lease: object = None
 
 
-class Course(Protocol):
-    """One epoch of a feed, or the rest of one from where it was resumed."""
+class Course(ABC):
+    """One epoch of a feed, or the rest of one from the `first_step` at which it was resumed."""
+
+    first_step = 0
 
     @property
-    def first_step(self) -> int: ...
+    @abstractmethod
+    def end(self) -> int | None:
+        """The number of the step after its last, if that is known ahead."""
 
-    def __len__(self) -> int:
-        """The number of the step after its last."""
+    @abstractmethod
+    def ranges(self, step: int, read_lanes: range, stop: Stop) -> Generator[StepRange, None, None]:
+        """The steps from that one on. Any lane can be drawn, but only the `read_lanes` are going to be read.
 
-    def lineups(self, step: int, lanes: range, stop: Stop) -> Iterator[Lineup]:
-        """From that step on. Threads take turns at the iterator, which should give up once `stop` is set."""
+        Threads take turns at the iterator, which should give up once `stop` is set.
+        """
 
-    def locate(self, step: int) -> tuple[Measure, Draw]:
-        """All the batches of one step. Only a generator has to read for this."""
-
-    def summary(self) -> Summary: ...
-
+    @abstractmethod
     def mark(self, step: int) -> Mark:
         """What `Feed.course` needs to go on after that many steps."""
 
-    def counts(self) -> dict[str, int]:
+    @abstractmethod
+    def losses(self) -> Counter[str]:
         """The examples that the epoch leaves out or cuts, over all lanes, by reason."""
 
+    def contents(self) -> Contents | None:
+        """What all its steps hold, if there is a quicker way to tell than drawing each."""
+        return None
 
-class Feed(Protocol):
+
+class Preview(NamedTuple):
+    source: Source
+    form: Form
+
+
+class Feed(ABC):
+    """`settings` is a digest of all that decides its steps, beside the data and the seed.
+
+    If it `is_one_run`, an epoch is a whole run, which a state may take up again at its end to make it longer.
+    """
+
+    settings: str
+    is_one_run = False
+
     @property
-    def settings(self) -> str:
-        """A digest of all that decides its steps, beside the data and the seed."""
+    @abstractmethod
+    def steps(self) -> int | None:
+        """Those of an epoch, if they are known ahead."""
 
-    @property
-    def is_one_run(self) -> bool:
-        """Whether an epoch is a whole run, which a state may take up again at its end to make it longer."""
-
-    def __len__(self) -> int:
-        """The steps in an epoch."""
-
+    @abstractmethod
     def fingerprint(self, purpose: Purpose = "state") -> str: ...
 
-    def preview(self) -> tuple[Source, Form] | None:
+    @abstractmethod
+    def preview(self) -> Preview | None:
         """What batches will be made from, if that is known before reading, so that options are checked early."""
 
-    def shapes(self) -> Shapes | None: ...
+    @abstractmethod
+    def shapes(self) -> ShapeList | None: ...
 
+    @abstractmethod
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> Course:
         """An epoch. With a `mark` that was made at `step`, only the steps from there on are sure to be in it."""
-
-
-def step_totals(measure: Measure, draw: Draw, lanes: int) -> Table:
-    """The tokens and the examples in each of the whole steps that a draw holds."""
-    by_batch = np.stack([measure.by_batch(draw), np.diff(draw.bounds)], axis=1)
-    return by_batch.reshape(-1, lanes, 2).sum(axis=1)  # type: ignore[no-any-return]
-
-
-def lineup_of(
-    source: Source,
-    stretch: Stretch,
-    first_step: int,
-    lanes: range,
-    finished: Callable[[Draw], Draw],
-    measure: Measure,
-    ends_epoch: bool,
-) -> Lineup:
-    """Some lanes of a stretch. `finished` turns a draw of its cells' members into one of the source's examples."""
-    plan, batches = stretch.plan, stretch.batches(lanes)
-
-    def totals(start: int, stop: int) -> Table:
-        own = stretch.batches(range(plan.settings.lanes), slice(start - first_step, stop - first_step))
-        return step_totals(measure, finished(stretch.draw(own)), plan.settings.lanes)
-
-    def draw(start: int, stop: int) -> Draw:
-        return finished(stretch.draw(batches[start:stop]))
-
-    outlines = plan.outlines(batches.lead, batches.used)
-    return Lineup(source, first_step, outlines, plan.widest(batches.lead), draw, totals, ends_epoch)

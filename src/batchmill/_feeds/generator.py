@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,37 +13,37 @@ import numpy as np
 from .._columns.column import Block, block_length, concatenated
 from .._errors import Error, Warnings
 from .._kernels.codes import Ints
-from .._planning.cutting import Chunker, Cropper, Splitter
+from .._planning.cutting.choosing import cutter_for
 from .._planning.draw import Draw
-from .._planning.measuring import Measure, filtered, left_out
+from .._planning.measuring import filtered, left_out
 from .._planning.order import Order
-from .._planning.plan import Plan, cutter_for
+from .._planning.plan import Plan
 from .._sources.arrays import Arrays
 from .._sources.blocks import read_block, read_pieces
+from .._sources.census import census_of
 from .._sources.generator import Stream
-from .._sources.mixed import census_of
 from .._sources.source import Purpose
 from .._sources.views import View
 from .._threads import Stop, call_user
-from .feed import NO_COUNTS, FeedOptions, Lineup, lineup_of
+from .feed import Course, Feed, FeedOptions, StepRange
 from .marks import CountMark, Mark
+from .ordered import OrderedSteps
 from .piecemeal import ahead, checked_mark, padded_to_longest, piecemeal_digest, with_widths
-from .summary import Summary
 
 
-class GeneratorFeed:
-    is_one_run = False
-
+class GeneratorFeed(Feed):
     def __init__(self, stream: Stream, options: FeedOptions) -> None:
-        self._stream, self._options = stream, options
         self.settings = piecemeal_digest(options.settings, stream._buffer)
+        self._stream = stream
+        self._options = options
         self._warnings = Warnings()
 
-    def __len__(self) -> int:
-        raise TypeError("A loader over a generator has no len().")
+    @property
+    def steps(self) -> None:
+        return None
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
-        return "generator"
+        return "generator"  # Its first buffer has one of its own, in the mark.
 
     def preview(self) -> None:
         return None
@@ -51,16 +51,31 @@ class GeneratorFeed:
     def shapes(self) -> None:
         return None
 
-    def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> _Course:
-        return _Course(self._stream, self._options, epoch, checked_mark(mark, self.settings), self._warnings)
+    def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> Course:
+        return _GeneratorCourse(self._stream, self._options, epoch, checked_mark(mark, self.settings), self._warnings)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """Each has its number in the generator. If it is the rest of a longer row, `offsets` says where it starts there."""
+
+    blocks: list[Block]
+    numbers: Ints
+    offsets: Ints
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def followed_by(self, blocks: list[Block], first_number: int) -> _Rows:
+        count = sum(map(block_length, blocks))
+        numbers = np.concatenate([self.numbers, first_number + np.arange(count)])
+        offsets = np.concatenate([self.offsets, np.zeros(count, np.int64)])
+        return _Rows([*self.blocks, *blocks], numbers, offsets)
 
 
 @dataclass(frozen=True)
 class _Buffer:
-    """Rows that are planned together. Each has a number in the generator, and an offset if it is only a piece.
-
-    `widths` has the features that are padded to their longest example so far.
-    """
+    """Rows that are planned together. `widths` has the features that are padded to their longest example so far."""
 
     source: Arrays
     numbers: Ints
@@ -70,98 +85,98 @@ class _Buffer:
     widths: dict[str, int]
 
     def finished(self, draw: Draw) -> Draw:
-        plan = self.order.plan
-        if isinstance(plan.cutter, Cropper):  # Its places go by the row, in whichever buffer that is.
-            draw = replace(draw, tags={"index": self.numbers[draw.examples]})
-        draw = plan.pieces(draw, self.chance_key)
-        tags = {"index": self.numbers[draw.examples], "offset": draw.offsets() + self.offsets[draw.examples]}
-        return replace(draw, outlines=with_widths(draw.outlines, self.widths), tags=draw.tags | tags)
+        """A crop goes by the row's number, in whichever buffer that is."""
+        draw = self.order.plan.pieces(draw, self.chance_key, numbers=self.numbers)
+        return replace(
+            draw,
+            shapes=with_widths(draw.shapes, self.widths),
+            numbers=self.numbers[draw.examples],
+            carried=self.offsets[draw.examples],
+        )
 
-    def carried(self) -> tuple[list[Block], Ints, Ints]:
-        """What is left for the next buffer, with its numbers and offsets."""
+    def left_over(self) -> _Rows:
+        """What is carried into the next buffer."""
         cutter = self.order.plan.cutter
-        if isinstance(cutter, (Chunker, Splitter)):
-            left, skips, lengths = (
-                cutter.tail() if isinstance(cutter, Chunker) else cutter.spans(np.sort(self.order.left_over()))
-            )
-            blocks = [read_pieces(self.source, left, cutter.names, skips, lengths)] if len(left) else []
-            return blocks, self.numbers[left], self.offsets[left] + skips
-        left = np.sort(self.order.left_over())
-        return [read_block(self.source, left)] if len(left) else [], self.numbers[left], self.offsets[left]
+        examples, skips, lengths = cutter.unplanned(self.order.left_over())
+        if not len(examples):
+            blocks = []
+        elif lengths is None:
+            blocks = [read_block(self.source, examples)]
+        else:
+            blocks = [read_pieces(self.source, examples, cutter.names, skips, lengths)]
+        return _Rows(blocks, self.numbers[examples], self.offsets[examples] + skips)
 
 
-class _Course:
-    """It learns its counts, and the fingerprint of its first buffer, as the generator runs."""
-
-    first_step = 0
+class _GeneratorCourse(Course):
+    """It learns its losses, and the fingerprint of its first buffer, as the generator runs."""
 
     def __init__(self, stream: Stream, options: FeedOptions, epoch: int, mark: CountMark, warnings: Warnings) -> None:
-        self._stream, self._options, self._epoch, self._mark = stream, options, epoch, mark
-        self._counts = Counter(NO_COUNTS)
+        self._stream = stream
+        self._options = options
+        self._epoch = epoch
+        self._mark = mark
         self._warnings = warnings
+        self._losses: Counter[str] = Counter()
 
-    def __len__(self) -> int:
-        raise TypeError("A loader over a generator has no len().")
+    @property
+    def end(self) -> None:
+        return None
 
     def mark(self, step: int) -> CountMark:
         return self._mark
 
-    def counts(self) -> dict[str, int]:
-        return dict(self._counts)
+    def losses(self) -> Counter[str]:
+        return self._losses
 
-    def summary(self) -> Summary:
-        raise Error("A generator's steps and tokens are known only once it has run. See stats() after an epoch.")
+    def ranges(self, step: int, read_lanes: range, stop: Stop) -> Generator[StepRange, None, None]:
+        """The generator runs from its start. If no lane is read, that is only a look, and leaves the losses alone."""
+        losses: Counter[str] = Counter()
+        if read_lanes:
+            self._losses = losses
+        is_in_background = self._options.background and bool(read_lanes)
+        steps_so_far = 0
+        with closing(ahead(_pulled(self._stream._buffers(stop)), is_in_background)) as arrivals:
+            for buffer in self._buffers(arrivals, losses):
+                ordered = OrderedSteps(buffer.source, buffer.order, steps_so_far, buffer.finished)
+                yield from ordered.ranges(step, read_lanes)
+                steps_so_far = ordered.end
+        if not read_lanes and steps_so_far <= step:
+            raise Error(f"There is no step {step:,}: the generator gave only {steps_so_far:,}.")
+        if steps_so_far < step and not stop.is_set():
+            raise Error(f"The state is at step {step:,}, but this time the generator gave only {steps_so_far:,}.")
 
-    def locate(self, step: int) -> tuple[Measure, Draw]:
-        before = 0
-        for buffer in self._planned(self._stream._buffers(Stop()), Counter()):
-            if step < before + len(buffer.order):
-                stretch = buffer.order.stretch(step - before, step - before + 1)
-                draw = buffer.finished(stretch.draw(stretch.batches(range(self._options.settings.lanes))))
-                return Measure.of(stretch.plan.whole, self._options.settings.policy), draw
-            before += len(buffer.order)
-        raise Error(f"There is no step {step:,}: the generator gave only {before:,}.")
-
-    def lineups(self, step: int, lanes: range, stop: Stop) -> Iterator[Lineup]:
-        self._counts, before = Counter(NO_COUNTS), 0
-        with closing(ahead(_pulled(self._stream._buffers(stop)), self._options.background)) as buffers:
-            for buffer in self._planned(buffers, self._counts):
-                order, measure = buffer.order, Measure.of(buffer.order.plan.whole, self._options.settings.policy)
-                for first, stretch in order.stretches(min(len(order), max(0, step - before)), len(lanes)):
-                    is_last = not order.plan.open_ended and first + len(stretch) == len(order)
-                    lineup = lineup_of(buffer.source, stretch, before + first, lanes, buffer.finished, measure, is_last)
-                    outlines = with_widths(lineup.outlines, buffer.widths)
-                    yield replace(lineup, outlines=outlines, widest=lineup.widest | outlines.widths)
-                before += len(order)
-        if before < step and not stop.is_set():
-            raise Error(f"The state is at step {step:,}, but this time the generator gave only {before:,}.")
-
-    def _planned(self, buffers: Iterator[tuple[list[Block], bool]], counts: Counter[str]) -> Iterator[_Buffer]:
-        """Each buffer, with what was carried into it. Its losses are added to `counts`."""
-        carried: list[Block] = []
+    def _buffers(self, arrivals: Iterator[tuple[list[Block], bool]], losses: Counter[str]) -> Iterator[_Buffer]:
+        """Each buffer, with what was carried into it. What it loses is added to `losses`."""
+        settings = self._options.settings
+        carried = _Rows([], np.zeros(0, np.int64), np.zeros(0, np.int64))
         widths: dict[str, int] = {}
-        numbers = offsets = np.zeros(0, np.int64)
-        settings, read, has_begun = self._options.settings, 0, False
-        for number, (blocks, is_last) in enumerate(buffers):
-            if not carried and not blocks:
+        rows_read = 0
+        has_begun = False
+        for number, (blocks, is_last) in enumerate(arrivals):
+            rows = carried.followed_by(blocks, rows_read)
+            if not rows.blocks:
                 return
-            block, old = concatenated([*carried, *blocks]), len(numbers)
-            fresh = np.arange(block_length(block) - old)
-            numbers, offsets = np.concatenate([numbers, read + fresh]), np.concatenate([offsets, np.zeros_like(fresh)])
-            source = Arrays.of(block, partial(_describe, numbers))
+            source = Arrays.of(concatenated(rows.blocks), partial(_describe, rows.numbers))
             if number == 0:
                 self._check_replay(source.fingerprint())
             plan = Plan.of(census_of(source), settings, open_ended=not is_last, has_begun=has_begun)
-            order, new = Order(plan, self._options.key(self._epoch, number)), census_of(View(source, old + fresh))
-            counts.update(filtered(new, settings.policy, cutter_for(new, settings)))
-            counts.update(left_out(plan, order.left_over()) if is_last else {})
+            order = Order(plan, self._options.key(self._epoch, number))
+
+            new_rows = census_of(View(source, np.arange(len(carried), len(rows))))
+            losses.update(filtered(new_rows, settings.policy, cutter_for(new_rows, settings)))
+            if is_last:
+                losses.update(left_out(plan, order.left_over()))
+
             own_widths = self._widened(widths, padded_to_longest(plan, plan.whole), has_begun)
             widths |= own_widths
-            buffer = _Buffer(source, numbers, offsets, order, self._options.chance_key(self._epoch), own_widths)
+            chance_key = self._options.chance_key(self._epoch)
+            buffer = _Buffer(source, rows.numbers, rows.offsets, order, chance_key, own_widths)
             yield buffer
+
+            rows_read += new_rows.count
+            has_begun = has_begun or len(order) > 0
             if not is_last:
-                carried, numbers, offsets = buffer.carried()
-            read, has_begun = read + len(fresh), has_begun or len(order) > 0
+                carried = buffer.left_over()
 
     def _widened(self, earlier: dict[str, int], needed: dict[str, int], has_begun: bool) -> dict[str, int]:
         """The `needed` widths, but none below that of an earlier buffer. So shapes change only when they must."""
@@ -184,6 +199,7 @@ class _Course:
 
 
 def _pulled(buffers: Iterator[tuple[list[Block], bool]]) -> Iterator[tuple[list[Block], bool]]:
+    """Pulling runs the user's code."""
     while (buffer := call_user(next, buffers, None)) is not None:
         yield buffer
 

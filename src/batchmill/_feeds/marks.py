@@ -10,8 +10,8 @@ from .._errors import Error
 from .._kernels.codes import Ints
 from .._planning.buckets import Buckets
 from .._planning.grouping import Grouping
-from .._planning.plan import Settings
 from .._planning.policies import Chunk, Fixed, Pack
+from .._planning.policy import Settings
 from .._planning.scheme import BatchingScheme
 
 # Stored states depend on these words, which stay as they are whatever the classes are called.
@@ -67,7 +67,7 @@ class SourcePlace:
 
 
 @dataclass(frozen=True)
-class Outset:
+class RunPoint:
     """A point in a blend's run: the steps, units and tokens before it."""
 
     step: int = 0
@@ -77,14 +77,14 @@ class Outset:
 
 @dataclass(frozen=True)
 class BlendMark:
-    """The run is at `now`, on a schedule that was made with `settings` at `outset`. Sources go by name.
+    """The run is at `now`, on a schedule that was made with `settings` at `scheduled_at`. Sources go by name.
 
     `by` is the feature whose tokens are counted, unless that is the implied one.
     """
 
     settings: str
-    outset: Outset
-    now: Outset
+    scheduled_at: RunPoint
+    now: RunPoint
     sources: dict[str, SourcePlace]
     by: str | None = None
 

@@ -12,8 +12,9 @@ from .._digest import digest
 from .._errors import Error
 from .._planning.buckets import Buckets
 from .._planning.census import Census
-from .._planning.draw import Outlines
-from .._planning.plan import Plan, Settings
+from .._planning.draw import BatchShapes
+from .._planning.plan import Plan
+from .._planning.policy import Settings
 from .._threads import ThreadPool
 from .marks import CountMark, Mark, expected, settings_digest
 
@@ -60,10 +61,10 @@ def padded_to_longest(plan: Plan, census: Census) -> dict[str, int]:
     return {name: -(-census.greatest(name) // multiple) * multiple for name in form.widths if name not in batched_by}
 
 
-def with_widths(outlines: Outlines, widths: dict[str, int]) -> Outlines:
+def with_widths(shapes: BatchShapes, widths: dict[str, int]) -> BatchShapes:
     """With these features padded to one length in every batch."""
-    fixed = {name: np.full(len(outlines), width) for name, width in widths.items()}
-    return replace(outlines, widths=outlines.widths | fixed)
+    fixed = {name: np.full(len(shapes), width) for name, width in widths.items()}
+    return replace(shapes, widths=shapes.widths | fixed)
 
 
 def checked_mark(mark: Mark | None, settings: str) -> CountMark:

@@ -34,14 +34,14 @@ class Remaining:
         plan = self.order.plan
         current = Layer(plan.cells.grouping, _digest(plan.cells), self.order.cursors(step - self.first_step))
         return CursorMark(
-            (*self.layers, current), settings_digest(plan.settings), self.first_step, plan.cursors, _places(plan)
+            (*self.layers, current), settings_digest(plan.settings), self.first_step, plan.cursors, plan.cutter.places
         )
 
 
 def resume(plan: Plan, key: int, step: int, mark: CursorMark) -> Remaining:
     """Continue after `step` steps. Under the settings that made `mark`, the batches are those that were next."""
-    if mark.places != _places(plan):
-        before, now = (places or "whole examples" for places in (mark.places, _places(plan)))
+    if mark.places != plan.cutter.places:
+        before, now = (places or "whole examples" for places in (mark.places, plan.cutter.places))
         raise Error(
             f"The state was saved in the middle of an epoch of {before}, but this policy makes {now}, so tokens would "
             "be repeated or skipped. Change that between epochs."
@@ -77,10 +77,6 @@ def _cells(plan: Plan, grouping: Grouping, seen: Array | None) -> Cells:
             if name not in plan.census.schema:
                 raise Error(f"The state was saved while batching by {name!r}, which the dataset now lacks.")
     return plan.cells if seen is None and grouping == plan.cells.grouping else make_cells(plan.census, grouping, seen)
-
-
-def _places(plan: Plan) -> str:
-    return plan.cutter.places if plan.cutter else ""
 
 
 def _digest(cells: Cells) -> str:

@@ -27,6 +27,15 @@ class SourceShare:
 
 
 @dataclass(frozen=True)
+class Contents:
+    """The tokens in some steps, and the room for them. Those of a blend are divided into `shares`."""
+
+    tokens: int
+    positions: int
+    shares: list[SourceShare] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Summary:
     """`tokens` are the elements of `feature`, and `positions` the room for them."""
 

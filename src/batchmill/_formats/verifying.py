@@ -47,9 +47,8 @@ class Part(NamedTuple):
 
 def files_of(source: Source) -> list[File]:
     """The user's own files behind a source."""
-    by_path = {
-        plain.file.path: plain.file for files in source.files() for plain in files.file_set.files if plain.file.stamp
-    }
+    files = [plain.file for file_set in source.file_sets() for plain in file_set.files]
+    by_path = {file.path: file for file in files if file.stamp}
     return list(by_path.values())
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .filling import Batch
+from .run_transform import Batch
 
 
 class Framework:

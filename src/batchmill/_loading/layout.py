@@ -69,7 +69,7 @@ def layout_of(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> La
     return Layout(
         starts,
         takes,
-        offsets_of(draw.outlines.rows * widths),
-        draw.outlines.shapes_of(name, feature, widths),
-        draw.skips(name or ""),
+        offsets_of(draw.shapes.rows * widths),
+        draw.shapes.shapes_of(name, feature, widths),
+        draw.skips_of(name),
     )

@@ -14,13 +14,13 @@ from .._schema import Feature, array_dtype, is_text, is_variable
 
 
 @dataclass(frozen=True)
-class Output:
+class FeatureOutput:
     feature: Feature
     dtype: np.dtype[Any]
     pad: Array
 
 
-def output_of(name: str, feature: Feature, pad: Any, int_dtype: Any, widens: bool) -> Output:
+def output_of(name: str, feature: Feature, pad: Any, int_dtype: Any, widens: bool) -> FeatureOutput:
     dtype = array_dtype(feature)
     narrow = int_dtype.get(name) if isinstance(int_dtype, Mapping) else int_dtype if dtype.kind in "iu" else None
     if narrow is None and widens and feature.dtype in ("int32", "uint16", "uint32"):
@@ -35,9 +35,11 @@ def output_of(name: str, feature: Feature, pad: Any, int_dtype: Any, widens: boo
     try:
         if is_text(feature) and not isinstance(value, type(blank)):
             raise UnfitValueError(0, f"{value!r} is not of type {feature.dtype}")
-        return Output(feature, dtype, cast(np.array([value], object if is_text(feature) else None), dtype).reshape(1))
+        return FeatureOutput(
+            feature, dtype, cast(np.array([value], object if is_text(feature) else None), dtype).reshape(1)
+        )
     except (UnfitValueError, ValueError) as error:
         # One value for all features is meant for the sequences of numbers.
         if named or (is_variable(feature) and dtype.kind in "iufc"):
             raise Error(f"Feature {name!r} cannot be padded with {value!r}, since it is {dtype}.") from error
-        return Output(feature, dtype, np.array([blank], dtype))
+        return FeatureOutput(feature, dtype, np.array([blank], dtype))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
+from dataclasses import dataclass
 
 from .._errors import Error, warn, whole_number
 from .._machine import cores
@@ -46,15 +47,36 @@ def data_loader_workers() -> int:
     return worker.num_workers if worker else 0
 
 
-def lanes_of(rank: int, world_size: int, batches_per_step: int | None) -> range:
-    """A rank's equal run of the batches in a step."""
-    if batches_per_step is None:
-        return range(rank, rank + 1)
+@dataclass(frozen=True)
+class RankShare:
+    """A rank takes an equal run of the batches in each step: its `lanes`. `batches_per_step` is as it was given."""
+
+    rank: int
+    world_size: int
+    batches_per_step: int | None
+    lanes: range
+
+    @staticmethod
+    def of(rank: int, world_size: int, batches_per_step: int | None) -> RankShare:
+        if batches_per_step is not None:
+            batches_per_step = whole_number("batches_per_step", batches_per_step)
+            _check_divides(world_size, batches_per_step)
+        own_batches = (batches_per_step or world_size) // world_size
+        return RankShare(rank, world_size, batches_per_step, range(rank * own_batches, (rank + 1) * own_batches))
+
+    @property
+    def all_lanes(self) -> int:
+        return len(self.lanes) * self.world_size
+
+
+def _check_divides(world_size: int, batches_per_step: int) -> None:
+    if batches_per_step > MOST_BATCHES_PER_STEP:
+        raise Error(f"batches_per_step={batches_per_step:,} is over the limit of {MOST_BATCHES_PER_STEP:,}.")
     if batches_per_step % world_size:
         small = [size for size in range(1, math.isqrt(batches_per_step) + 1) if batches_per_step % size == 0]
-        valid = ", ".join(map(str, sorted({*small, *(batches_per_step // size for size in small)})))
+        large = [batches_per_step // size for size in small]
+        valid = ", ".join(map(str, sorted({*small, *large})))
         raise Error(f"world_size={world_size} does not divide batches_per_step={batches_per_step}. These do: {valid}.")
-    return range(rank * batches_per_step // world_size, (rank + 1) * batches_per_step // world_size)
 
 
 def default_threads() -> int:

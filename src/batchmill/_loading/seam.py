@@ -9,10 +9,10 @@ from .._errors import Error
 from .._planning.policies import Chunk, Pack
 from .._planning.policy import Policy
 from .._sources.generator import Stream
-from .delivery import transform_list
 from .framework import Framework
 from .loader import Loader
-from .ranks import checked_ranks
+from .ranks import RankShare, checked_ranks
+from .transforming import transform_list
 
 __all__ = [
     "Framework",
@@ -22,6 +22,7 @@ __all__ = [
     "batches_behind",
     "checked_ranks",
     "go_to_batch",
+    "is_adopted",
     "is_generator",
     "is_packed",
     "is_resuming",
@@ -30,8 +31,6 @@ __all__ = [
 
 
 class FrameworkLoader(Loader):
-    _is_adopted = False  # by a trainer's adapter
-
     def __init__(self, framework: Framework, dataset: Any, policy: Policy, **options: Any) -> None:
         self._framework = framework
         super().__init__(dataset, policy, **options)
@@ -39,35 +38,42 @@ class FrameworkLoader(Loader):
 
 def go_to_batch(loader: Loader, number: int) -> None:
     """Make the next iterator start at that one of this rank's batches, as in an epoch that was never resumed."""
-    loader._follow_group()
-    loader._move_to(loader.epoch, delivered=number)
+    core = loader._core
+    core.follow_group()
+    core.move_to(core.epoch, delivered=number)
 
 
 def adopt(loader: FrameworkLoader, accumulation: int) -> None:
     """Make a step of the loader one step of an optimizer that accumulates so many batches on each rank."""
-    loader._follow_group()
-    wanted = accumulation * loader._world_size
-    if loader._batches_per_step not in (None, wanted) and not loader._is_adopted:
+    core = loader._core
+    core.follow_group()
+    share = core.share
+    wanted = accumulation * share.world_size
+    if share.batches_per_step not in (None, wanted) and not core.is_adopted:
         raise Error(
-            f"The loader has batches_per_step={loader._batches_per_step}, but the trainer accumulates {accumulation} "
-            f"batches on each of {loader._world_size} ranks. Leave batches_per_step out, or make them agree."
+            f"The loader has batches_per_step={share.batches_per_step}, but the trainer accumulates {accumulation} "
+            f"batches on each of {share.world_size} ranks. Leave batches_per_step out, or make them agree."
         )
-    if len(loader._lanes) != accumulation:
-        loader._share_out(loader._rank, loader._world_size, wanted)
-    loader._is_adopted = True
+    if len(share.lanes) != accumulation:
+        core.take_share(RankShare.of(share.rank, share.world_size, wanted))
+    core.is_adopted = True
+
+
+def is_adopted(loader: Loader) -> bool:
+    return loader._core.is_adopted
 
 
 def is_generator(loader: Loader) -> bool:
-    return isinstance(loader._data, Stream)
+    return isinstance(loader._core.data, Stream)
 
 
 def is_packed(loader: Loader) -> bool:
-    return isinstance(loader._options.settings.policy, (Pack, Chunk))
+    return isinstance(loader._core.options.settings.policy, (Pack, Chunk))
 
 
 def is_resuming(loader: Loader) -> bool:
     """Whether the next iterator starts in the middle of an epoch."""
-    return loader._running.is_resuming
+    return loader._core.iterator.is_resuming
 
 
 def batches_behind(loader: Loader) -> int:
@@ -75,12 +81,13 @@ def batches_behind(loader: Loader) -> int:
 
     It is counted back from the end, since after a change of settings the batches so far were of another size.
     """
-    if not is_resuming(loader):
+    core = loader._core
+    iterator = core.iterator
+    if not iterator.is_resuming:
         return 0
-    iterator = loader._running
-    if is_generator(loader):
+    if iterator.course.end is None:
         return iterator.delivered
-    left = len(iterator.course) * len(iterator.lanes) - iterator.delivered
+    left = iterator.course.end * len(core.share.lanes) - iterator.delivered
     if left > len(loader):
         raise Error(
             f"Under the new settings the rest of the epoch has {left:,} batches, but the trainer will take only the "
@@ -91,7 +98,4 @@ def batches_behind(loader: Loader) -> int:
 
 def batches_and_examples(loader: Loader) -> Iterator[tuple[Any, int]]:
     """The epoch's batches, each with the number of its examples. Filler rows come after theirs."""
-    before = loader._totals.examples
-    for batch in loader._batches(with_totals=False):
-        examples, before = loader._totals.examples - before, loader._totals.examples
-        yield batch, examples
+    return loader._core.batches()

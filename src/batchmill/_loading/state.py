@@ -17,7 +17,7 @@ import numpy as np
 
 from .._digest import digest
 from .._errors import Error, whole_number
-from .._feeds.marks import BlendMark, CountMark, CursorMark, Layer, Mark, Outset, SourcePlace
+from .._feeds.marks import BlendMark, CountMark, CursorMark, Layer, Mark, RunPoint, SourcePlace
 from .._kernels.codes import Ints
 from .._planning.census import By
 from .._planning.grouping import Grouping
@@ -105,7 +105,7 @@ def _encode_mark(mark: Mark) -> dict[str, Any]:
     if isinstance(mark, CountMark):
         return {"kind": "count", "settings": mark.settings, "opening": mark.opening}
     if isinstance(mark, BlendMark):
-        points = {"outset": _encode_outset(mark.outset), "now": _encode_outset(mark.now)}
+        points = {"outset": _encode_point(mark.scheduled_at), "now": _encode_point(mark.now)}
         sources = {name: _encode_source(place) for name, place in mark.sources.items()}
         counted = {"by": mark.by} if mark.by else {}
         return {"kind": "blend", "settings": mark.settings, **points, "sources": sources, **counted}
@@ -128,8 +128,8 @@ def _decode_mark(stored: dict[str, Any]) -> Mark:
         return CountMark(stored["settings"], stored["opening"])
     if stored["kind"] == "blend":
         sources = {name: _decode_source(place) for name, place in stored["sources"].items()}
-        outset = _decode_outset(stored["outset"])
-        return BlendMark(stored["settings"], outset, _decode_outset(stored["now"]), sources, stored.get("by"))
+        point = _decode_point(stored["outset"])
+        return BlendMark(stored["settings"], point, _decode_point(stored["now"]), sources, stored.get("by"))
     return _decode_cursor_mark(stored)
 
 
@@ -148,12 +148,12 @@ def _decode_cursor_mark(stored: dict[str, Any]) -> CursorMark:
     )
 
 
-def _encode_outset(outset: Outset) -> dict[str, int]:
-    return {"step": outset.step, "units": outset.units, "tokens": outset.tokens}
+def _encode_point(point: RunPoint) -> dict[str, int]:
+    return {"step": point.step, "units": point.units, "tokens": point.tokens}
 
 
-def _decode_outset(stored: dict[str, Any]) -> Outset:
-    return Outset(step=int(stored["step"]), units=int(stored["units"]), tokens=int(stored["tokens"]))
+def _decode_point(stored: dict[str, Any]) -> RunPoint:
+    return RunPoint(step=int(stored["step"]), units=int(stored["units"]), tokens=int(stored["tokens"]))
 
 
 def _encode_source(place: SourcePlace) -> dict[str, Any]:

@@ -9,8 +9,8 @@ import numpy as np
 from .._columns.column import Array, offsets_of
 from .._errors import Warnings
 from .._planning.draw import Draw
-from .._sources.computed import Results
-from .._sources.source import Source, lengths_of
+from .._sources.fetched import Fetched
+from .._sources.source import Source
 from .layout import Layout
 from .learning import Learning
 
@@ -29,25 +29,20 @@ class CutWatcher:
         rules = [chosen] if chosen else [rule for rule in rules if rule.tokens not in companions]
         self._rules = [rule for rule in rules if rule.tokens in limited and len(rule.features) > 1]
 
-    def check(
-        self, draw: Draw, flats: Mapping[str, Array], layouts: Mapping[str, Layout], results: Results | None
-    ) -> None:
+    def check(self, draw: Draw, flats: Mapping[str, Array], layouts: Mapping[str, Layout], fetched: Fetched) -> None:
         for rule in self._rules:
             if self._warnings.has_given(_TOPIC) or not rule.can_read(flats, layouts):
                 continue
             layout = layouts[rule.tokens]
-            if results:
-                whole = results.lengths(rule.tokens)
-            else:
-                whole = lengths_of(self._source, rule.tokens, self._source.schema[rule.tokens], draw.examples)
+            whole = fetched.lengths(rule.tokens)
             is_cut = (layout.takes < whole) & (layout.takes > 1)  # Of a lone token, no mask decides anything.
             if is_cut.any():
                 self._check_counts(draw, is_cut, rule.counts(flats, layout))
 
     def _check_counts(self, draw: Draw, is_cut: Array, learned: Array) -> None:
-        if "length" in draw.tags:  # No token is lost, so a piece with nothing to learn matters only if all are so.
+        if draw.lengths is not None:  # No token is lost, so a piece with nothing to learn matters only if all are so.
             batch_learns = np.diff(offsets_of(learned)[draw.bounds]) > 0
-            is_wasted = is_cut & ~batch_learns.repeat(np.diff(draw.bounds))
+            is_wasted = is_cut & ~batch_learns.repeat(draw.counts)
             problem = "it was cut, and its whole batch has nothing to learn, so a mean loss over that is NaN"
             remedy = "Raise the length or the rows, or pack whole examples"
         else:

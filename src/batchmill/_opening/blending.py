@@ -11,10 +11,9 @@ from .._dataset import Dataset
 from .._errors import Error, one_of, warn, whole_number
 from .._feeds.blend.recipe import Blend, Stage
 from .._schema import merge_as_read
-from .._sources.mixed import changes_by_epoch, schemas
 from .._sources.mixture import Mixture, with_one_schema
 from .._sources.shares import Share
-from .._sources.source import Source
+from .._sources.source import Source, tokenizers_of
 from .mixing import MAX_SOURCES
 
 Weights = Mapping[str, float]
@@ -78,11 +77,11 @@ def _as_whole(value: Any) -> Any:
 def _checked_source(name: object, dataset: object) -> Source:
     if not isinstance(name, str):
         raise Error(f"A source's name must be a string, not {name!r}.")
-    if not isinstance(dataset, Dataset) or len(schemas(with_one_schema(dataset._source))) > 1:
+    if not isinstance(dataset, Dataset) or len(with_one_schema(dataset._source).schemas()) > 1:
         raise Error(f"Source {name!r} must be a dataset with a length and one schema, not {dataset!r:.60}.")
-    if changes_by_epoch(dataset._source):
+    if dataset._source.changes_by_epoch:
         raise Error(f"Source {name!r} is a mixture that changes by epoch, so it has no whole pass. Blend its sources.")
-    if any(files.window for files in dataset._source.files()):
+    if dataset._source.windows() is not None:
         raise _window_error(name, dataset._source)
     if not len(dataset):
         raise Error(f"Source {name!r} has no examples.")
@@ -90,7 +89,7 @@ def _checked_source(name: object, dataset: object) -> Source:
 
 
 def _window_error(name: str, source: Source) -> Error:
-    copies = [file for files in source.files() for file in files.file_set.files if file.staging]
+    copies = [file for files in source.file_sets() for file in files.files if file.staging]
     advice = "Read it without window="
     if copies and all(file.is_mere_copy for file in copies):
         advice += ", and with stage=False to keep it out of the cache"
@@ -115,7 +114,7 @@ def _check_features(sources: dict[str, Source]) -> None:
 
 
 def _warn_of_tokenizers(sources: dict[str, Source]) -> None:
-    users = {files.tokenizer: name for name, source in sources.items() for files in source.files() if files.tokenizer}
+    users = {tokenizer: name for name, source in sources.items() for tokenizer in tokenizers_of(source)}
     if len(users) > 1:
         listed = ", ".join(f"{name!r} with {tokenizer}" for tokenizer, name in users.items())
         warn(f"The sources were made with different tokenizers: {listed}.", stacklevel=3)

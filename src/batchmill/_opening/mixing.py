@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from .._dataset import Dataset
 from .._errors import Error, one_of, whole_number
 from .._planning.census import MAX_LISTED_EXAMPLES, check_count
-from .._sources.mixed import changes_by_epoch, schemas
 from .._sources.mixture import Mixture, with_one_schema
 from .._sources.shares import Share, apportion
 
@@ -39,7 +38,7 @@ def mix(
     if not isinstance(sources, Mapping) or not 0 < len(sources) <= MAX_SOURCES:
         raise Error(f"mix() takes a mapping from names to datasets, with 1 to {MAX_SOURCES:,} entries.")
     for name, source in sources.items():
-        if not isinstance(source, Dataset) or len(schemas(with_one_schema(source._source))) > 1:
+        if not isinstance(source, Dataset) or len(with_one_schema(source._source).schemas()) > 1:
             raise Error(f"Source {name!r} must be a dataset with a length and one schema, not {source!r:.60}.")
     weights = {name: len(source) for name, source in sources.items()} if weights is None else weights
     if not isinstance(weights, Mapping):
@@ -61,7 +60,7 @@ def mix(
     for name, share in zip(sources, shares, strict=True):
         if weights[name] and size and not share:
             raise Error(f"Source {name!r} would get none of the {size:,} examples. Raise size= or its weight.")
-        if share and share % len(sources[name]) and changes_by_epoch(sources[name]._source):
+        if share and share % len(sources[name]) and sources[name]._source.changes_by_epoch:
             raise Error(
                 f"Source {name!r} is a mixture that changes by epoch, so part of it could be missed. "
                 "Mix its sources here."

@@ -106,6 +106,10 @@ class Buckets(Policy):
             fitting, self.max_length or fitting, self.shapes[-1] if isinstance(self.shapes, Sequence) else fitting
         )
 
+    @property
+    def _too_long(self) -> str:
+        return self.too_long
+
     def _limits(self, census: Census) -> dict[str, int]:
         return {name: self._limit(self._budget(name)) for name, _ in self._by(census)}
 

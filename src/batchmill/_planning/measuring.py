@@ -1,140 +1,108 @@
-"""Counting what a plan delivers and what it loses, from lengths alone."""
+"""Counting what a plan delivers and what it loses, from lengths alone and without drawing its batches.
+
+Tokens are the elements of the feature that the policy counts, or examples if there are only scalars.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from .._columns.column import offsets_of
 from .._kernels.codes import Ints
-from .._schema import Feature
-from .census import Census, chunks
-from .cutting import Chunker, Cutter, Splitter
-from .draw import Draw
+from .census import By, Census, chunks
+from .cutting.cutter import Cutter
 from .order import Order
 from .plan import Plan
 from .policy import Policy
 
 LOSSES = ("dropped_too_short", "dropped_too_long", "truncated", "dropped_remainder", "lost_tokens")
-_BATCHES_AT_ONCE = 512
 
 
-@dataclass(frozen=True)
-class Measure:
-    """Counts tokens: the elements of one feature, or examples if there is none but scalars."""
-
-    census: Census
-    name: str | None
-
-    @staticmethod
-    def of(census: Census, policy: Policy) -> Measure:
-        return Measure(census, policy._counted(census))
-
-    def whole_lengths(self, examples: slice | Ints) -> Ints:
-        return self.census.longest(((self.name, 1),) if self.name else (), examples)
-
-    def tokens(self, draw: Draw) -> Ints:
-        """Of each example or piece in a draw."""
-        return draw.takes(self.name or "", self.whole_lengths)
-
-    def by_batch(self, draw: Draw) -> Ints:
-        return np.diff(offsets_of(self.tokens(draw))[draw.bounds])
-
-    def positions(self, draw: Draw) -> Ints:
-        """The room for tokens in each batch, padding included."""
-        feature = self.census.schema[self.name] if self.name else Feature("int64", ())
-        return draw.place(self.name, feature, self.tokens(draw))[1] * draw.outlines.rows
+def _by(name: str | None) -> By:
+    return ((name, 1),) if name else ()
 
 
-def filtered(whole: Census, policy: Policy, cutter: Cutter | None) -> Counter[str]:
+def filtered(whole: Census, policy: Policy, cutter: Cutter) -> Counter[str]:
     """The examples that are too short or too long to be used, those that are cut short, and the tokens lost to both."""
-    counts = Counter(dict.fromkeys(LOSSES, 0))
-    if isinstance(cutter, Chunker):
-        return counts
-    census = cutter.census if isinstance(cutter, Splitter) else whole
-    grouping, measure = policy._grouping(census).reduced(census), Measure.of(census, policy)
-    limits = policy._limits(census) if getattr(policy, "too_long", None) in ("truncate", "crop") else {}
-    limits = {name: limit for name, limit in limits.items() if census.greatest(name) > limit}
-    limits |= dict.fromkeys(cutter.names, min(limits.values())) if cutter and limits else {}
+    census = cutter.items_in_epoch(whole)
+    grouping = policy._grouping(census).reduced(census)
+    counted = policy._counted(census)
+    limits = _limits_that_shorten(census, policy, cutter)
 
     def count() -> Ints:
         sums = np.zeros(4, np.int64)
         for part in chunks(census.count):
-            (short, long), tokens = grouping.drops(census, part), measure.whole_lengths(part)
-            over = np.zeros_like(short)
+            is_short, is_long = grouping.drops(census, part)
+            is_dropped = is_short | is_long
+            is_over = np.zeros_like(is_dropped)
             for name, limit in limits.items():
-                over |= census.lengths(name)[part] > np.int64(limit)
-            kept = np.where(short | long, 0, np.minimum(tokens, limits.get(measure.name or "", tokens)))
-            sums += [short.sum(), long.sum(), (over & ~short & ~long).sum(), (tokens - kept).sum()]
+                is_over |= census.lengths(name)[part] > np.int64(limit)
+            tokens = census.longest(_by(counted), part)
+            kept = np.where(is_dropped, 0, np.minimum(tokens, limits.get(counted or "", tokens)))
+            sums += [is_short.sum(), is_long.sum(), (is_over & ~is_dropped).sum(), (tokens - kept).sum()]
         return sums
 
+    counts = Counter(dict.fromkeys(LOSSES, 0))
     if grouping.filters or limits:
-        topic = ["filtered", grouping.by, grouping.shortest, grouping.limits, limits, measure.name]
+        topic = ["filtered", grouping.by, grouping.shortest, grouping.limits, limits, counted]
         (sums,) = census.kept(topic, lambda _: [count()])
-        counts.update(
-            dict(zip(("dropped_too_short", "dropped_too_long", "truncated", "lost_tokens"), sums.tolist(), strict=True))
-        )
+        too_short, too_long, truncated, tokens = sums.tolist()
+        counts.update(dropped_too_short=too_short, dropped_too_long=too_long, truncated=truncated, lost_tokens=tokens)
     return counts
 
 
+def _limits_that_shorten(census: Census, policy: Policy, cutter: Cutter) -> dict[str, int]:
+    """Those to which some example is truncated or cropped."""
+    if policy._too_long not in ("truncate", "crop"):
+        return {}
+    limits = {name: limit for name, limit in policy._limits(census).items() if census.greatest(name) > limit}
+    if limits:
+        limits |= dict.fromkeys(cutter.names, min(limits.values()))
+    return limits
+
+
+def _planned_lengths(plan: Plan, members: Ints, whole: Census) -> Ints:
+    """The tokens that the plan counts for each of these members of its cells."""
+    counted = plan.form.counted
+    lengths = plan.cutter.items_in_epoch(whole).longest(_by(counted), members)
+    if counted in plan.form.limits:
+        lengths = np.minimum(lengths, plan.form.limits[counted])
+    return lengths
+
+
 def left_out(plan: Plan, members: Ints, whole: Census | None = None) -> Counter[str]:
-    """What is lost if these members of the plan's cells are in no step."""
+    """What is lost if these members of the plan's cells are in no step. `whole` is that of the epoch, if it differs."""
     if not len(members):
         return Counter()
-    if isinstance(plan.cutter, Chunker):
-        count, tokens = plan.cutter.losses(members)
-    else:
-        measure = Measure.of(whole or plan.census, plan.settings.policy)
-        lengths = measure.whole_lengths(members)
-        count, tokens = len(members), int(np.minimum(lengths, plan.form.limits.get(measure.name or "", lengths)).sum())
+    count, tokens = plan.cutter.lost_without(members, _planned_lengths(plan, members, whole or plan.whole))
     return Counter(dropped_remainder=count, lost_tokens=tokens)
 
 
 def planned_tokens(plan: Plan) -> int:
     """The tokens in all the cells of a plan of a whole epoch."""
-    if isinstance(plan.cutter, Chunker):
-        return plan.cutter.tokens
-    name = Measure.of(plan.census, plan.settings.policy).name
-    lengths, counts = plan.census.histogram(((name, 1),) if name else ())
-    return int(lengths @ counts) - filtered(plan.whole, plan.settings.policy, plan.cutter)["lost_tokens"]
-
-
-def draws_of(order: Order) -> Iterator[Draw]:
-    """Every batch of an epoch, as the cells' members."""
-    lanes = order.plan.settings.lanes
-    for _, stretch in order.stretches(0, lanes):
-        batches = stretch.batches(range(lanes))
-        for start in range(0, len(batches), _BATCHES_AT_ONCE):
-            yield stretch.draw(batches[start : start + _BATCHES_AT_ONCE])
-
-
-def planned_positions(order: Order) -> int:
-    """The room for tokens in an epoch. Unless widths are fixed, that takes a look at every batch."""
-    plan = order.plan
-    measure, steps, lanes = Measure.of(plan.whole, plan.settings.policy), plan.steps, plan.settings.lanes
-    if measure.name not in plan.form.widths:
-        return measured(measure, (plan.pieces(draw, key=1) for draw in draws_of(order)))[1]
-    rows_for, (share, rest) = partial(plan.form.rows_for, plan.form.rows[steps.lead]), np.divmod(steps.used, lanes)
-    rows = rest * rows_for(share + 1) + (lanes - rest) * rows_for(share)
-    counts = np.diff(steps.firsts) * ~np.isin(steps.firsts[:-1], plan.omitted_steps)
-    return int((counts * rows) @ plan.form.widths[measure.name or ""][steps.lead])
+    lengths, counts = plan.census.histogram(_by(plan.form.counted))
+    lost = filtered(plan.whole, plan.settings.policy, plan.cutter)["lost_tokens"]
+    return int(lengths @ counts) - plan.cutter.unfilled - lost
 
 
 def omitted_tokens(order: Order) -> int:
-    """The tokens in the steps that are not delivered, with an overlap counted in each of its rows."""
-    plan, members = order.plan, order.left_over()
-    if isinstance(plan.cutter, Chunker):
-        return plan.cutter.tokens_in(members)
-    return left_out(plan, members)["lost_tokens"]
+    """The tokens in the steps that are not delivered."""
+    plan = order.plan
+    members = order.left_over()
+    return plan.cutter.tokens_in(members, _planned_lengths(plan, members, plan.whole))
 
 
-def measured(measure: Measure, draws: Iterable[Draw]) -> tuple[int, int]:
-    """The tokens in some draws, and the room for them."""
-    tokens = positions = 0
-    for draw in draws:
-        tokens, positions = tokens + int(measure.tokens(draw).sum()), positions + int(measure.positions(draw).sum())
-    return tokens, positions
+def planned_positions(plan: Plan) -> int | None:
+    """The room for tokens in an epoch, padding included. None if that depends on the examples in each batch."""
+    form = plan.form
+    if form.counted not in form.widths:
+        return None
+    steps = plan.steps
+    lanes = plan.settings.lanes
+    full_rows = form.rows[steps.lead]
+    used, lanes_with_one_more = np.divmod(steps.used, lanes)
+    rows = lanes_with_one_more * form.rows_for(full_rows, used + 1)
+    rows += (lanes - lanes_with_one_more) * form.rows_for(full_rows, used)
+    delivered_steps = np.diff(steps.firsts) * ~np.isin(steps.firsts[:-1], plan.omitted_steps)
+    return int((delivered_steps * rows) @ form.widths[form.counted][steps.lead])

@@ -74,6 +74,10 @@ class Pack(Policy):
             length = whole_number("length", self.length)
         object.__setattr__(self, "length", length)
 
+    @property
+    def _too_long(self) -> str:
+        return self.too_long
+
     def _limits(self, census: Census) -> dict[str, int]:
         census.require_bounds(census.schema)
         if isinstance(self.length, int):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._errors import Error, whole_number
+from .._errors import Error, one_of, whole_number
 from .._kernels.codes import Ints
 from .cells import Cells
 from .census import Census
@@ -62,6 +62,11 @@ class Policy(ABC):
     @abstractmethod
     def _form(self, census: Census, cells: Cells) -> Form: ...
 
+    @property
+    def _too_long(self) -> str | None:
+        """What becomes of an example that is over its limits, if it has that option."""
+        return None
+
     def _limits(self, census: Census) -> dict[str, int]:
         """The greatest lengths of the features that it batches by, if it has such."""
         return {}
@@ -78,3 +83,15 @@ class Policy(ABC):
             return "input_ids"
         names = self._as_given(census) or [name for name, _ in census.sequences(None)]
         return names[0] if names else None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What decides a plan, apart from the data. A step has a batch for each of its `lanes`."""
+
+    policy: Policy
+    lanes: int = 1
+    remainder: str = "keep"
+
+    def __post_init__(self) -> None:
+        one_of("remainder", self.remainder, ("keep", "drop", "pad"))

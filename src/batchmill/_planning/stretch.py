@@ -104,4 +104,4 @@ class Stretch:
             row_of = row_of.repeat(self._row_edges[rows + 1] - self._row_edges[rows])
             lows, highs = self._row_edges[lows], self._row_edges[highs]
         examples = self._picks.examples(self.plan.cells, self._key, lows, highs)
-        return Draw(self.plan.outlines(batches.lead, used), examples, row_of, offsets_of(highs - lows))
+        return Draw(self.plan.batch_shapes(batches.lead, used), examples, row_of, offsets_of(highs - lows))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,10 +10,13 @@ import numpy as np
 
 from .._columns.lengths import lengths_at
 from .._kernels.codes import Ints
-from .census import By
-from .measuring import draws_of, filtered, left_out
+from .census import By, Census
+from .draw import Draw
+from .measuring import filtered, left_out
 from .order import Order
 from .plan import Plan
+
+_BATCHES_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,19 @@ class Survey:
     positions: Ints
 
 
+def _whole_lengths(census: Census, examples: Ints, name: str) -> Ints:
+    return lengths_at(census.lengths(name), examples)
+
+
+def _draws_of(order: Order) -> Iterator[Draw]:
+    """Every batch of an epoch, as the cells' members."""
+    lanes = order.plan.settings.lanes
+    for _, stretch in order.stretches(0, lanes):
+        batches = stretch.batches(range(lanes))
+        for start in range(0, len(batches), _BATCHES_AT_ONCE):
+            yield stretch.draw(batches[start : start + _BATCHES_AT_ONCE])
+
+
 def survey(plan: Plan, by: By, budget: int | None, key: int) -> Survey:
     census, form = plan.whole, plan.form
     distinct = census.histogram(by)[0]
@@ -38,17 +55,17 @@ def survey(plan: Plan, by: By, budget: int | None, key: int) -> Survey:
     shapes: set[tuple[int, ...]] = set()
     all_positions = longest = 0
     order = Order(plan, key)
-    for members in draws_of(order):
+    for members in _draws_of(order):
         draw = plan.pieces(members, key)
         batch_of = np.repeat(np.arange(len(draw)), np.diff(draw.bounds))
         group = distinct.searchsorted(census.longest(by, draw.examples))
-        shape, used = [draw.outlines.rows], np.zeros_like(draw.examples)
+        shape, used = [draw.shapes.rows], np.zeros_like(draw.examples)
         for name, _ in by:
-            takes = draw.takes(name, partial(lengths_at, census.lengths(name)))
+            takes = draw.takes(name, partial(_whole_lengths, census, draw.examples))
             widths = draw.place(name, census.schema[name], takes)[1]
             np.add.at(tokens, group, takes)
             np.add.at(positions, group, takes if form.packed else widths[batch_of])
-            all_positions += int(widths @ draw.outlines.rows)
+            all_positions += int(widths @ draw.shapes.rows)
             shape, used = [*shape, widths], np.maximum(used, takes)
         shapes.update(zip(*(axis.tolist() for axis in shape), strict=True))
         longest += int(used.sum())

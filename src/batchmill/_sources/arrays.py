@@ -12,13 +12,14 @@ from .._columns.foreign import HeldColumn
 from .._digest import digest
 from .._kernels.codes import Ints
 from .._schema import fixed_length
-from .source import Purpose, ShardedFiles
+from .._storage.fileset import FileSet
+from .source import Provenance, Purpose, StoredSource
 
 _SAMPLED_BYTES = 64 << 20  # A larger column is sampled for its fingerprint: it may be a file many times the memory.
 _SAMPLES = 256
 
 
-class Arrays:
+class Arrays(StoredSource):
     def __init__(self, columns: Mapping[str, HeldColumn], describe: Callable[[int], str] = "row {:,}".format) -> None:
         self._columns, self._place = dict(columns), describe
         self.schema = {name: column.feature for name, column in columns.items()}
@@ -59,7 +60,13 @@ class Arrays:
     def describe(self, example: int) -> str:
         return self._place(example)
 
-    def files(self) -> list[ShardedFiles]:
+    def file_sets(self) -> list[FileSet]:
+        return []
+
+    def windows(self) -> None:
+        return None
+
+    def provenance(self) -> list[Provenance]:
         return []
 
 

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._columns.column import Block, Column, Target, UnfitValueError, offsets_of
+from .._errors import Error
 from .._kernels.codes import Ints
 from .._planning.keys import chance_key
-from .._schema import array_dtype, element_shape, element_values
-from .computed import Example, Outcome, Results, is_computed, warn_of_skipped
-from .mixed import schemas, variants
-from .source import Source, lengths_of
+from .._schema import Schema, array_dtype, element_shape, element_values
+from .fetched import Fetched, NoExamples, Unskipped, errors_in_order, warn_of_skipped
+from .source import Source, StoredSource
+
+Example: TypeAlias = dict[str, Any]
+Outcome: TypeAlias = Example | Error  # An error stands for an example that is skipped.
 
 FIRST_KEY = chance_key(0, 0)  # Outside a loader, a mapped dataset is as under seed 0 in epoch 0.
 _BLOCK_BYTES = 8 << 20
@@ -24,26 +28,31 @@ _STRING_BYTES = 1024  # a guess, since lengths count strings and not their bytes
 
 def read_block(source: Source, examples: Ints, columns: list[str] | None = None, may_skip: bool = False) -> Block:
     """These examples, which must have one schema. If it `may_skip`, a mapped dataset may give fewer."""
-    own = variants(source)
-    schema = schemas(source)[0 if own is None else own[examples[:1]][0]]
-    results = None
-    if is_computed(source):
-        results = Results(source, schema, examples, source.compute(examples, np.full(len(examples), FIRST_KEY)))
-        for error in results.skipped:
+    variants = source.variants()
+    schema = source.schemas()[0 if variants is None else variants[examples[:1]][0]]
+    keys = np.full(len(examples), FIRST_KEY) if source.is_computed else None
+    fetched = source.fetch(examples, keys) if len(examples) else NoExamples()
+    if fetched.errors:
+        for error in errors_in_order(fetched):
             if not may_skip:
                 raise error
             warn_of_skipped(error)
-    block, targets = {}, {}
-    for name in schema if columns is None else columns:
+        fetched = Unskipped(fetched, len(examples))
+    return _block_of(fetched, schema, schema if columns is None else columns)
+
+
+def _block_of(fetched: Fetched, schema: Schema, names: Iterable[str]) -> Block:
+    block = {}
+    targets = {}
+    for name in names:
         feature = schema[name]
-        lengths = results.lengths(name) if results else lengths_of(source, name, feature, examples)
+        lengths = fetched.lengths(name)
         offsets = offsets_of(lengths)
-        block[name] = Column(feature, np.empty((offsets[-1], *element_shape(feature)), array_dtype(feature)), offsets)
-        targets[name] = Target(block[name].values, offsets[:-1], lengths)
-    if results:
-        results.fill(targets)
-    elif len(examples) and targets:
-        source.fill(examples, targets)
+        values = np.empty((offsets[-1], *element_shape(feature)), array_dtype(feature))
+        block[name] = Column(feature, values, offsets)
+        targets[name] = Target(values, offsets[:-1], lengths)
+    if targets:
+        fetched.fill(targets)
     return block
 
 
@@ -56,14 +65,16 @@ def examples_in(block: Block, count: int) -> list[Example]:
 
 def outcomes_of(source: Source, examples: Ints, keys: Ints) -> list[Outcome]:
     """These examples as dicts, whether they are stored or computed."""
-    if is_computed(source):
-        return source.compute(examples, keys)
-    return list(examples_in(read_block(source, examples), len(examples)))
+    fetched = source.fetch(examples, keys if source.is_computed else None)
+    kept = Unskipped(fetched, len(examples)) if fetched.errors else fetched
+    block = _block_of(kept, source.schema, source.schema)
+    values = iter(examples_in(block, len(examples) - len(fetched.errors)))
+    return [fetched.errors.get(place) or next(values) for place in range(len(examples))]
 
 
 def block_ranges(source: Source, start: int, stop: int, columns: list[str] | None = None) -> Iterator[Ints]:
     """The positions from `start` to `stop`, in ranges that make blocks of moderate size."""
-    most = _COMPUTED_BLOCK_EXAMPLES if is_computed(source) else _BLOCK_EXAMPLES
+    most = _COMPUTED_BLOCK_EXAMPLES if source.is_computed else _BLOCK_EXAMPLES
     for first in range(start, stop, most):
         yield from _in_blocks(source, np.arange(first, min(stop, first + most)), columns)
 
@@ -73,10 +84,11 @@ def _in_blocks(source: Source, examples: Ints, columns: list[str] | None) -> lis
     for name in source.schema if columns is None else columns:
         feature = source.schema[name]
         value_bytes = _STRING_BYTES if array_dtype(feature).hasobject else array_dtype(feature).itemsize
-        sizes += lengths_of(source, name, feature, examples) * (value_bytes * element_values(feature))
+        sizes += source.lengths_of(name, examples) * (value_bytes * element_values(feature))
     breaks = np.diff(sizes.cumsum() // _BLOCK_BYTES) != 0
-    if (own := variants(source)) is not None:
-        breaks |= np.diff(own[examples]) != 0
+    variants = source.variants()
+    if variants is not None:
+        breaks |= np.diff(variants[examples]) != 0
     return np.split(examples, np.flatnonzero(breaks) + 1)
 
 
@@ -94,7 +106,7 @@ def fill_from_whole(source: Source, examples: Ints, targets: Mapping[str, Target
         first += len(part)
 
 
-def read_pieces(source: Source, examples: Ints, cut: tuple[str, ...], skips: Ints, lengths: Ints) -> Block:
+def read_pieces(source: StoredSource, examples: Ints, cut: tuple[str, ...], skips: Ints, lengths: Ints) -> Block:
     """These examples with only a piece of the features that are `cut`, which then vary in length."""
     block = read_block(source, examples, [name for name in source.schema if name not in cut])
     for name in cut:

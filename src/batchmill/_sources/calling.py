@@ -19,7 +19,7 @@ from numpy.random import Generator, default_rng
 from .._errors import Error
 from .._processes import LocalProcesses, WorkerError, pickled
 from .._threads import ProcessLock, call_user, check_stop
-from .computed import Example
+from .blocks import Example
 
 Function: TypeAlias = Callable[[Example, Generator], Any]
 

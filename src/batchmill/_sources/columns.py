@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from .._columns.column import Target
 from .._columns.lengths import Lengths
 from .._digest import digest
 from .._errors import Error
 from .._kernels.codes import Ints
-from .._schema import Schema
-from . import mixed
-from .blocks import outcomes_of
-from .computed import Outcome, is_computed, unbounded
-from .source import Purpose, ShardedFiles, Source, files_in_any_order
-from .views import View
+from .._storage.fileset import FileSet
+from .fetched import Fetched
+from .source import Provenance, Purpose, Source, Windows
+from .views import SameExamples
 
 
 @dataclass(frozen=True)
@@ -26,52 +24,75 @@ class Added:
     name: str
 
 
-class WithColumns(View):
+class WithColumns(SameExamples):
     """An added feature takes the place of one in `base` that has its name."""
 
     def __init__(self, base: Source, added: Mapping[str, Added]) -> None:
-        for source in (base, *(each.source for each in added.values())):
-            if mixed.changes_by_epoch(source) or len(mixed.schemas(source)) > 1:
-                raise Error("This mixture changes by epoch, or has unlike sources. Add to each source, and mix those.")
-        super().__init__(base, None)
+        super().__init__(base)
         self._added = dict(added)
+        self._sources = [base, *(each.source for each in added.values())]
+        for source in self._sources:
+            if source.changes_by_epoch or len(source.schemas()) > 1:
+                raise Error("This mixture changes by epoch, or has unlike sources. Add to each source, and mix those.")
         self.schema = {**base.schema, **{name: each.source.schema[each.name] for name, each in added.items()}}
-        self.is_computed = is_computed(base) or any(is_computed(each.source) for each in added.values())
-        self.unbounded = (unbounded(base) - added.keys()) | {
-            name for name, each in added.items() if each.name in unbounded(each.source)
-        }
-        self.files()  # It refuses windows that do not go together.
 
     def lengths(self, name: str) -> Lengths:
-        added = self._added.get(name)
-        return added.source.lengths(added.name) if added else self._base.lengths(name)
+        if name not in self._added:
+            return self._base.lengths(name)
+        added = self._added[name]
+        return added.source.lengths(added.name)
 
-    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
-        own = {name: target for name, target in targets.items() if name not in self._added}
-        if own:
-            self._base.fill(examples, own)
-        for name in targets.keys() & self._added.keys():
-            added = self._added[name]
-            added.source.fill(examples, {added.name: targets[name]})
-
-    def compute(self, examples: Ints, keys: Ints) -> list[Outcome]:
-        outcomes = outcomes_of(self._base, examples, keys)
-        for name, added in self._added.items():
-            for place, other in enumerate(outcomes_of(added.source, examples, keys)):
-                own = outcomes[place]
-                if not isinstance(own, Error):
-                    outcomes[place] = other if isinstance(other, Error) else own | {name: other[added.name]}
-        return outcomes
+    def fetch(self, examples: Ints, keys: Ints | None) -> Fetched:
+        added = {name: (each.source.fetch(examples, keys), each.name) for name, each in self._added.items()}
+        return _SideBySide(self._base.fetch(examples, keys), added)
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
         added = {name: each.source.fingerprint(purpose) for name, each in self._added.items()}
         return digest([self._base.fingerprint(purpose), "columns", added])
 
-    def files(self) -> Sequence[ShardedFiles]:
-        own = self._base.files()
-        if not any(files.window for files in own):
-            return [*own, *(files for each in self._added.values() for files in files_in_any_order(each.source))]
-        return [*own, *(files for each in self._added.values() for files in each.source.files() if files.window)]
+    def file_sets(self) -> list[FileSet]:
+        return [files for source in self._sources for files in source.file_sets()]
 
-    def schemas(self) -> list[Schema]:
-        return [self.schema]
+    def windows(self) -> Windows | None:
+        """The base's windows decide the order. Added files are staged with them, if they were read with a window."""
+        own, *others = (source.windows() for source in self._sources)
+        added = [each for windows in others if windows for each in windows.file_sets]
+        if own is not None:
+            return replace(own, file_sets=own.file_sets + added)
+        if added:
+            raise Error("A column was read with window=, so the dataset that it is added to needs one too.")
+        return None
+
+    def provenance(self) -> list[Provenance]:
+        return [each for source in self._sources for each in source.provenance()]
+
+    @property
+    def is_computed(self) -> bool:
+        return any(source.is_computed for source in self._sources)
+
+    @property
+    def unbounded(self) -> frozenset[str]:
+        added = {name for name, each in self._added.items() if each.name in each.source.unbounded}
+        return self._base.unbounded - self._added.keys() | added
+
+
+class _SideBySide(Fetched):
+    """`added` has, by its new name, each added feature's examples and its name among those."""
+
+    def __init__(self, base: Fetched, added: dict[str, tuple[Fetched, str]]) -> None:
+        self._base = base
+        self._added = added
+        self.errors = {place: error for fetched, _ in added.values() for place, error in fetched.errors.items()}
+        self.errors |= base.errors
+
+    def lengths(self, name: str) -> Ints:
+        fetched, own_name = self._added.get(name, (self._base, name))
+        return fetched.lengths(own_name)
+
+    def fill(self, targets: Mapping[str, Target]) -> None:
+        own = {name: target for name, target in targets.items() if name not in self._added}
+        if own:
+            self._base.fill(own)
+        for name in targets.keys() & self._added.keys():
+            fetched, own_name = self._added[name]
+            fetched.fill({own_name: targets[name]})

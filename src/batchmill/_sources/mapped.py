@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._columns.column import Array, Target, UnfitValueError, compact, constant
+from .._columns.column import Array, UnfitValueError, compact, constant
 from .._columns.conforming import conform, default_of
 from .._columns.inferring import column_of
-from .._columns.lengths import Lengths
-from .._digest import digest, digest_of_bytes
+from .._columns.lengths import Lengths, common_length
+from .._digest import digest, digest_of_parts
 from .._errors import Error, one_of
 from .._kernels.codes import Ints
+from .._planning.census import chunks
 from .._schema import Feature, Schema, array_dtype, element_shape, fixed_length, is_text, is_variable
-from . import mixed
-from .blocks import FIRST_KEY, outcomes_of
+from .._threads import cached_property
+from .blocks import FIRST_KEY, Example, Outcome, outcomes_of
 from .calling import Call, Caller, Failure, WorkerDiedError
-from .computed import Example, Outcome
-from .source import Purpose, ShardedFiles, Source
-from .views import View
+from .fetched import Fetched
+from .results import Results
+from .source import Purpose, Source
+from .views import SameExamples
 
 _LONGEST = 1 << 40
 _KEY_STEP = 0x1E3779B97F4A7C15  # A map under another gets other keys, and so other random numbers.
@@ -46,15 +48,15 @@ def checked_bounds(base: Source, lengths: object) -> dict[str, Array]:
     return bounds
 
 
-class Mapped(View):
-    """It is a `Computed` source. Without `features`, the first result decides the schema."""
+class Mapped(SameExamples):
+    """Without `features`, the first result decides the schema."""
 
     def __init__(
         self, base: Source, caller: Caller, bounds: dict[str, Array], features: Schema, skips: bool, version: str
     ) -> None:
-        if mixed.changes_by_epoch(base) or len(mixed.schemas(base)) > 1:
+        if base.changes_by_epoch or len(base.schemas()) > 1:
             raise Error("This mixture changes by epoch, or has unlike sources. Map each source, and then mix them.")
-        super().__init__(base, None)
+        super().__init__(base)
         self._caller, self._bounds, self._skips, self._version = caller, bounds, skips, version
         self._guesses: dict[str, int] = {}
         self.schema = dict(features) or self._first_schema()
@@ -62,8 +64,15 @@ class Mapped(View):
             one_of("feature in lengths", name, self.schema)
             if not is_variable(self.schema[name]):
                 raise Error(f"lengths= names {name!r}, but that does not vary in length: it is {self.schema[name]}.")
-        self.is_computed = True
-        self.unbounded = frozenset(name for name, f in self.schema.items() if is_variable(f) and name not in bounds)
+
+    @property
+    def is_computed(self) -> bool:
+        return True
+
+    @property
+    def unbounded(self) -> frozenset[str]:
+        varying = (name for name, feature in self.schema.items() if is_variable(feature))
+        return frozenset(varying) - self._bounds.keys()
 
     def _first_schema(self) -> dict[str, Feature]:
         """One result cannot show that a length is fixed, so every array counts as varying in its first axis."""
@@ -87,9 +96,12 @@ class Mapped(View):
             raise failures[0]
         return {}
 
-    def compute(self, examples: Ints, keys: Ints) -> list[Outcome]:
-        results = zip(examples.tolist(), self._results(examples, keys), strict=True)
-        return [result if isinstance(result, Error) else self._checked(example, result) for example, result in results]
+    def fetch(self, examples: Ints, keys: Ints | None) -> Fetched:
+        assert keys is not None
+        outcomes = []
+        for example, result in zip(examples.tolist(), self._results(examples, keys), strict=True):
+            outcomes.append(result if isinstance(result, Error) else self._checked(example, result))
+        return Results(self.schema, outcomes, lambda place: self.describe(int(examples[place])))
 
     def _results(self, examples: Ints, keys: Ints) -> list[Outcome]:
         outcomes = outcomes_of(self._base, examples, keys + _KEY_STEP)
@@ -146,9 +158,6 @@ class Mapped(View):
                 )
         return checked
 
-    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
-        raise TypeError("The lengths of a mapped dataset are not known until it is computed.")
-
     def lengths(self, name: str) -> Lengths:
         if name in self._bounds:
             return self._bounds[name]
@@ -156,14 +165,25 @@ class Mapped(View):
         return constant(self._guesses.get(name, _GUESSED_LENGTH) if length is None else length, len(self))
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
-        bounds = {name: digest_of_bytes(own.astype("<i8").data) for name, own in self._bounds.items()}
+        bounds = self._digests_of_every_bound if purpose == "old state" else self._digests_of_bounds
         return digest([self._base.fingerprint(purpose), "map", self._version, bounds])
 
-    def files(self) -> Sequence[ShardedFiles]:
-        return self._base.files()
+    @cached_property
+    def _digests_of_bounds(self) -> dict[str, int | str]:
+        """One bound for all examples stands for itself, however it was given."""
+        digests: dict[str, int | str] = {}
+        for name, bounds in self._bounds.items():
+            is_one_bound = common_length(bounds) is not None or (len(bounds) > 0 and bounds.min() == bounds.max())
+            digests[name] = int(bounds[0]) if is_one_bound else _digest_of(bounds)
+        return digests
 
-    def schemas(self) -> list[Schema]:
-        return [self.schema]
+    @cached_property
+    def _digests_of_every_bound(self) -> dict[str, int | str]:
+        return {name: _digest_of(bounds) for name, bounds in self._bounds.items()}
+
+
+def _digest_of(bounds: Array) -> str:
+    return digest_of_parts(bounds[part].astype("<i8").data for part in chunks(len(bounds)))
 
 
 def _default(name: str, feature: Feature) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,91 +16,116 @@ from .._errors import Error
 from .._kernels.codes import Ints
 from .._planning.keys import key_of
 from .._schema import Feature, Schema, merge_as_read, merge_schemas
-from . import mixed
-from .blocks import outcomes_of
-from .computed import Outcome, is_computed, unbounded
+from .._storage.fileset import FileSet
+from .fetched import Fetched
 from .shares import Share
-from .source import Purpose, ShardedFiles, Source, files_in_any_order, lengths_of
+from .source import Provenance, Purpose, Source, refuse_windows
 
 
-class Mixture:
-    """The sources' shares, end to end. It is a `Mixed` source, and a `Computed` one if any of them is.
+class _Part(NamedTuple):
+    """The source number `origin` has the `places` in some list of examples. They are its own `examples`."""
 
-    If `merge` refuses the sources' schemas, each source keeps its own.
-    """
+    origin: int
+    source: Source
+    places: Ints
+    examples: Ints
+
+
+class Mixture(Source):
+    """The sources' shares, end to end. If `merge` refuses the sources' schemas, each source keeps its own."""
 
     def __init__(
         self, names: list[str], shares: list[Share], merge: Callable[[Schema, Schema], Schema] = merge_schemas
     ) -> None:
-        self._names, self._shares, self._epoch = names, shares, 0
+        self._names = names
+        self._shares = shares
+        self._epoch = 0
         self._edges = offsets_of([share.size for share in shares])
-        self.is_computed = any(is_computed(share.source) for share in shares)
-        self.unbounded = frozenset().union(*(unbounded(share.source) for share in shares))
-        used = [share.source.schema for share in shares if share.size] or [shares[0].source.schema]
+        self._used = [share.source for share in shares if share.size]
+        self._is_computed = any(share.source.is_computed for share in shares)
+        self._changes = any(share.by_length is not None or share.source.changes_by_epoch for share in shares)
+        schemas = [source.schema for source in self._used] or [shares[0].source.schema]
         try:
-            self.schema = dict(reduce(merge, used))
-            self._each: list[Schema] = [self.schema]
+            self.schema = dict(reduce(merge, schemas))
+            self._schemas: list[Schema] = [self.schema]
         except Error:
-            self.schema, self._each = _union(used), [share.source.schema for share in shares]
+            self.schema = _union(schemas)
+            self._schemas = [share.source.schema for share in shares]
 
     def __len__(self) -> int:
         return int(self._edges[-1])
 
-    def _split(self, examples: Ints) -> Iterator[tuple[Source, Ints, Ints]]:
-        """Each source that has some of these examples, which of them it has, and its own positions for those."""
+    def _parts(self, examples: Ints) -> Iterator[_Part]:
+        """One for each source that has some of these examples."""
         origins = self._origins_of(examples)
-        order, edges = np.argsort(origins, kind="stable"), offsets_of(np.bincount(origins))
-        for number in np.flatnonzero(np.diff(edges)):
-            share, which = self._shares[number], order[edges[number] : edges[number + 1]]
-            own = share.examples(examples[which] - self._edges[number], self._epoch)
-            yield mixed.in_epoch(share.source, self._epoch), which, own
+        order = np.argsort(origins, kind="stable")
+        edges = offsets_of(np.bincount(origins))
+        for origin in np.flatnonzero(np.diff(edges)).tolist():
+            share = self._shares[origin]
+            places = order[edges[origin] : edges[origin + 1]]
+            own = share.examples(examples[places] - self._edges[origin], self._epoch)
+            yield _Part(origin, share.source.in_epoch(self._epoch), places, own)
 
     def lengths(self, name: str) -> Lengths:
         def of(examples: Ints) -> Ints:
             lengths = np.zeros_like(examples)
-            for source, which, own in self._split(examples):
-                if name in source.schema:
-                    lengths[which] = lengths_of(source, name, source.schema[name], own)
+            for part in self._parts(examples):
+                if name in part.source.schema:
+                    lengths[part.places] = part.source.lengths_of(name, part.examples)
             return lengths
 
         return DerivedLengths(len(self), of)
 
     def bounds(self, name: str) -> tuple[Array, Array]:
-        lows, highs = [], []
-        for share in (share for share in self._shares if share.size):
+        lows = []
+        highs = []
+        for share in self._shares:
+            if not share.size:
+                continue
             absent = constant(0, 1)
-            low, high = mixed.bounds(share.source, name) if name in share.source.schema else (absent, absent)
+            low, high = share.source.bounds(name) if name in share.source.schema else (absent, absent)
             lows.append(share.bound(low[:], np.minimum))
             highs.append(share.bound(high[:], np.maximum))
         return concatenated_compact(lows), concatenated_compact(highs)
 
-    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
-        for source, which, own in self._split(examples):
-            parts = {name: target.only(which) for name, target in targets.items()}
-            source.fill(own, {name: part for name, part in parts.items() if part.takes.any()})
-
-    def compute(self, examples: Ints, keys: Ints) -> list[Outcome]:
-        """Each source, and each repeat of an example, gets other random numbers."""
-        origins = self._origins_of(examples)
-        positions, outcomes = examples - self._edges[origins], dict[int, Outcome]()
-        keys = keys ^ np.array([key_of(self._names[origin]) for origin in origins], np.int64)
-        for source, which, own in self._split(examples):
-            repeats = positions[which] - positions[which] % len(source)
-            outcomes.update(zip(which.tolist(), outcomes_of(source, own, keys[which] + repeats), strict=True))
-        return [outcomes[place] for place in range(len(examples))]
+    def fetch(self, examples: Ints, keys: Ints | None) -> Fetched:
+        parts = []
+        for part in self._parts(examples):
+            own_keys = None
+            if keys is not None:  # Each source, and each repeat of an example, gets other random numbers.
+                positions = examples[part.places] - self._edges[part.origin]
+                repeat_starts = positions - positions % len(part.source)
+                own_keys = (keys[part.places] ^ key_of(self._names[part.origin])) + repeat_starts
+            parts.append((part.places, part.source.fetch(part.examples, own_keys)))
+        return _Interleaved(len(examples), parts)
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
         return digest([[share.source.fingerprint(purpose), share.size] for share in self._shares])
 
-    def files(self) -> list[ShardedFiles]:
-        return [files for share in self._shares if share.size for files in files_in_any_order(share.source)]
-
     def describe(self, example: int) -> str:
-        source, _, own = next(self._split(np.array([example])))
-        return f"source {self._names[self._origins_of(np.array([example]))[0]]!r}: {source.describe(int(own[0]))}"
+        (part,) = self._parts(np.array([example]))
+        return f"source {self._names[part.origin]!r}: {part.source.describe(int(part.examples[0]))}"
+
+    def file_sets(self) -> list[FileSet]:
+        return [files for source in self._used for files in source.file_sets()]
+
+    def windows(self) -> None:
+        for source in self._used:
+            refuse_windows(source)
+
+    def provenance(self) -> list[Provenance]:
+        return [each for source in self._used for each in source.provenance()]
+
+    @property
+    def is_computed(self) -> bool:
+        return self._is_computed
+
+    @property
+    def unbounded(self) -> frozenset[str]:
+        return frozenset().union(*(share.source.unbounded for share in self._shares))
 
     def in_epoch(self, epoch: int) -> Source:
-        if all(share.by_length is None and not mixed.changes_by_epoch(share.source) for share in self._shares):
+        if not self._changes:
             return self
         moved = copy.copy(self)
         moved._epoch = epoch
@@ -112,7 +138,27 @@ class Mixture:
         return DerivedLengths(len(self), self._origins_of)
 
     def schemas(self) -> list[Schema]:
-        return self._each
+        return self._schemas
+
+
+class _Interleaved(Fetched):
+    """`count` examples. Each of the `parts` has the places of some among them, and those examples."""
+
+    def __init__(self, count: int, parts: list[tuple[Ints, Fetched]]) -> None:
+        self._count = count
+        self._parts = parts
+        self.errors = {int(places[own]): error for places, fetched in parts for own, error in fetched.errors.items()}
+
+    def lengths(self, name: str) -> Ints:
+        lengths = np.empty(self._count, np.int64)
+        for places, fetched in self._parts:
+            lengths[places] = fetched.lengths(name)
+        return lengths
+
+    def fill(self, targets: Mapping[str, Target]) -> None:
+        for places, fetched in self._parts:
+            own = {name: target.only(places) for name, target in targets.items()}
+            fetched.fill({name: target for name, target in own.items() if target.takes.any()})
 
 
 def with_one_schema(source: Source) -> Source:
@@ -127,10 +173,11 @@ def with_one_schema(source: Source) -> Source:
 
 def _union(schemas: list[Schema]) -> dict[str, Feature]:
     union: dict[str, Feature] = {}
-    for name, feature in (item for schema in schemas for item in schema.items()):
-        known = union.setdefault(name, feature)
-        if bool(known.shape) != bool(feature.shape):
-            raise Error(f"Feature {name!r} is a scalar in one source and a sequence in another. Rename one.")
-        if known.shape[:1] != feature.shape[:1]:
-            union[name] = Feature(known.dtype, (None, *known.shape[1:]))
+    for schema in schemas:
+        for name, feature in schema.items():
+            known = union.setdefault(name, feature)
+            if bool(known.shape) != bool(feature.shape):
+                raise Error(f"Feature {name!r} is a scalar in one source and a sequence in another. Rename one.")
+            if known.shape[:1] != feature.shape[:1]:
+                union[name] = Feature(known.dtype, (None, *known.shape[1:]))
     return union

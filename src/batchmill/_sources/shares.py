@@ -25,7 +25,6 @@ from .._columns.column import Array, constant
 from .._kernels.codes import Ints
 from .._planning.keys import key_of, permutation
 from .._schema import is_variable
-from .mixed import bounds
 from .source import Source
 
 
@@ -42,7 +41,7 @@ class Share:
         if not size or size % len(source) == 0:
             return Share(source, size, None)
         shuffled = permutation(len(source), key_of("ring"))
-        lengths = [bounds(source, name)[1][shuffled] for name, feature in source.schema.items() if is_variable(feature)]
+        lengths = [source.bounds(name)[1][shuffled] for name, feature in source.schema.items() if is_variable(feature)]
         return Share(
             source, size, shuffled[np.lexsort([*lengths, reduce(np.maximum, lengths)])] if lengths else shuffled
         )

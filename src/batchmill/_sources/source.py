@@ -1,10 +1,15 @@
-"""What a dataset needs of whatever holds its examples."""
+"""What a dataset needs of whatever holds its examples.
+
+Every member is abstract, so a view cannot forget to pass one on. `StoredSource` has the answers of a plain source, and
+`views.SameExamples` those of one that keeps another's examples in their places.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
@@ -12,65 +17,189 @@ from .._columns.column import Target
 from .._columns.lengths import Lengths, lengths_at
 from .._errors import Error
 from .._kernels.codes import Ints
-from .._schema import Feature, Schema, fixed_length
+from .._schema import Schema, fixed_length
 from .._storage.fileset import FileSet
+from .fetched import Fetched
 
 # What a fingerprint is for. That of a "state" holds wherever the files are moved, and may go by a sample of them.
 # That of an "old state" is what releases up to 0.2.0 saved. That of the "cache" changes with any change of the files.
 Purpose = Literal["state", "old state", "cache"]
 
 
-class Source(Protocol):
-    """Examples that can be read in any order. A source never changes, can be pickled, and serves any thread."""
+@dataclass(frozen=True)
+class Windows:
+    """A source that is staged `size` files at a time.
 
-    @property
-    def schema(self) -> Schema: ...
+    File f has the examples from `file_edges[f]` to `file_edges[f + 1]`. Each of `file_sets` comes with such edges of
+    its own, since a column that was added may lie in other files.
+    """
 
-    def __len__(self) -> int: ...
+    size: int
+    file_edges: Ints
+    file_sets: list[tuple[FileSet, Ints]]
 
-    def lengths(self, name: str) -> Lengths:
-        """Every example's length in one feature. This reads no example."""
+    @staticmethod
+    def of(size: int | None, file_edges: Ints, file_sets: Sequence[FileSet]) -> Windows | None:
+        if size is None:
+            return None
+        return Windows(size, file_edges, [(files, file_edges) for files in file_sets])
 
-    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
-        """Write these examples, of which there is at least one, to their places. Touch nothing else."""
-
-    def fingerprint(self, purpose: Purpose = "state") -> str:
-        """Identifies the examples and their order."""
-
-    def describe(self, example: int) -> str:
-        """Where an example is, for an error's message."""
-
-    def files(self) -> Sequence[ShardedFiles]:
-        """The files behind the examples, so that they can be made ready before many calls of `fill`."""
+    def borrow(self, examples: Ints) -> Iterator[Callable[[], None]]:
+        """Stage the files of these examples. Each set stays staged until the function that it yields is called."""
+        for files, edges in self.file_sets:
+            file_of = edges.searchsorted(examples, "right") - 1
+            yield files.borrow(np.flatnonzero(np.bincount(file_of)))
 
 
 @dataclass(frozen=True)
-class ShardedFiles:
-    """File f of `file_set` holds the examples from `firsts[f]` to `firsts[f + 1]`.
+class Provenance:
+    """What is known of some stored examples, beside their values.
 
-    With a `window`, they are read that many at a time. The damage is what `on_corrupt="skip"` passed over.
-    `tokenizer` is the name of the one that made the examples, if that was recorded. `corrections` say how to open
-    them as an earlier release did, if that is not as now.
+    Attributes:
+        tokenizer: The name of the one that made them, if that was recorded.
+        damaged_records: Those that `on_corrupt="skip"` passed over.
+        damaged_bytes: Their size.
+        corrections: How to open them as an earlier release did, if that was in another way.
     """
 
-    file_set: FileSet
-    firsts: Ints
-    window: int | None = None
+    tokenizer: str | None = None
     damaged_records: int = 0
     damaged_bytes: int = 0
-    tokenizer: str | None = None
     corrections: tuple[str, ...] = ()
 
-    def borrow(self, examples: Ints) -> Callable[[], None]:
-        """Stage the files of these examples until the function that is returned is called."""
-        return self.file_set.borrow(np.flatnonzero(np.bincount(self.firsts.searchsorted(examples, "right") - 1)))
+
+class Source(ABC):
+    """Examples that can be read in any order. A source never changes, can be pickled, and serves any thread."""
+
+    schema: Schema
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def lengths(self, name: str) -> Lengths:
+        """Every example's length in one feature, or a bound on it if it is computed. This reads no example."""
+
+    @abstractmethod
+    def fetch(self, examples: Ints, keys: Ints | None) -> Fetched:
+        """Get ready to copy these examples, of which there is at least one.
+
+        A computed source needs `keys`. Each decides its example's random numbers, together with its position.
+        """
+
+    @abstractmethod
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        """Identifies the examples and their order."""
+
+    @abstractmethod
+    def describe(self, example: int) -> str:
+        """Where an example is, for an error's message."""
+
+    @abstractmethod
+    def file_sets(self) -> list[FileSet]:
+        """The files behind the examples, so that they can be made ready before many reads."""
+
+    @abstractmethod
+    def windows(self) -> Windows | None:
+        """How it is staged, if it was read with `window=`. A view that a window could not follow raises."""
+
+    @abstractmethod
+    def provenance(self) -> list[Provenance]:
+        """Of each set of stored examples that it takes from."""
+
+    @property
+    @abstractmethod
+    def is_computed(self) -> bool:
+        """Whether a function makes the examples as they are read, so that their real lengths are known only then."""
+
+    @property
+    @abstractmethod
+    def unbounded(self) -> frozenset[str]:
+        """The computed features that have no bounds. Their `lengths` are a guess, good only for sizing buffers."""
+
+    @abstractmethod
+    def in_epoch(self, epoch: int) -> Source:
+        """A position in a mixture may hold another example in each epoch. Any other source returns itself."""
+
+    @abstractmethod
+    def bounds(self, name: str) -> tuple[Lengths, Lengths]:
+        """The least and the greatest length at each position, over all epochs."""
+
+    @abstractmethod
+    def origins(self) -> Lengths | None:
+        """In a mixture, the number of each example's source."""
+
+    @abstractmethod
+    def schemas(self) -> list[Schema]:
+        """The one schema or, in a mixture of unlike sources, that of each source."""
+
+    @property
+    def changes_by_epoch(self) -> bool:
+        return self.in_epoch(1) is not self
+
+    def variants(self) -> Lengths | None:
+        """Which of the `schemas` each example has, if there are several."""
+        return self.origins() if len(self.schemas()) > 1 else None
+
+    def lengths_of(self, name: str, examples: Ints) -> Ints:
+        """The `lengths` of some examples."""
+        length = fixed_length(self.schema[name])
+        if length is not None and len(self.schemas()) == 1:
+            return np.full(len(examples), length)
+        return lengths_at(self.lengths(name), examples)
 
 
-def files_in_any_order(source: Source) -> Sequence[ShardedFiles]:
-    """The files of a source whose examples are renumbered, which a window could not follow."""
-    if any(files.window for files in source.files()):
+class StoredSource(Source):
+    """Examples that lie ready, in memory or in files, and are the same in every epoch."""
+
+    @abstractmethod
+    def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
+        """Write these examples to their places. Touch nothing else."""
+
+    def fetch(self, examples: Ints, keys: Ints | None) -> Fetched:
+        return _StoredExamples(self, examples)
+
+    @property
+    def is_computed(self) -> bool:
+        return False
+
+    @property
+    def unbounded(self) -> frozenset[str]:
+        return frozenset()
+
+    def in_epoch(self, epoch: int) -> Source:
+        return self
+
+    def bounds(self, name: str) -> tuple[Lengths, Lengths]:
+        lengths = self.lengths(name)
+        return lengths, lengths
+
+    def origins(self) -> Lengths | None:
+        return None
+
+    def schemas(self) -> list[Schema]:
+        return [self.schema]
+
+
+class _StoredExamples(Fetched):
+    """Nothing is read before `fill`, and then only what the targets take."""
+
+    def __init__(self, source: StoredSource, examples: Ints) -> None:
+        self._source = source
+        self._examples = examples
+        self.errors = {}
+
+    def lengths(self, name: str) -> Ints:
+        return self._source.lengths_of(name, self._examples)
+
+    def fill(self, targets: Mapping[str, Target]) -> None:
+        self._source.fill(self._examples, targets)
+
+
+def refuse_windows(source: Source) -> None:
+    """For a view that renumbers the examples of `source`."""
+    if source.windows() is not None:
         raise Error("A dataset read with window= goes to Loader as it is: it cannot be selected, repeated or mixed.")
-    return source.files()
 
 
 def is_same_data(saved: str, fingerprint: Callable[[Purpose], str]) -> bool:
@@ -80,18 +209,9 @@ def is_same_data(saved: str, fingerprint: Callable[[Purpose], str]) -> bool:
 
 def corrections_of(source: Source) -> str:
     """Sentences to add to the refusal of a state that was saved from other data."""
-    advice = dict.fromkeys(each for files in source.files() for each in files.corrections)
-    return "".join(f" {each}" for each in advice)
+    advice = dict.fromkeys(sentence for each in source.provenance() for sentence in each.corrections)
+    return "".join(f" {sentence}" for sentence in advice)
 
 
-def damage_in(source: Source) -> dict[str, int]:
-    return {
-        "damaged_records": sum(files.damaged_records for files in source.files()),
-        "damaged_bytes": sum(files.damaged_bytes for files in source.files()),
-    }
-
-
-def lengths_of(source: Source, name: str, feature: Feature, examples: Ints) -> Ints:
-    """The lengths of some examples, which have `feature` under that name."""
-    length = fixed_length(feature)
-    return lengths_at(source.lengths(name), examples) if length is None else np.full(len(examples), length)
+def tokenizers_of(source: Source) -> list[str]:
+    return [each.tokenizer for each in source.provenance() if each.tokenizer]

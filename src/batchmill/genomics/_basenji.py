@@ -20,7 +20,8 @@ from .._formats.tfrecord.store import Store
 from .._kernels.codes import Bytes, Ints
 from .._opening.tables import from_arrays
 from .._schema import Feature, element_shape, fixed_length
-from .._sources.source import Purpose, ShardedFiles, Source
+from .._sources.source import Provenance, Purpose, Source, StoredSource, Windows
+from .._storage.fileset import FileSet
 from .._storage.paths import Listing
 from ._dna import N, indices_of_one_hot, on_strand
 from ._fasta import Genome
@@ -42,7 +43,7 @@ class Basenji(Dataset):
         return strand_pairs(self.tracks)
 
 
-class BasenjiRecords:
+class BasenjiRecords(StoredSource):
     """The source behind `Basenji`. `choose` and `locate` finish it, before it is handed out."""
 
     def __init__(self, paths: list[str], statistics: dict[str, Any], window: int | None) -> None:
@@ -65,7 +66,7 @@ class BasenjiRecords:
             "umap": Feature("bool" if sizes.get("umap") == bins else "uint8", (sizes.get("umap", 0),), raw=True),
         }
         self.stored = {name: catalogue.field(name, stored[name]).feature for name in names}
-        self.schema = {name: Feature(f.dtype, f.shape) for name, f in self.stored.items()}
+        self.schema: dict[str, Feature] = {name: Feature(f.dtype, f.shape) for name, f in self.stored.items()}
         self.schema["sequence"] = Feature("uint8", (self._length,))
         self._columns: Ints | None = None
         self._intervals: list[Interval] = []
@@ -95,15 +96,21 @@ class BasenjiRecords:
     def describe(self, example: int) -> str:
         return self.store.describe(example)
 
-    def files(self) -> list[ShardedFiles]:
-        return [self.store.sharded_files()]
+    def file_sets(self) -> list[FileSet]:
+        return [self.store.files]
+
+    def windows(self) -> Windows | None:
+        return self.store.windows()
+
+    def provenance(self) -> list[Provenance]:
+        return [self.store.provenance()]
 
     def lengths(self, name: str) -> Array:
         return constant(fixed_length(self.schema[name]) or 0, len(self))
 
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         if self._coordinates is not None:
-            self._coordinates.fill(examples, {n: t for n, t in targets.items() if n not in self.stored})
+            self._coordinates.fetch(examples, None).fill({n: t for n, t in targets.items() if n not in self.stored})
         fields = {name: field for name, field in self._fields.items() if name in targets}
         if not fields:
             return

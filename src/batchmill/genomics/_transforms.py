@@ -12,8 +12,8 @@ import numpy as np
 
 from .._columns.column import Array
 from .._errors import Error, names_in, one_of, warn, whole_number
-from .._loading.delivery import Transform
-from .._loading.filling import Batch
+from .._loading.run_transform import Batch
+from .._loading.transforming import Transform
 from ._dna import BASES, COMPLEMENT, N
 
 _USUAL_BINNED = ("target", "umap")

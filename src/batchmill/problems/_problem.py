@@ -25,9 +25,9 @@ from .._columns.column import UnfitValueError, cast
 from .._dataset import Dataset
 from .._errors import Error, one_of, whole_number
 from .._formats.tfrecord.manifest import read_manifest
-from .._loading.delivery import transform_list
-from .._loading.filling import Batch
 from .._loading.loader import Loader
+from .._loading.run_transform import Batch
+from .._loading.transforming import transform_list
 from .._opening.reading import read
 from .._planning.policies import Fixed
 from .._planning.policy import Policy

@@ -1,113 +1,130 @@
-"""One source of a blend: its plan, and its units in pass after pass, each shuffled anew."""
+"""One source of a blend: its units in pass after pass, each shuffled anew."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ..._errors import Error
 from ..._kernels.codes import Ints
 from ..._planning.draw import Draw
-from ..._planning.measuring import planned_tokens
 from ..._planning.order import Order
-from ..._planning.plan import Plan
 from ..._planning.stretch import Stretch
-from ..._sources.source import Source, corrections_of, is_same_data
+from ..._sources.source import corrections_of, is_same_data
 from ..feed import FeedOptions
-from ..marks import SourcePlace, settings_digest
+from ..marks import SourcePlace
 from ..resuming import Remaining, resume
-
-
-class Ingredient:
-    """A planned source. Its examples start at `first` among those of all, and it is number `origin` for the user."""
-
-    def __init__(self, name: str, source: Source, origin: int, first: int, plan: Plan, is_by_rows: bool) -> None:
-        self.name, self.source, self.origin, self.first, self.plan = name, source, origin, first, plan
-        self.is_by_rows, self.settings = is_by_rows, settings_digest(plan.settings)
-        self.unit_tokens = planned_tokens(plan) / max(1, len(plan))
+from .sources import PlannedSource
 
 
 @dataclass(frozen=True)
-class Supply:
-    """Units in a row of one pass. They are the steps of `stretch`, and the source's numbers from `first` on."""
+class PassPart:
+    """Units in a row of one pass. They are the steps of `stretch`, and the source's units from number `first` on."""
 
-    ingredient: Ingredient
+    source: PlannedSource
     stretch: Stretch
     first: int
     chance_key: int
 
-    def draw(self, numbers: Ints, lanes: range) -> Draw:
-        own = self.ingredient
-        draw = self.stretch.plan.pieces(
-            self.stretch.draw(self.stretch.batches(lanes, numbers - self.first)), self.chance_key
-        )
-        tags = {"index": draw.examples, "origin": draw.examples * 0 + own.origin}
-        return replace(draw, examples=draw.examples + own.first, tags=draw.tags | tags)
+    @property
+    def stop(self) -> int:
+        return self.first + len(self.stretch)
+
+    def draw(self, units: Ints, lanes: range) -> Draw:
+        """The examples go by their positions among those of all the sources."""
+        members = self.stretch.draw(self.stretch.batches(lanes, units - self.first))
+        draw = self.stretch.plan.pieces(members, self.chance_key)
+        return replace(draw, examples=draw.examples + self.source.first, numbers=draw.examples)
+
+
+class _InPass(NamedTuple):
+    """A unit is in the pass with that `number`, after so many units that are `done`."""
+
+    number: int
+    done: int
 
 
 class Passes:
-    """A source's units, numbered from the `place` where it stands."""
+    """One source's units, numbered from the `place` where it stands.
 
-    def __init__(self, ingredient: Ingredient, options: FeedOptions, epoch: int, place: SourcePlace | None) -> None:
-        self.ingredient, self._options, self._epoch = ingredient, options, epoch
-        self._first_pass, self._done = (place.passes, place.done) if place else (0, 0)
-        self._first = self._fresh(self._first_pass)
-        self._latest: tuple[int, Remaining] | None = None
-        if place and not is_same_data(place.data, ingredient.source.fingerprint):
-            raise Error(
-                f"Source {ingredient.name!r} is other data than when the state was saved. Give it a new name."
-                + corrections_of(ingredient.source)
-            )
-        if place and place.done and place.cursors and not ingredient.is_by_rows:
-            self._first = resume(ingredient.plan, self._first.order.key, place.done, place.cursors)
-        elif place and place.done and place.settings != ingredient.settings:
-            raise Error(
-                f"Source {ingredient.name!r} is in the middle of a pass under another policy, so tokens would be "
-                "repeated or skipped. Only the rows in a batch, or the options of Buckets, may change."
-            )
-        self._left = self._first.first_step + len(self._first.order) - self._done
-        if self._left < 0:
+    With 100 rows in a pass and a resume at row 40, unit 0 is that row, and unit 60 starts the next, reshuffled pass.
+    """
+
+    def __init__(self, source: PlannedSource, options: FeedOptions, epoch: int, place: SourcePlace | None) -> None:
+        self.source = source
+        self._options = options
+        self._epoch = epoch
+        self._start = _InPass(place.passes, place.done) if place else _InPass(0, 0)
+        self._first_pass = self._whole_pass(self._start.number)
+        self._latest_pass: tuple[int, Remaining] | None = None
+        if place:
+            self._resume(place)
+        units_in_first_pass = self._first_pass.first_step + len(self._first_pass.order)
+        self._left_in_first_pass = units_in_first_pass - self._start.done
+        if self._left_in_first_pass < 0:
             raise ValueError("a source is past the end of its pass")
 
-    def _fresh(self, number: int) -> Remaining:
-        return Remaining(
-            Order(self.ingredient.plan, self._options.key(self._epoch, "blend", self.ingredient.name, number))
-        )
+    def _resume(self, place: SourcePlace) -> None:
+        source = self.source
+        if not is_same_data(place.data, source.source.fingerprint):
+            raise Error(
+                f"Source {source.name!r} is other data than when the state was saved. Give it a new name."
+                + corrections_of(source.source)
+            )
+        if not place.done:
+            return
+        if place.cursors and not source.is_by_rows:
+            self._first_pass = resume(source.plan, self._first_pass.order.key, place.done, place.cursors)
+        elif place.settings != source.settings:
+            raise Error(
+                f"Source {source.name!r} is in the middle of a pass under another policy, so tokens would be "
+                "repeated or skipped. Only the rows in a batch, or the options of Buckets, may change."
+            )
 
-    def _locate(self, unit: int) -> tuple[int, int]:
-        """A unit's pass, and the units before it there."""
-        if unit < self._left or not len(self.ingredient.plan):
-            return self._first_pass, self._done + unit
-        passes, done = divmod(unit - self._left, len(self.ingredient.plan))
-        return self._first_pass + 1 + passes, done
+    def _whole_pass(self, number: int) -> Remaining:
+        key = self._options.key(self._epoch, "blend", self.source.name, number)
+        return Remaining(Order(self.source.plan, key))
 
     def _pass(self, number: int) -> Remaining:
         """The latest is kept, for what its order has counted."""
-        if number == self._first_pass:
-            return self._first
-        if (latest := self._latest) is None or latest[0] != number:
-            latest = self._latest = number, self._fresh(number)
+        if number == self._start.number:
+            return self._first_pass
+        latest = self._latest_pass
+        if latest is None or latest[0] != number:
+            latest = (number, self._whole_pass(number))
+            self._latest_pass = latest
         return latest[1]
 
+    def _pass_of(self, unit: int) -> _InPass:
+        units_in_a_pass = len(self.source.plan)
+        if unit < self._left_in_first_pass or not units_in_a_pass:
+            return _InPass(self._start.number, self._start.done + unit)
+        later_passes, done = divmod(unit - self._left_in_first_pass, units_in_a_pass)
+        return _InPass(self._start.number + 1 + later_passes, done)
+
     def passes_after(self, units: int) -> float:
-        number, done = self._locate(units)
-        return number + done / max(1, len(self.ingredient.plan), done)
+        """Since the run began."""
+        number, done = self._pass_of(units)
+        return number + done / max(1, len(self.source.plan), done)
 
     def place_after(self, units: int) -> SourcePlace:
-        own, (number, done) = self.ingredient, self._locate(units)
-        cursors = self._pass(number).mark(done) if done and not own.is_by_rows else None
-        return SourcePlace(own.source.fingerprint(), number, done, own.settings, cursors)
+        number, done = self._pass_of(units)
+        cursors = None
+        if done and not self.source.is_by_rows:
+            cursors = self._pass(number).mark(done)
+        return SourcePlace(self.source.source.fingerprint(), number, done, self.source.settings, cursors)
 
-    def supplies(self, start: int, stop: int, before: Supply | None) -> Iterator[Supply]:
-        """The units from `start` to `stop`. The supply that came just `before` saves counting the cursors again."""
+    def parts(self, start: int, stop: int, before: PassPart | None) -> Iterator[PassPart]:
+        """The units from `start` to `stop`. The part that came just `before` saves counting the cursors again."""
         while start < stop:
-            number, done = self._locate(start)
+            number, done = self._pass_of(start)
             remaining = self._pass(number)
             first = done - remaining.first_step
-            goes_on = before is not None and first > 0 and before.first + len(before.stretch) == start
-            cursors = before.stretch.cursors_after if before and goes_on else None
+            cursors = None
+            if before is not None and before.stop == start and first > 0:
+                cursors = before.stretch.cursors_after
             stretch = remaining.order.stretch(first, min(len(remaining.order), first + stop - start), cursors)
-            yield Supply(
-                self.ingredient, stretch, start, self._options.chance_key(self._epoch, self.ingredient.name, number)
-            )
+            chance_key = self._options.chance_key(self._epoch, self.source.name, number)
+            yield PassPart(self.source, stretch, start, chance_key)
             start += len(stretch)

@@ -27,5 +27,9 @@ class Blend:
     _max_passes: float | None
     _by: str | None
 
+    def _has_weight(self, name: str) -> bool:
+        """In any stage."""
+        return any(stage.shares.get(name) for stage in self._stages)
+
     def __repr__(self) -> str:
         return f"<Blend of {self._tokens:,} tokens from {len(self._sources):,} sources in {len(self._stages):,} stages>"

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..._errors import Error
 from ..._kernels.codes import Ints
-from ..._planning.dealing import Dealer
-from ..marks import Outset
+from ..._planning.interleaving import Interleaver
+from ..marks import RunPoint
 from .recipe import Stage
 
 _MOST_UNITS = 1 << 60
@@ -19,64 +19,79 @@ _ROUNDING = 1e-9  # A run that is over a whole number of steps by no more than t
 
 
 @dataclass(frozen=True)
-class Phase:
-    """The units from `start` on belong to the stage from that `token` on. `before` counts earlier ones by source."""
+class StageUnits:
+    """The run's units from `first_unit` on are of the stage that starts at `token`.
 
-    start: int
+    `before` counts each source's units in the earlier stages of the schedule.
+    """
+
+    first_unit: int
     token: int
-    dealer: Dealer
+    interleaver: Interleaver
     before: Ints
+
+    @property
+    def shift(self) -> Ints:
+        """For each source, what to add to the interleaver's count of its turns to get the schedule's."""
+        return self.before - self.interleaver.counts(self.first_unit)
 
 
 class Schedule:
-    """The rest of a run, from its `outset` to `tokens`. Sources go by their places in `names`.
+    """The rest of a run, from the point `start` to `tokens`. Sources go by their places in `names`.
 
-    Units are dealt by their numbers in the whole run, so a schedule that is made anew with the same shares goes on
-    just as the old one would have.
+    A share of tokens becomes a share of units by the source's `unit_tokens`. Units are interleaved by their numbers in
+    the whole run, so a schedule that is made anew with the same shares goes on just as the old one would have.
     """
 
     def __init__(
-        self, names: Sequence[str], unit_tokens: Sequence[float], stages: Sequence[Stage], tokens: int, outset: Outset
+        self, names: Sequence[str], unit_tokens: Sequence[float], stages: Sequence[Stage], tokens: int, start: RunPoint
     ) -> None:
-        self.outset, self._unit_tokens, self.phases = outset, unit_tokens, list[Phase]()
-        self._units, before = 0.0, np.zeros(len(names), np.int64)
-        for stage, end in zip(stages, [*(stage.start for stage in stages[1:]), tokens], strict=True):
-            if (span := min(end, tokens) - max(stage.start, outset.tokens)) <= 0:
+        self.start = start
+        self.stages: list[StageUnits] = []
+        self._unit_tokens = unit_tokens
+        self._units = 0.0
+        ends = [*(stage.start for stage in stages[1:]), tokens]
+        for stage, end in zip(stages, ends, strict=True):
+            tokens_left = min(end, tokens) - max(stage.start, start.tokens)
+            if tokens_left <= 0:
                 continue
-            rates = [
-                (share := stage.shares.get(name, 0)) and share / each
-                for name, each in zip(names, unit_tokens, strict=True)
-            ]
-            start = outset.units + round(self._units)
-            self.phases.append(Phase(start, stage.start, Dealer(rates), self.counts(start) if self.phases else before))
-            self._units += span * math.fsum(rates)
+            units_a_token = []
+            for name, own_unit_tokens in zip(names, unit_tokens, strict=True):
+                share = stage.shares.get(name, 0)
+                units_a_token.append(share / own_unit_tokens if share else 0)
+            first_unit = start.units + round(self._units)
+            self.stages.append(StageUnits(first_unit, stage.start, Interleaver(units_a_token), self.counts(first_unit)))
+            self._units += tokens_left * math.fsum(units_a_token)
             if self._units > _MOST_UNITS:
                 raise Error(f"tokens={tokens:,} makes more than {_MOST_UNITS:,} rows or batches, which is the limit.")
-        self._none = before
 
     def steps(self, units_a_step: int, round_up: bool) -> int:
-        """The steps that are left."""
+        """Those from its start to the run's end."""
         steps = self._units / units_a_step
-        return math.ceil(steps * (1 - _ROUNDING)) if round_up else math.floor(steps * (1 + _ROUNDING))
+        if round_up:
+            return math.ceil(steps * (1 - _ROUNDING))
+        return math.floor(steps * (1 + _ROUNDING))
 
     def counts(self, unit: int) -> Ints:
-        """Each source's units from the outset up to that one."""
-        phase = next((phase for phase in reversed(self.phases) if phase.start <= unit), None)
-        return (
-            self._none if phase is None else phase.before + phase.dealer.counts(unit) - phase.dealer.counts(phase.start)
-        )
+        """Each source's units from the schedule's start up to that unit of the run."""
+        for stage in reversed(self.stages):
+            if stage.first_unit <= unit:
+                return stage.shift + stage.interleaver.counts(unit)
+        return np.zeros(len(self._unit_tokens), np.int64)
 
     def tokens(self, unit: int) -> int:
         """The run's tokens before that unit, if each has as many as its source's do on average."""
-        sums = (count * each for count, each in zip(self.counts(unit).tolist(), self._unit_tokens, strict=True))
-        return self.outset.tokens + round(math.fsum(sums))
+        by_source = zip(self.counts(unit).tolist(), self._unit_tokens, strict=True)
+        return self.start.tokens + round(math.fsum(count * tokens for count, tokens in by_source))
 
     def whose(self, units: Ints) -> tuple[Ints, Ints]:
-        """For ascending units, each one's source, and that source's units from the outset up to it."""
-        sources, numbers = np.empty_like(units), np.empty_like(units)
-        edges = [*units.searchsorted([phase.start for phase in self.phases]).tolist(), len(units)]
-        for phase, low, high in zip(self.phases, edges, edges[1:], strict=False):
+        """For ascending units of the run, each one's source, and that source's units from the start up to it."""
+        sources = np.empty_like(units)
+        numbers = np.empty_like(units)
+        edges = [*units.searchsorted([stage.first_unit for stage in self.stages]).tolist(), len(units)]
+        for stage, low, high in zip(self.stages, edges, edges[1:], strict=False):
             if low < high:
-                sources[low:high], turns = phase.dealer.whose(units[low:high])
-                numbers[low:high] = turns + (phase.before - phase.dealer.counts(phase.start))[sources[low:high]]
+                own_sources, turns = stage.interleaver.whose(units[low:high])
+                sources[low:high] = own_sources
+                numbers[low:high] = turns + stage.shift[own_sources]
         return sources, numbers

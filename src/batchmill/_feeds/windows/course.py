@@ -1,25 +1,23 @@
-"""One epoch of windows: staging their files, and lining up the lanes' batches step by step."""
+"""One epoch of windows: staging the files of the lanes that are read, and drawing from the windows of any lane."""
 
 from __future__ import annotations
 
 import weakref
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from ..._kernels.codes import Ints, Table
-from ..._planning.draw import Draw, Outlines
-from ..._planning.measuring import Measure
-from ..._sources.source import Source, damage_in
-from ..._threads import Stop, cached_property
-from ..feed import Lineup, step_totals
+from ..._kernels.codes import Ints
+from ..._planning.draw import BatchShapes, Draw
+from ..._sources.source import Windows
+from ..._threads import ProcessLock, Stop, cached_property
+from ..feed import Course, Forecast, StepRange
 from ..marks import CountMark
 from ..piecemeal import ahead
-from ..summary import Summary
 from .epochs import Epochs
 from .shares import WindowPlanner
 from .window import Window
@@ -28,9 +26,9 @@ from .window import Window
 class _Lease:
     """The files of some examples stay staged while this lives."""
 
-    def __init__(self, source: Source, examples: Ints) -> None:
-        for files in source.files():
-            weakref.finalize(self, files.borrow(examples))
+    def __init__(self, windows: Windows, examples: Ints) -> None:
+        for give_back in windows.borrow(examples):
+            weakref.finalize(self, give_back)
 
 
 @dataclass(frozen=True)
@@ -39,72 +37,75 @@ class _Staged:
     lease: _Lease
 
 
-class WindowCourse:
-    """`filtered` counts what the policy drops or cuts in every epoch."""
+class _UnreadLane:
+    """The windows of another rank's lane, planned when they are asked for. Steps are asked for roughly in order."""
 
-    first_step = 0
+    def __init__(self, start_over: Callable[[], Iterator[Window]]) -> None:
+        self._start_over = start_over
+        self._coming: Iterator[Window] = iter(())
+        self._latest: deque[Window] = deque(maxlen=2)
+        self._lock = ProcessLock()
+
+    def windows(self, steps: range) -> list[Window]:
+        """Those that have any of these steps."""
+        with self._lock:
+            if not self._latest or steps.start < self._latest[0].first:
+                self._coming = self._start_over()
+                self._latest.clear()
+            found = [window for window in self._latest if window.stop > steps.start and window.first < steps.stop]
+            while not self._latest or self._latest[-1].stop < steps.stop:
+                window = next(self._coming)
+                self._latest.append(window)
+                if window.stop > steps.start:
+                    found.append(window)
+            return found
+
+
+class WindowCourse(Course):
+    """`filtered` counts what the policy drops or cuts in every epoch."""
 
     def __init__(
         self, planner: WindowPlanner, epochs: Epochs, epoch: int, mark: CountMark, filtered: Counter[str]
     ) -> None:
-        self._source = planner.source
+        self._planner = planner
         self._options = planner.options
         self._epochs = epochs
         self._epoch = epoch
         self._mark = mark
         self._filtered = filtered
-        self._measure = Measure.of(planner.census, planner.options.settings.policy)
         self._chance_key = planner.options.chance_key(epoch)
-        self._all_lanes = range(planner.options.settings.lanes)
 
-    def __len__(self) -> int:
+    @property
+    def end(self) -> int:
         return self._epochs.steps
 
     def mark(self, step: int) -> CountMark:
         return self._mark
 
-    def counts(self) -> dict[str, int]:
-        return dict(self._counts) | damage_in(self._source)
+    def losses(self) -> Counter[str]:
+        return self._losses
 
     @cached_property
-    def _counts(self) -> Counter[str]:
-        counts = self._filtered.copy()
+    def _losses(self) -> Counter[str]:
+        losses = self._filtered.copy()
         if self._options.settings.remainder == "drop":
-            steps = len(self)
-            counts.update(self._epochs.schedule(self._epoch).dropped(steps))
-        return counts
+            steps = self.end
+            losses.update(self._epochs.schedule(self._epoch).dropped(steps))
+        return losses
 
-    @cached_property
-    def _totals(self) -> Table:
-        """Each step's tokens, examples and positions, over all lanes."""
-        totals = np.zeros((len(self), 3), np.int64)
-        for lane in self._all_lanes:
-            for window in self._windows(lane):
-                draw = window.draw(window.first, window.stop, self._chance_key)
-                totals[window.first : window.stop, :2] += step_totals(self._measure, draw, 1)
-                totals[window.first : window.stop, 2] += self._measure.positions(draw)
-        return totals
-
-    def summary(self) -> Summary:
-        tokens, _, positions = self._totals.sum(axis=0).tolist()
-        return Summary(len(self), len(self._all_lanes), self._measure.name, tokens, positions, self.counts())
-
-    def locate(self, step: int) -> tuple[Measure, Draw]:
-        windows = [next(window for window in self._windows(lane) if window.stop > step) for lane in self._all_lanes]
-        return self._measure, _draw(windows, self._chance_key, step, 0, len(windows))
-
-    def lineups(self, step: int, lanes: range, stop: Stop) -> Iterator[Lineup]:
-        """A lineup lasts until one of the lanes moves on to its next window."""
-        steps = len(self)
+    def ranges(self, step: int, read_lanes: range, stop: Stop) -> Generator[StepRange, None, None]:
+        """A range lasts until one of the lanes that are read moves on to its next window."""
+        end = self.end
         self._epochs.schedule(self._epoch)  # once, and not on each lane's thread
+        unread = [_UnreadLane(partial(self._windows, lane)) for lane in range(self._options.settings.lanes)]
         with ExitStack() as stack:
             coming = {}
-            for lane in lanes:
+            for lane in read_lanes:
                 staging = ahead(self._staged(lane, step, stop), self._options.background)
                 coming[lane] = stack.enter_context(closing(staging))
             current: dict[int, _Staged] = {}
-            while step < steps:
-                for lane in lanes:
+            while step < end:
+                for lane in read_lanes:
                     if lane in current and current[lane].window.stop > step:
                         continue
                     current.pop(lane, None)  # Its files may go before more are fetched.
@@ -112,12 +113,12 @@ class WindowCourse:
                         current[lane] = next(coming[lane])
                     except StopIteration:  # The loader was stopped.
                         return
-                end = min(staged.window.stop for staged in current.values())
-                yield self._lineup([current[lane] for lane in lanes], step, end)
-                step = end
+                range_end = min((staged.window.stop for staged in current.values()), default=end)
+                yield self._range(range(step, range_end), dict(current), unread)
+                step = range_end
 
     def _windows(self, lane: int) -> Iterator[Window]:
-        steps = len(self)
+        steps = self.end
         return self._epochs.schedule(self._epoch).windows(lane, steps)
 
     def _staged(self, lane: int, step: int, stop: Stop) -> Iterator[_Staged]:
@@ -125,38 +126,34 @@ class WindowCourse:
             if stop.is_set():
                 return
             if window.stop > step:
-                yield _Staged(window, _Lease(self._source, window.examples))
+                yield _Staged(window, _Lease(self._planner.windows, window.examples))
 
-    def _lineup(self, staged: list[_Staged], start: int, stop: int) -> Lineup:
-        windows = [each.window for each in staged]
-        order = _step_by_step(len(windows), stop - start)
-        outlines = [window.outlines[window.batches_of(start, stop)] for window in windows]
-        widest = [window.widest(start, stop) for window in windows]
-        known_in_all = set.intersection(*map(set, widest))
-        return Lineup(
-            self._source,
-            start,
-            Outlines.concatenated(outlines)[order],
-            {name: np.concatenate([each[name] for each in widest])[order] for name in known_in_all},
-            partial(_draw, windows, self._chance_key, start),
-            lambda first, last: self._totals[first:last, :2],
-            ends_epoch=stop == len(self),
-            lease=staged,
-        )
+    def _range(self, own_steps: range, staged: dict[int, _Staged], unread: list[_UnreadLane]) -> StepRange:
+        read = {lane: each.window for lane, each in staged.items()}
+
+        def draw(steps: range, lanes: range) -> Draw:
+            draws = []
+            for lane in lanes:
+                for window in [read[lane]] if lane in read else unread[lane].windows(steps):
+                    start = max(steps.start, window.first)
+                    draws.append(window.draw(start, min(steps.stop, window.stop), self._chance_key))
+            by_lane = Draw.concatenated(draws)
+            return by_lane if len(lanes) == 1 else by_lane[_step_by_step(len(lanes), len(steps))]
+
+        def forecast(lanes: range) -> Forecast:
+            windows = [read[lane] for lane in lanes]
+            order = _step_by_step(len(lanes), len(own_steps))
+            shapes = [window.shapes[window.batches_of(own_steps.start, own_steps.stop)] for window in windows]
+            widest = [window.widest(own_steps.start, own_steps.stop) for window in windows]
+            known_in_all = set.intersection(*map(set, widest))
+            return Forecast(
+                BatchShapes.concatenated(shapes)[order],
+                {name: np.concatenate([each[name] for each in widest])[order] for name in known_in_all},
+            )
+
+        return StepRange(self._planner.source, own_steps, draw, own_steps.stop == self.end, forecast, lease=staged)
 
 
 def _step_by_step(lanes: int, steps: int) -> Ints:
     """The order that turns batches listed lane by lane into batches listed step by step."""
     return np.arange(lanes * steps).reshape(lanes, steps).T.ravel()
-
-
-def _draw(windows: list[Window], chance_key: int, first_step: int, start: int, stop: int) -> Draw:
-    """The batches from `start` to `stop`, where those of the windows are listed step by step from `first_step` on."""
-    lanes = len(windows)
-    low = start // lanes
-    high = -(-stop // lanes)
-    draws = [window.draw(first_step + low, first_step + high, chance_key) for window in windows]
-    if lanes == 1:
-        return draws[0]
-    skipped = low * lanes
-    return Draw.concatenated(draws)[_step_by_step(lanes, high - low)[start - skipped : stop - skipped]]

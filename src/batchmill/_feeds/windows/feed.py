@@ -10,10 +10,9 @@ import numpy as np
 from ..._digest import digest
 from ..._planning.buckets import Buckets
 from ..._planning.measuring import filtered
-from ..._planning.plan import Shapes
-from ..._planning.policy import Form
-from ..._sources.source import Purpose, Source
-from ..feed import FeedOptions
+from ..._planning.plan import ShapeList
+from ..._sources.source import Purpose, Source, Windows
+from ..feed import Feed, FeedOptions, Preview
 from ..marks import CountMark, Mark
 from ..piecemeal import checked_mark, piecemeal_digest
 from .course import WindowCourse
@@ -23,18 +22,16 @@ from .shares import WindowPlanner
 from .together import TogetherSchedule
 
 
-class WindowFeed:
+class WindowFeed(Feed):
     """A mark says by its `settings` which kind of schedule it counts the steps of.
 
     Version 0.2.0 had only the separate one. So an epoch that it began is finished on that, even with a list of shapes.
     """
 
-    is_one_run = False
-
-    def __init__(self, source: Source, options: FeedOptions) -> None:
+    def __init__(self, source: Source, windows: Windows, options: FeedOptions) -> None:
         self.source = source
-        self.settings = piecemeal_digest(options.settings, source.files()[0].window or 1)
-        self._planner = WindowPlanner(source, options)
+        self.settings = piecemeal_digest(options.settings, windows.size)
+        self._planner = WindowPlanner(source, windows, options)
         policy = options.settings.policy
         # This refuses unfit data before any is fetched.
         self._filtered = filtered(self._planner.census, policy, self._planner.cutter)
@@ -47,16 +44,17 @@ class WindowFeed:
             self._epochs = Epochs(options, partial(TogetherSchedule, self._planner, lengths=policy.shapes))
             self._mark_settings = digest([self.settings, "together"])
 
-    def __len__(self) -> int:
+    @property
+    def steps(self) -> int:
         return self._epochs.steps
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
-        return digest([self.source.fingerprint(purpose), self._planner.file_edges.tolist()])
+        return digest([self.source.fingerprint(purpose), self._planner.windows.file_edges.tolist()])
 
-    def preview(self) -> tuple[Source, Form]:
-        return self.source, self._form
+    def preview(self) -> Preview:
+        return Preview(self.source, self._form)
 
-    def shapes(self) -> Shapes | None:
+    def shapes(self) -> ShapeList | None:
         form = self._form
         if not form.always_full:  # Any window may end in a short batch.
             return None

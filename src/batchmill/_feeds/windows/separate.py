@@ -13,13 +13,13 @@ from functools import partial
 import numpy as np
 
 from ..._kernels.codes import Ints
-from ..._planning.draw import Draw, Outlines
+from ..._planning.draw import BatchShapes, Draw
 from ..._planning.measuring import left_out
 from ..._planning.order import Order
 from ..._planning.plan import Plan
 from ..._planning.stretch import Batches, Picks, Stretch
 from .shares import WindowPlanner
-from .window import Contents, Window
+from .window import Window, WindowContents
 
 
 class SeparateSchedule:
@@ -28,7 +28,7 @@ class SeparateSchedule:
         self._epoch = epoch
         self._shares = planner.shares(files_key)
         self._lane_steps = [0] * len(self._shares)
-        self._filler: Outlines | None = None  # for a lane that has no batch at all
+        self._filler: BatchShapes | None = None  # for a lane that has no batch at all
         for lane in range(len(self._shares)):
             for _, order in self._orders(lane):
                 self._lane_steps[lane] += len(order)
@@ -52,9 +52,9 @@ class SeparateSchedule:
                 continue
             stretch = order.stretch(0, len(order))
             batches = stretch.batches(range(1)).halved(missing_steps)[: steps - first]
-            outlines = self._planner.outlines(order.plan, batches.lead, batches.used)
-            contents = Contents(examples, order.plan, batches.lead, partial(_members, stretch, batches))
-            yield Window(first, outlines, contents)
+            shapes = self._planner.batch_shapes(order.plan, batches.lead, batches.used)
+            contents = WindowContents(examples, order.plan, batches.lead, partial(_members, stretch, batches))
+            yield Window(first, shapes, contents)
             added_by_halving = len(batches) - len(order)
             missing_steps -= added_by_halving
             first += len(batches)
@@ -77,17 +77,17 @@ class SeparateSchedule:
     def _orders(self, lane: int) -> Iterator[tuple[Ints, Order]]:
         """The examples in each of a lane's windows, and their order."""
         share = self._shares[lane]
-        size = self._planner.files_in_window
+        size = self._planner.windows.size
         for first_file in range(0, share.files, size):
             stop_file = min(first_file + size, share.files)
             examples = share.examples(share.edges[first_file], share.edges[stop_file])
             key = self._planner.options.key(self._epoch, lane, first_file)
             yield examples, Order(self._planner.plan(examples), key)
 
-    def _filler_of(self, plan: Plan) -> Outlines:
+    def _filler_of(self, plan: Plan) -> BatchShapes:
         """One batch with no examples, in the form of the plan's first cell."""
         zero = np.zeros(1, np.int64)
-        return self._planner.outlines(plan, leads=zero, used=zero)
+        return self._planner.batch_shapes(plan, leads=zero, used=zero)
 
 
 def _members(stretch: Stretch, batches: Batches, chosen: slice) -> Draw:

@@ -8,12 +8,13 @@ import numpy as np
 
 from ..._columns.column import concatenated_ranges, offsets_of
 from ..._kernels.codes import Ints
-from ..._planning.draw import Outlines
+from ..._planning.cutting.choosing import cutter_for
+from ..._planning.draw import BatchShapes
 from ..._planning.keys import permutation
-from ..._planning.plan import Plan, cutter_for
-from ..._sources.keeping import kept_census
-from ..._sources.mixed import census_of
-from ..._sources.source import Source
+from ..._planning.plan import Plan
+from ..._sources.census import census_of
+from ..._sources.source import Source, Windows
+from ..._sources.table_cache import kept_census
 from ..._sources.views import View
 from ..feed import FeedOptions
 from ..piecemeal import padded_to_longest, with_widths
@@ -45,20 +46,19 @@ class Share:
 class WindowPlanner:
     """Knows the whole source, so that the batches of all its windows are of one form."""
 
-    def __init__(self, source: Source, options: FeedOptions) -> None:
+    def __init__(self, source: Source, windows: Windows, options: FeedOptions) -> None:
         self.source = source
         self.options = options
         self.census = kept_census(source)
-        self.file_edges = source.files()[0].firsts
-        self.files_in_window = source.files()[0].window or 1
+        self.windows = windows
         self._one_lane = replace(options.settings, lanes=1)
         self.cutter = cutter_for(self.census, self._one_lane)
 
     def shares(self, key: int) -> list[Share]:
         """Each lane's, when the files are shuffled with this key. A key of 0 leaves them in order."""
-        count = len(self.file_edges) - 1
+        count = len(self.windows.file_edges) - 1
         files = permutation(count, key) if key else np.arange(count)
-        edges = offsets_of(np.diff(self.file_edges)[files])
+        edges = offsets_of(np.diff(self.windows.file_edges)[files])
         lanes = self.options.settings.lanes
         shares = []
         for lane in range(lanes):
@@ -66,13 +66,13 @@ class WindowPlanner:
             counts = np.diff(own_edges)
             own = np.flatnonzero(counts)
             skipped = own_edges[own] - edges[own]  # by an earlier lane
-            shares.append(Share(self.file_edges[files[own]] + skipped, offsets_of(counts[own])))
+            shares.append(Share(self.windows.file_edges[files[own]] + skipped, offsets_of(counts[own])))
         return shares
 
     def plan(self, examples: Ints) -> Plan:
         """For one lane. It cuts the features that the whole source does, even if none of these examples is too long."""
         census = census_of(View(self.source, examples))
-        if self.cutter is None:
+        if not self.cutter.names:
             return Plan.of(census, self._one_lane)
         return Plan.of(replace(census, alike=self.cutter.names), self._one_lane, always_cuts=True)
 
@@ -80,7 +80,7 @@ class WindowPlanner:
         """As if all the files were in one window."""
         return Plan.of(self.census, self._one_lane)
 
-    def outlines(self, plan: Plan, leads: Ints, used: Ints) -> Outlines:
-        """Like `Plan.outlines`, but "the longest example of all" is that of the source, and not of the window."""
+    def batch_shapes(self, plan: Plan, leads: Ints, used: Ints) -> BatchShapes:
+        """Like `Plan.batch_shapes`, but "the longest example of all" is that of the source, and not of the window."""
         widths = padded_to_longest(plan, self.census)
-        return with_widths(plan.outlines(leads, used), widths)
+        return with_widths(plan.batch_shapes(leads, used), widths)

@@ -23,28 +23,28 @@ import numpy as np
 
 from ..._columns.column import concatenated_ranges, offsets_of
 from ..._kernels.codes import Ints
-from ..._planning.draw import Draw, Outlines
+from ..._planning.draw import BatchShapes, Draw
 from ..._planning.keys import permutation
 from ..._planning.measuring import left_out
 from ..._planning.plan import Plan
 from ..._planning.stretch import Picks
 from .shares import Share, WindowPlanner
-from .window import Contents, Window
+from .window import Window, WindowContents
 
 
 @dataclass(frozen=True)
 class _Round:
     """The positions from `start` to `stop` of every share.
 
-    It has `counts[i]` steps of the outline `outlines[i]`, which is for the listed shape number `shapes[i]`. The longest
+    It has `counts[i]` steps of the shape `shapes[i]`, which is for the listed shape number `listed[i]`. The longest
     comes first.
     """
 
     start: int
     stop: int
-    shapes: Ints
+    listed: Ints
     counts: Ints
-    outlines: Outlines
+    shapes: BatchShapes
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class _Part:
     members: Ints
     starts: Ints
     used: Ints
-    outlines: Outlines
+    shapes: BatchShapes
 
     def positions(self, batches: slice) -> Ints:
         return concatenated_ranges(self.starts[batches], self.used[batches])
@@ -71,21 +71,21 @@ class TogetherSchedule:
         self._lengths = np.array(lengths)
         self._drops = planner.options.settings.remainder == "drop"
         self._shares = planner.shares(files_key)
-        rounds = (self._round(start, stop) for start, stop in _round_spans(self._shares, planner.files_in_window))
+        rounds = (self._round(start, stop) for start, stop in _round_spans(self._shares, planner.windows.size))
         self._rounds = [each for each in rounds if each is not None]
         self.steps = sum(int(each.counts.sum()) for each in self._rounds)
 
     def windows(self, lane: int, steps: int) -> Iterator[Window]:
         first = 0
         for part in self._parts(lane, steps):
-            if not len(part.outlines):
+            if not len(part.shapes):
                 continue
             contents = None
             if len(part.members):
-                leads = np.zeros(len(part.outlines), np.int64)
-                contents = Contents(part.examples, part.plan, leads, partial(_members, part))
-            yield Window(first, part.outlines, contents)
-            first += len(part.outlines)
+                leads = np.zeros(len(part.shapes), np.int64)
+                contents = WindowContents(part.examples, part.plan, leads, partial(_members, part))
+            yield Window(first, part.shapes, contents)
+            first += len(part.shapes)
 
     def dropped(self, steps: int) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -97,8 +97,8 @@ class TogetherSchedule:
     def _shapes_of_cells(self, plan: Plan) -> Ints:
         """The number of the listed shape that each cell needs. What is longer than the last is cut to fit it."""
         longest = plan.cells.covering(plan.cells.longest())
-        shapes: Ints = self._lengths.searchsorted(np.minimum(longest, self._lengths[-1]))
-        return shapes
+        listed: Ints = self._lengths.searchsorted(np.minimum(longest, self._lengths[-1]))
+        return listed
 
     def _at_least(self, plan: Plan) -> Ints:
         """For each listed shape, how many members need that one or a longer one."""
@@ -108,22 +108,22 @@ class TogetherSchedule:
 
     def _round(self, start: int, stop: int) -> _Round | None:
         """None if the policy leaves no example in it."""
-        outline_of: dict[int, Outlines] = {}
+        batch_of: dict[int, BatchShapes] = {}
         at_least = np.zeros((len(self._shares), len(self._lengths)), np.int64)
         for lane, share in enumerate(self._shares):
             plan = self._planner.plan(share.examples(start, stop))
             at_least[lane] = self._at_least(plan)
-            outlines = self._planner.outlines(plan, np.arange(len(plan.cells)), plan.form.rows)
+            batch_shapes = self._planner.batch_shapes(plan, np.arange(len(plan.cells)), plan.form.rows)
             for cell, shape in enumerate(self._shapes_of_cells(plan).tolist()):
-                outline_of[shape] = outlines[cell : cell + 1]
+                batch_of[shape] = batch_shapes[cell : cell + 1]
         if not at_least.any():
             return None
-        shapes = sorted(outline_of, reverse=True)
+        shapes = sorted(batch_of, reverse=True)
         fewest_members = int(at_least[:, 0].min())
         rows_so_far = 0
         counts = []
         for shape in shapes:
-            rows = int(outline_of[shape].rows[0])
+            rows = int(batch_of[shape].rows[0])
             waiting = max(0, int(at_least[:, shape].max()) - rows_so_far)
             count = -(-waiting // rows)
             if self._drops:  # Only steps that every lane can fill are taken.
@@ -133,8 +133,8 @@ class TogetherSchedule:
             if count * rows < waiting:  # What is left would not fit the shorter shapes.
                 break
         del shapes[len(counts) :]
-        outlines = Outlines.concatenated([outline_of[shape] for shape in shapes])
-        return _Round(start, stop, np.array(shapes), np.array(counts), outlines)
+        batch_shapes = BatchShapes.concatenated([batch_of[shape] for shape in shapes])
+        return _Round(start, stop, np.array(shapes), np.array(counts), batch_shapes)
 
     def _parts(self, lane: int, steps: int) -> Iterator[_Part]:
         """Steps beyond those needed are spread over the rounds. If there are too few, the last rounds are cut short."""
@@ -144,7 +144,7 @@ class TogetherSchedule:
             added = spare_steps // (len(self._rounds) - number)
             spare_steps -= added
             part = self._part(lane, this_round, added, steps_left)
-            steps_left -= len(part.outlines)
+            steps_left -= len(part.shapes)
             yield part
 
     def _part(self, lane: int, this_round: _Round, added_steps: int, most_steps: int) -> _Part:
@@ -158,15 +158,15 @@ class TogetherSchedule:
         if added_steps:
             counts[np.flatnonzero(counts)[-1]] += added_steps
         kinds = np.arange(len(counts)).repeat(counts)  # each step's entry in the round
-        rows = this_round.outlines.rows[kinds]
+        rows = this_round.shapes.rows[kinds]
         used = rows
         if not self._drops:
-            used = _rows_used(rows, this_round.shapes[kinds], self._at_least(plan))
+            used = _rows_used(rows, this_round.listed[kinds], self._at_least(plan))
 
         key = options.key(self._epoch, "round", this_round.start)
         order = permutation(len(kinds), key) if key and len(kinds) else np.arange(len(kinds))
         order = order[:most_steps]
-        return _Part(examples, plan, members, offsets_of(used)[order], used[order], this_round.outlines[kinds[order]])
+        return _Part(examples, plan, members, offsets_of(used)[order], used[order], this_round.shapes[kinds[order]])
 
 
 def _round_spans(shares: list[Share], files: int) -> Iterator[tuple[int, int]]:
@@ -186,8 +186,8 @@ def _round_spans(shares: list[Share], files: int) -> Iterator[tuple[int, int]]:
         start = stop
 
 
-def _rows_used(rows: Ints, shapes: Ints, at_least: Ints) -> Ints:
-    """How many of a lane's members go into each step, where the steps have these `rows` and `shapes`, longest first.
+def _rows_used(rows: Ints, listed: Ints, at_least: Ints) -> Ints:
+    """How many of a lane's members go into each step. The steps have these `rows` and `listed` shapes, longest first.
 
     Steps are filled in order, but a member is held back for each later step, so that no batch is all filler. That is
     unless the member is too long for the later steps. `at_least` is as `_at_least` gives it.
@@ -197,7 +197,7 @@ def _rows_used(rows: Ints, shapes: Ints, at_least: Ints) -> Ints:
     steps = np.arange(1, len(rows) + 1)
     wanted = np.maximum(members - (len(rows) - steps), np.minimum(steps, members))
 
-    too_long_for_next = np.append(at_least, 0)[shapes[1:] + 1]
+    too_long_for_next = np.append(at_least, 0)[listed[1:] + 1]
     most_filler = room - np.append(too_long_for_next, members)
     most_filler = np.minimum.accumulate(most_filler[::-1])[::-1]  # Filler in a step also counts for all later ones.
 
@@ -209,4 +209,4 @@ def _rows_used(rows: Ints, shapes: Ints, at_least: Ints) -> Ints:
 def _members(part: _Part, batches: slice) -> Draw:
     used = part.used[batches]
     row_of = concatenated_ranges(np.zeros_like(used), used)
-    return Draw(part.outlines[batches], part.members[part.positions(batches)], row_of, offsets_of(used))
+    return Draw(part.shapes[batches], part.members[part.positions(batches)], row_of, offsets_of(used))

@@ -10,13 +10,12 @@ from typing import Protocol
 import numpy as np
 
 from ..._kernels.codes import Ints
-from ..._planning.cutting import Cropper
-from ..._planning.draw import Draw, Outlines
+from ..._planning.draw import BatchShapes, Draw
 from ..._planning.plan import Plan
 
 
 @dataclass(frozen=True)
-class Contents:
+class WindowContents:
     """What is in a window's batches. The `plan` numbers its examples by their positions in `examples`.
 
     `members(batches)` draws some batches, as members of the plan's cells. Batch b has nothing longer than the cell
@@ -34,12 +33,12 @@ class Window:
     """One lane's batches in the steps from `first` on. With no `contents`, they are all filler."""
 
     first: int
-    outlines: Outlines
-    contents: Contents | None
+    shapes: BatchShapes
+    contents: WindowContents | None
 
     @property
     def stop(self) -> int:
-        return self.first + len(self.outlines)
+        return self.first + len(self.shapes)
 
     @property
     def examples(self) -> Ints:
@@ -56,20 +55,17 @@ class Window:
         batches = self.batches_of(start, stop)
         if self.contents is None:
             return {}
-        return self.contents.plan.widest(self.contents.leads[batches]) | self.outlines[batches].widths
+        return self.contents.plan.widest(self.contents.leads[batches]) | self.shapes[batches].widths
 
     def draw(self, start: int, stop: int, chance_key: int) -> Draw:
         """The batches of these steps of the epoch."""
         batches = self.batches_of(start, stop)
         if self.contents is None:
-            return Draw.empty(self.outlines[batches])
+            return Draw.empty(self.shapes[batches])
         plan = self.contents.plan
-        draw = replace(self.contents.members(batches), outlines=self.outlines[batches])
-        if isinstance(plan.cutter, Cropper):  # Its places go by the example, in whichever window that is.
-            draw = replace(draw, tags={"index": self.examples[draw.examples]})
-        draw = plan.pieces(draw, chance_key)
-        tags = {name: values for name, values in draw.tags.items() if name != "index"}
-        return replace(draw, examples=self.examples[draw.examples], tags=tags)
+        draw = replace(self.contents.members(batches), shapes=self.shapes[batches])
+        draw = plan.pieces(draw, chance_key, numbers=self.examples)  # A crop goes by the example, in any window.
+        return replace(draw, examples=self.examples[draw.examples])
 
 
 class Schedule(Protocol):

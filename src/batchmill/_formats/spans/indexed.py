@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..._columns.column import Array, compact, offsets_of, ranges_of
-from ..._columns.lengths import positions_in
+from ..._columns.lengths import SummedLengths, positions_in
 from ..._errors import Error
 from ..._kernels.codes import Ints
 from ..._schema import Feature, merge
@@ -49,8 +49,8 @@ class TokenFile:
         return self.data.size // self.dtype.itemsize
 
 
-class IndexedLengths:
-    """The lengths of the documents in some token files, all of one format. They are `Summed`."""
+class IndexedLengths(SummedLengths):
+    """The lengths of the documents in some token files, all of one format."""
 
     def __init__(self, files: Sequence[TokenFile], stage: bool) -> None:
         self._files, self._has_ends = files, files[0].has_ends
@@ -139,8 +139,7 @@ class IndexedLengths:
         file_of, numbers = self.locate(examples)
         return self._tokens[file_of] + self._starts(file_of, numbers)
 
-    def landmarks(self) -> tuple[Ints, Ints]:
-        """Some examples whose `before` is known at once, and those sums. The last is the end."""
+    def known_totals(self) -> tuple[Ints, Ints]:
         return self.firsts, self._tokens
 
 

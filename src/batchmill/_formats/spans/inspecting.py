@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._planning.census import Histogram
-from ..._sources.mixed import census_of
+from ..._sources.census import census_of
 from ..._sources.source import Source
 from ..tfrecord.summary import PERCENTILES, FeatureSummary
 from .source import SpanSource

@@ -10,7 +10,8 @@ from ..._columns.column import Target, UnfitValueError, ranges_of
 from ..._columns.lengths import Lengths
 from ..._digest import digest
 from ..._kernels.codes import Ints
-from ..._sources.source import Purpose, ShardedFiles
+from ..._sources.source import Provenance, Purpose, StoredSource, Windows
+from ..._storage.fileset import FileSet
 from ..._storage.storage import File
 from ..._storage.threads import for_each_file
 from ..._threads import cached_property
@@ -20,7 +21,7 @@ from .reach import Reach
 from .scanning import sample_digest
 
 
-class SpanSource:
+class SpanSource(StoredSource):
     """File f of the user's `originals` has the examples from `firsts[f]` on. `companions` also decide what they are.
 
     A `variant` tells it from another reading of the same files, whose saved states must not load. Where examples may
@@ -92,9 +93,11 @@ class SpanSource:
         number = int(np.searchsorted(self._firsts, example, "right")) - 1
         return f"{self._originals[number].path}: example {example - self._firsts[number]:,}"
 
-    def files(self) -> list[ShardedFiles]:
-        file_sets = dict.fromkeys(column.files for column in self._columns.values())
-        return [
-            ShardedFiles(each, self._firsts, self._window, tokenizer=self._tokenizer, corrections=self._corrections)
-            for each in file_sets
-        ]
+    def file_sets(self) -> list[FileSet]:
+        return list(dict.fromkeys(column.files for column in self._columns.values()))
+
+    def windows(self) -> Windows | None:
+        return Windows.of(self._window, self._firsts, self.file_sets())
+
+    def provenance(self) -> list[Provenance]:
+        return [Provenance(self._tokenizer, corrections=self._corrections)]

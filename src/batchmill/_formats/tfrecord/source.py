@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from ..._columns.column import Target, constant
 from ..._columns.lengths import Lengths
 from ..._kernels.codes import Ints
 from ..._schema import Schema, fixed_length
 from ..._sources.blocks import fill_from_whole
-from ..._sources.source import Purpose, ShardedFiles
+from ..._sources.source import Provenance, Purpose, StoredSource, Windows
+from ..._storage.fileset import FileSet
 from ..._storage.paths import Listing
 from ..folders.archives import RECORD_FILES, basenji_folder
 from ..format import Format
@@ -26,7 +26,7 @@ from .store import Store
 from .verifying import verify
 
 
-class Records:
+class Records(StoredSource):
     """A source with an example for each record of a store."""
 
     def __init__(self, store: Store, fields: dict[str, Field], tokenizer: str | None = None) -> None:
@@ -71,8 +71,14 @@ class Records:
     def describe(self, example: int) -> str:
         return self._store.describe(example)
 
-    def files(self) -> list[ShardedFiles]:
-        return [replace(self._store.sharded_files(), tokenizer=self._tokenizer)]
+    def file_sets(self) -> list[FileSet]:
+        return [self._store.files]
+
+    def windows(self) -> Windows | None:
+        return self._store.windows()
+
+    def provenance(self) -> list[Provenance]:
+        return [self._store.provenance(self._tokenizer)]
 
 
 def _recognises(glance: Glance) -> bool:

@@ -13,7 +13,7 @@ from ..._columns.column import Array, as_bytes, offsets_of
 from ..._digest import digest, digest_of_bytes
 from ..._errors import DamageError, place
 from ..._kernels.codes import Bytes, Ints, Words
-from ..._sources.source import ShardedFiles
+from ..._sources.source import Provenance, Windows
 from ..._storage.fileset import FileSet, ShrunkError
 from ..._storage.tables import shared_table
 from ..._text import for_people
@@ -92,9 +92,12 @@ class Store:
         starts = np.delete(self._offsets, self.firsts[1:] + np.arange(len(self._shards))) + bases
         return np.append(starts, np.uint32(self.files.sizes.sum()))
 
-    def sharded_files(self) -> ShardedFiles:
-        damage = sum(loss.records for loss in self._losses), sum(loss.size for loss in self._losses)
-        return ShardedFiles(self.files, self.firsts, self._window, *damage)
+    def windows(self) -> Windows | None:
+        return Windows.of(self._window, self.firsts, [self.files])
+
+    def provenance(self, tokenizer: str | None = None) -> Provenance:
+        damaged_records = sum(loss.records for loss in self._losses)
+        return Provenance(tokenizer, damaged_records, damaged_bytes=sum(loss.size for loss in self._losses))
 
     def read_in_portions(self, records: Ints, read: Callable[[slice], None]) -> None:
         """Have `read` fetch the records in portions of moderate size: the features wanted may be a small part of them.

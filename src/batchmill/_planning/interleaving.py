@@ -26,7 +26,7 @@ def _had(turns: Ints, shares: Ints) -> Ints:
     return high * shares + (low * shares >> _BITS)
 
 
-class Dealer:
+class Interleaver:
     """Fork f has the forks or leaves 2f and 2f + 1 below it. The root is fork 1."""
 
     def __init__(self, weights: Sequence[float]) -> None:

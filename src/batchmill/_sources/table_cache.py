@@ -21,7 +21,7 @@ from .._storage.paths import SIDE_FOLDER
 from .._storage.tables import kept_tables
 from .._storage.writing import write_bytes
 from .._threads import cached_property
-from .mixed import census_of
+from .census import census_of
 from .source import Source
 
 _KEPT_FROM = 1 << 22  # examples. Deriving the tables of fewer takes a fraction of a second, and little memory.
@@ -30,7 +30,7 @@ _KEPT_FROM = 1 << 22  # examples. Deriving the tables of fewer takes a fraction 
 def kept_census(source: Source, beside: bool = False) -> Census:
     """Its tables go into the cache, or else `beside` the data."""
     census = census_of(source)
-    if len(source) <= _KEPT_FROM or not source.files():
+    if len(source) <= _KEPT_FROM or not source.file_sets():
         return census
     return replace(census, kept=_Keeper(source, census, beside))
 
@@ -42,7 +42,7 @@ class _Keeper:
         self._source = source
         self._census = census
         self._writes_beside = beside
-        path = source.files()[0].file_set.files[0].file.path
+        path = source.file_sets()[0].files[0].file.path
         self._beside = None if is_remote(path) else Path(os.path.dirname(path), SIDE_FOLDER, "tables")
 
     @cached_property

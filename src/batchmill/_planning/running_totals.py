@@ -6,12 +6,11 @@ With the counts 3 0 2, the points 0 1 2 lie in example 0, and the points 3 and 4
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Protocol, TypeGuard
 
 import numpy as np
 
 from .._columns.column import Array, offsets_of, ranges_of
-from .._columns.lengths import Lengths, common_length, lengths_at
+from .._columns.lengths import SummedLengths, common_length, lengths_at
 from .._kernels.codes import Ints
 from .census import Census, in_a_pass
 
@@ -20,32 +19,20 @@ _LEAST_BLOCK = 32
 _MOST_BLOCKS = 1 << 21
 
 
-class Summed(Lengths, Protocol):
-    """Lengths from an index that holds their running totals already. Reading a slice is much the cheaper."""
-
-    def before(self, examples: Ints) -> Ints: ...
-
-    def landmarks(self) -> tuple[Ints, Ints]: ...
-
-
-def _is_summed(lengths: Lengths) -> TypeGuard[Summed]:
-    return hasattr(lengths, "landmarks")
-
-
-class Totals:
+class RunningTotals:
     """Of a feature's lengths, or of what `counting` makes of them, which its `topic` then names."""
 
     def __init__(
         self, census: Census, name: str, counting: Callable[[Array], Array] | None = None, topic: str = ""
     ) -> None:
         self._lengths, self._counting = census.lengths(name), counting or np.asarray
-        self._summed = self._lengths if counting is None and _is_summed(self._lengths) else None
+        self._summed = self._lengths if counting is None and isinstance(self._lengths, SummedLengths) else None
         self._common = (
             None if (length := common_length(self._lengths)) is None else int(self._counting(np.array(length)))
         )
         self._block = 1 if census.count <= _EVERY_TOTAL else max(_LEAST_BLOCK, census.count // _MOST_BLOCKS)
         if self._summed:
-            self.total = int(self._summed.landmarks()[1][-1])
+            self.total = int(self._summed.known_totals()[1][-1])
         elif self._common is not None:
             self.total = self._common * census.count
         else:
@@ -76,7 +63,7 @@ class Totals:
 
     def _blocks(self, firsts: Ints) -> Ints:
         """A row of lengths for each block. What fills up the last does not matter."""
-        if not _is_summed(self._lengths):
+        if not isinstance(self._lengths, SummedLengths):
             examples = np.minimum(firsts[:, None] + np.arange(self._block), len(self._lengths) - 1)
             return lengths_at(self._lengths, examples.ravel()).reshape(examples.shape)
         rows = np.zeros((len(firsts), self._block), np.int64)
@@ -86,9 +73,9 @@ class Totals:
         return rows
 
 
-def _searched(lengths: Summed, points: Ints) -> tuple[Ints, Ints]:
+def _searched(lengths: SummedLengths, points: Ints) -> tuple[Ints, Ints]:
     """Guessing by proportion takes a few reads where lengths are even. Halving in between bounds it where not."""
-    examples, totals = lengths.landmarks()
+    examples, totals = lengths.known_totals()
     at = totals.searchsorted(points, "right") - 1
     low, high, low_total, high_total = examples[at], examples[at + 1], totals[at], totals[at + 1]
     turn = 0

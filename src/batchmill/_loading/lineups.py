@@ -1,0 +1,64 @@
+"""Lineups: one rank's batches in a range of steps, in the order in which it gets them."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+
+from .._feeds.feed import Course, Forecast, StepRange
+from .._feeds.piecemeal import ahead
+from .._planning.draw import BY_EXAMPLES, Draw
+from .._storage.fileset import open_together
+from .._threads import Stop
+
+
+class Lineup:
+    """Its batches are numbered from 0, step by step. That one is number `first` among the rank's in the epoch."""
+
+    def __init__(self, step_range: StepRange, lanes: range) -> None:
+        self.step_range = step_range
+        self.first = step_range.steps.start * len(lanes)
+        self._lanes = lanes
+        self._drawn: Draw | None = None
+        if step_range.forecast is None:
+            self._drawn = step_range.draw(step_range.steps, lanes)
+            self.forecast = self._forecast_of(self._drawn)
+        else:
+            self.forecast = step_range.forecast(lanes)
+
+    def __len__(self) -> int:
+        return len(self.step_range.steps) * len(self._lanes)
+
+    def _forecast_of(self, draw: Draw) -> Forecast:
+        widths = {name: draw.shapes.widths_of(name, feature) for name, feature in self.step_range.source.schema.items()}
+        return Forecast(draw.shapes, {name: own for name, own in widths.items() if (own != BY_EXAMPLES).all()})
+
+    def draw(self, start: int, stop: int) -> Draw:
+        if self._drawn is not None:
+            return self._drawn[start:stop]
+        draws = []
+        while start < stop:  # the rest of a step, then whole steps, then the start of one
+            step, lane = divmod(start, len(self._lanes))
+            whole_steps = 0 if lane else (stop - start) // len(self._lanes)
+            steps = self.step_range.steps[step : step + max(1, whole_steps)]
+            lanes = self._lanes[lane : lane + stop - start]
+            draws.append(self.step_range.draw(steps, lanes))
+            start += len(steps) * len(lanes)
+        return Draw.concatenated(draws)
+
+
+def lineups_of(course: Course, step: int, lanes: range, background: bool, stop: Stop) -> Generator[Lineup, None, None]:
+    """From that step on. Those that are drawn all at once are made one ahead, if that may be in the `background`."""
+    with closing(course.ranges(step, lanes, stop)) as ranges:
+        first = next(ranges, None)
+        if first is None:
+            return
+        if first.lease is None:
+            open_together(first.source.file_sets())
+        is_drawn_at_once = first.forecast is None
+        yield Lineup(first, lanes)
+        del first  # It can keep staged files alive.
+        later = map(partial(Lineup, lanes=lanes), ranges)
+        with closing(ahead(later, background and is_drawn_at_once)) as lineups:
+            yield from lineups

@@ -1,0 +1,40 @@
+"""What the planner is told of a source."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from .._columns.lengths import Lengths
+from .._planning.census import MAX_LISTED_EXAMPLES, Census, check_count
+from .source import Source
+
+
+def census_of(source: Source, *, any_epoch: bool = True) -> Census:
+    """It holds for any epoch, or else for the source as it is now."""
+
+    @cache
+    def bounds(name: str) -> tuple[Lengths, Lengths]:
+        if any_epoch:
+            return source.bounds(name)
+        lengths = source.lengths(name)
+        return lengths, lengths
+
+    check_count("The dataset", len(source))
+    variants = source.variants()
+    if variants is not None:
+        check_count("The mixture", len(source), MAX_LISTED_EXAMPLES)
+    inexact = ""
+    if source.is_computed:
+        inexact = "map() gives only upper bounds. Store its results with write()"
+    elif any_epoch and source.changes_by_epoch:
+        inexact = "this mixture holds other examples in each epoch. Use blend()"
+    return Census(
+        source.schema,
+        len(source),
+        bounds,
+        source.describe,
+        None if variants is None else variants[:],
+        inexact=inexact,
+        is_computed=source.is_computed,
+        unbounded=source.unbounded,
+    )
