@@ -161,7 +161,9 @@ class Trial:
         case = self.case
         has_tables = case.is_packed and case.size == "large" and self.is_local and "webdataset" not in case.format
         with contextlib.redirect_stdout(io.StringIO()):
-            caching.index([str(path)], force, pack=32 if has_tables else None, **INDEX_OPTIONS.get(case.format, {}))
+            caching.index(
+                files=[str(path)], force=force, pack=32 if has_tables else None, **INDEX_OPTIONS.get(case.format, {})
+            )
 
     def set_up(self):
         """The data is a copy of a folder, which may have been indexed."""

@@ -11,42 +11,35 @@ from .._errors import Error
 from .._planning.buckets import Buckets
 from .._planning.policies import Chunk, Fixed, Pack
 from .._planning.policy import Policy
+from .groups import OptionGroup
 from .options import numbers_in, pairs
 
-MaxTokens = Annotated[int | None, typer.Option(help="Bucket to this many tokens a batch.  [default: 4096]")]
-Budgets = Annotated[list[str] | None, typer.Option("--budget", help="FEATURE=TOKENS, for a budget each. Repeatable.")]
-BatchSize = Annotated[
-    int | None, typer.Option(help="Fixed batches of this many examples; with --pack or --chunk, rows.")
-]
-PackLength = Annotated[int | None, typer.Option("--pack", help="Pack whole examples into rows of this length.")]
-MaxSegments = Annotated[int | None, typer.Option(help="The most examples in a packed row.")]
-ChunkLength = Annotated[int | None, typer.Option("--chunk", help="Join the examples, and cut rows of this length.")]
-Overlap = Annotated[int, typer.Option(help="The tokens that neighbouring chunks share.")]
-Shapes = Annotated[
-    str | None, typer.Option(help="Pad buckets to at most this many shapes, or to lengths such as 64,128.")
-]
 By = Annotated[list[str] | None, typer.Option(help="Bucket or pack by this feature. Repeatable.")]
 MaxLength = Annotated[int | None, typer.Option(help="Longer examples are too long.")]
 TooLong = Annotated[str | None, typer.Option(help="error, split, crop, drop, truncate or keep.")]
-BatchesPerStep = Annotated[int | None, typer.Option(help="Over all ranks.  [default: one for each]")]
 
-DEFAULT_TOKENS, _DEFAULT_ROWS = 4096, 8
+DEFAULT_TOKENS = 4096
+_DEFAULT_ROWS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batching:
-    max_tokens: int | None = None
-    budget: list[str] | None = None
-    batch_size: int | None = None
-    pack: int | None = None
-    max_segments: int | None = None
-    chunk: int | None = None
-    overlap: int = 0
-    shapes: str | None = None
-    by: list[str] | None = None
-    max_length: int | None = None
-    too_long: str | None = None
-    min_length: int = 0
+class PolicyOptions(OptionGroup):
+    max_tokens: Annotated[int | None, typer.Option(help="Bucket to this many tokens a batch.  [default: 4096]")] = None
+    budget: Annotated[list[str] | None, typer.Option(help="FEATURE=TOKENS, for a budget each. Repeatable.")] = None
+    batch_size: Annotated[
+        int | None, typer.Option(help="Fixed batches of this many examples; with --pack or --chunk, rows.")
+    ] = None
+    pack: Annotated[int | None, typer.Option(help="Pack whole examples into rows of this length.")] = None
+    max_segments: Annotated[int | None, typer.Option(help="The most examples in a packed row.")] = None
+    chunk: Annotated[int | None, typer.Option(help="Join the examples, and cut rows of this length.")] = None
+    overlap: Annotated[int, typer.Option(help="The tokens that neighbouring chunks share.")] = 0
+    shapes: Annotated[
+        str | None, typer.Option(help="Pad buckets to at most this many shapes, or to lengths such as 64,128.")
+    ] = None
+    by: By = None
+    max_length: MaxLength = None
+    too_long: TooLong = None
+    min_length: int = 0  # Only `plan` has this option.
 
     def policy(self) -> Policy:
         rows = _DEFAULT_ROWS if self.batch_size is None else self.batch_size

@@ -18,18 +18,16 @@ from .._sources.table_cache import kept_census
 from .._storage import cache as store
 from .._text import counted
 from . import batching, options, stored
+from .groups import with_groups
 from .rendering import say, show_json, show_table
 
 
+@with_groups
 def index(
+    *,
     files: options.Files,
     force: Annotated[bool, typer.Option("--force", help="Rebuild indexes that look current.")] = False,
-    format: stored.FormatName = None,
-    split: stored.Split = None,
-    config: stored.Config = None,
-    dtype: stored.Dtype = None,
-    end: stored.End = None,
-    begin: stored.Begin = None,
+    reading: stored.StoredOptions,
     columns: options.Columns = None,
     max_tokens: Annotated[int | None, typer.Option(help="Also make the tables for buckets of this budget.")] = None,
     pack: Annotated[int | None, typer.Option(help="Also make the tables for packed rows of this length.")] = None,
@@ -42,15 +40,7 @@ def index(
 
     Given a policy, it does the same for the planner's tables of a large local dataset.
     """
-    data = stored.find(
-        files,
-        format,
-        (split, config),
-        (dtype, end, begin),
-        is_looking=True,
-        takes_all=True,
-        indexes="replace" if force else "beside",
-    ).warned()
+    data = reading.find(files, is_looking=True, takes_all=True, indexes="replace" if force else "beside").warned()
     if data.format.has_checksums:
         found, _ = find_dataset(data.listing)
         indexes = indexes_from([ShardIndexing(Shard.of(file)) for file in found], data.request)
@@ -59,7 +49,7 @@ def index(
         source = data.open()
         count, records, built = len(files_of(source)), len(source), len(data.request.built)
     if max_tokens or pack:
-        policy = batching.Batching(
+        policy = batching.PolicyOptions(
             max_tokens=max_tokens, pack=pack, by=by, max_length=max_length, too_long=too_long
         ).policy()
         source = replace(data, request=replace(data.request, columns=columns or None, indexes="trust")).open()

@@ -12,14 +12,15 @@ from .. import problems
 from .._dataset import Dataset
 from .._errors import Error, one_of
 from .._formats.stored import Stored
-from .._loading.loader import Loader
 from .._opening.reading import read
 from .._progress import progress
 from .._storage import storage
 from .._storage.fileset import open_together
 from .._storage.paths import shards_of
-from . import batching, blending, options, stored
+from . import options, stored
+from .groups import with_groups
 from .importing import import_modules
+from .loading import LoaderOptions
 from .rendering import brief, say, show_example, show_json
 
 _SHOWN_BATCHES, _SHOWN_FEATURES, _DECODED_IDS = 3, 6, 80
@@ -41,39 +42,18 @@ def _open(
         raise
 
 
+@with_groups
 def feed(
+    *,
     names: Annotated[list[str] | None, typer.Argument(metavar="NAME_OR_FILES...", help="A problem, or files.")] = None,
     data_dir: Annotated[str, typer.Option(help="Where a problem's data is, or is to be generated.")] = "data",
     split: Annotated[
         str | None, typer.Option(help="Of a problem, by default train, or of a folder that has splits.")
     ] = None,
-    columns: options.Columns = None,
-    max_tokens: batching.MaxTokens = None,
-    budget: batching.Budgets = None,
-    batch_size: batching.BatchSize = None,
-    pack: batching.PackLength = None,
-    max_segments: batching.MaxSegments = None,
-    chunk: batching.ChunkLength = None,
-    overlap: batching.Overlap = 0,
-    shapes: batching.Shapes = None,
-    by: batching.By = None,
-    max_length: batching.MaxLength = None,
-    too_long: batching.TooLong = None,
-    batches_per_step: batching.BatchesPerStep = None,
-    sources: blending.Sources = None,
-    weights: blending.Weights = None,
-    stages: blending.Stages = None,
-    tokens: blending.Tokens = None,
-    max_passes: blending.MaxPasses = None,
-    count_by: blending.CountBy = None,
-    seed: options.Seed = 0,
+    loading: LoaderOptions,
     threads: Annotated[int | None, typer.Option(help="That fill batches.  [default: one a core, up to 8]")] = None,
     modules: options.Import = None,
-    format: stored.FormatName = None,
-    config: stored.Config = None,
-    dtype: stored.Dtype = None,
-    end: stored.End = None,
-    begin: stored.Begin = None,
+    reading: stored.StoredOptions,
     as_json: options.Json = False,
 ) -> None:
     """Run one shuffled epoch.
@@ -81,31 +61,15 @@ def feed(
     Shows an example, batch shapes, padding and throughput. A problem's data is generated if it is missing.
     """
     import_modules(modules)
-    policy = batching.Batching(
-        max_tokens=max_tokens,
-        budget=budget,
-        batch_size=batch_size,
-        pack=pack,
-        max_segments=max_segments,
-        chunk=chunk,
-        overlap=overlap,
-        shapes=shapes,
-        by=by,
-        max_length=max_length,
-        too_long=too_long,
-    ).policy()
+    policy = loading.batching.policy()
 
     def found(paths: list[str]) -> Stored:
-        return stored.find(paths, format, (split, config), (dtype, end, begin), columns=columns or None)
+        return reading.find(paths, columns=loading.columns or None)
 
-    run = blending.blend_from(
-        names, sources, weights, stages, tokens, max_passes, count_by, lambda paths: stored.dataset_of(found(paths))
-    )
+    run = loading.blending.blend(names, lambda paths: stored.dataset_of(found(paths)))
     names = names or [""]
-    dataset = Dataset._over(run._joined) if run else _open(names, data_dir, split or "train", columns, found)
-    loader = Loader(
-        run or dataset, policy, seed=seed, rank=0, world_size=1, batches_per_step=batches_per_step, threads=threads
-    )
+    dataset = Dataset._over(run._joined) if run else _open(names, data_dir, split or "train", loading.columns, found)
+    loader = loading.loader(run or dataset, policy, world_size=1, threads=threads)
     first_shapes: list[dict[str, Any]] = []
     open_together(dataset._source.file_sets())
     start = time.perf_counter()

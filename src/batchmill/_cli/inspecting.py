@@ -30,18 +30,16 @@ from .._sources.source import tokenizers_of
 from .._storage.paths import Listing
 from .._text import counted, some_of
 from . import options, stored
+from .groups import with_groups
 from .learned import masked_labels, recorded_tokenizer
 from .rendering import say, shortened, show_example, show_json, show_table
 
 
+@with_groups
 def inspect(
+    *,
     files: options.Files,
-    format: stored.FormatName = None,
-    split: stored.Split = None,
-    config: stored.Config = None,
-    dtype: stored.Dtype = None,
-    end: stored.End = None,
-    begin: stored.Begin = None,
+    reading: stored.StoredOptions,
     as_json: options.Json = False,
 ) -> None:
     """Show what files hold.
@@ -49,7 +47,7 @@ def inspect(
     That is what each file in a folder is, and then their format, counts, each feature's kind, presence and lengths,
     and a features= snippet.
     """
-    found = stored.find(files, format, (split, config), (dtype, end, begin), is_looking=True, takes_all=True)
+    found = reading.find(files, is_looking=True, takes_all=True)
     account = found.account.entries
     if account and not as_json:  # It comes first, since it explains files that cannot be read together.
         _show_account(account)
@@ -148,20 +146,17 @@ def _tokenizer_of(found: Stored) -> Any:
     return next((recorded_tokenizer(manifest.metadata.get("tokenizer")) for manifest in manifests), None)
 
 
+@with_groups
 def head(
+    *,
     files: options.Files,
     count: Annotated[int, typer.Option("--count", "-n", min=0, help="How many records.")] = 3,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long values.")] = False,
-    format: stored.FormatName = None,
-    split: stored.Split = None,
-    config: stored.Config = None,
-    dtype: stored.Dtype = None,
-    end: stored.End = None,
-    begin: stored.Begin = None,
+    reading: stored.StoredOptions,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list of the records.")] = False,
 ) -> None:
     """Show the first records and, where labels are masked, the parts that are learned."""
-    found = stored.find(files, format, (split, config), (dtype, end, begin), is_looking=True).warned()
+    found = reading.find(files, is_looking=True).warned()
     records = (
         islice(_records(found.listing), count) if found.format is TFRECORD else Dataset._over(found.open())[:count]
     )
@@ -179,21 +174,18 @@ def head(
                 show_example({f"{name} learn": learned}, full)
 
 
+@with_groups
 def verify(
+    *,
     files: options.Files,
-    format: stored.FormatName = None,
-    split: stored.Split = None,
-    config: stored.Config = None,
-    dtype: stored.Dtype = None,
-    end: stored.End = None,
-    begin: stored.Begin = None,
+    reading: stored.StoredOptions,
     as_json: options.Json = False,
 ) -> None:
     """List each damaged place, missing shard and stale index, and what could not be checked.
 
     Exit with 1 if there is any fault.
     """
-    data = stored.find(files, format, (split, config), (dtype, end, begin), is_looking=True, takes_all=True).warned()
+    data = reading.find(files, is_looking=True, takes_all=True).warned()
     verdict = data.verify()
     if as_json:
         show_json(asdict(verdict))

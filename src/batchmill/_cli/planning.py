@@ -11,7 +11,6 @@ import typer
 from .._dataset import Dataset
 from .._feeds.blend.recipe import Blend
 from .._feeds.summary import Summary
-from .._loading.loader import Loader
 from .._planning.alternatives import alternatives, budget_of, row_length
 from .._planning.buckets import Buckets
 from .._planning.census import By, Census
@@ -21,7 +20,9 @@ from .._planning.policies import Chunk, Fixed, Pack
 from .._planning.policy import Policy, Settings
 from .._planning.survey import Survey, survey
 from .._sources.table_cache import kept_census
-from . import batching, blending, options, stored
+from . import batching, options, stored
+from .groups import with_groups
+from .loading import LoaderOptions
 from .plotting import plot, plot_shares
 from .rendering import say, show_json, show_table
 
@@ -36,29 +37,12 @@ def _label(policy: Policy) -> str:
     return f"Fixed({policy.size})" if isinstance(policy, Fixed) else "batching_scheme"
 
 
+@with_groups
 def plan(
+    *,
     files: Annotated[list[str] | None, typer.Argument(help="Files, folders, globs, prefixes or URLs.")] = None,
-    columns: options.Columns = None,
-    max_tokens: batching.MaxTokens = None,
-    budget: batching.Budgets = None,
-    batch_size: batching.BatchSize = None,
-    pack: batching.PackLength = None,
-    max_segments: batching.MaxSegments = None,
-    chunk: batching.ChunkLength = None,
-    overlap: batching.Overlap = 0,
-    shapes: batching.Shapes = None,
-    by: batching.By = None,
-    max_length: batching.MaxLength = None,
-    too_long: batching.TooLong = None,
-    batches_per_step: batching.BatchesPerStep = None,
-    sources: blending.Sources = None,
-    weights: blending.Weights = None,
-    stages: blending.Stages = None,
-    tokens: blending.Tokens = None,
-    max_passes: blending.MaxPasses = None,
-    count_by: blending.CountBy = None,
+    loading: LoaderOptions,
     min_length: Annotated[int, typer.Option(help="Drop shorter examples.")] = 0,
-    seed: options.Seed = 0,
     step: Annotated[int | None, typer.Option(help="List the files, examples and offsets of this step.")] = None,
     epoch: Annotated[int, typer.Option(help="That the step is in.")] = 0,
     world_size: Annotated[int, typer.Option(help="Ranks to plan for.")] = 1,
@@ -66,41 +50,20 @@ def plan(
     picture: Annotated[
         str | None, typer.Option("--plot", help="Draw lengths and padding, or shares, to this image.")
     ] = None,
-    format: stored.FormatName = None,
-    split: stored.Split = None,
-    config: stored.Config = None,
-    dtype: stored.Dtype = None,
-    end: stored.End = None,
-    begin: stored.Begin = None,
+    reading: stored.StoredOptions,
     as_json: options.Json = False,
 ) -> None:
     """Say what an epoch or a blend will hold, without reading an example.
 
     Shows steps, tokens, padding and losses. For a dataset, it also compares the policy with its alternatives.
     """
-    policy = batching.Batching(
-        max_tokens=max_tokens,
-        budget=budget,
-        batch_size=batch_size,
-        pack=pack,
-        max_segments=max_segments,
-        chunk=chunk,
-        overlap=overlap,
-        shapes=shapes,
-        by=by,
-        max_length=max_length,
-        too_long=too_long,
-        min_length=min_length,
-    ).policy()
+    policy = replace(loading.batching, min_length=min_length).policy()
 
     def read(paths: list[str]) -> Dataset:
-        chosen = columns or None
-        found = stored.find(paths, format, (split, config), (dtype, end, begin), columns=chosen, is_looking=True)
-        return stored.dataset_of(found)
+        return stored.dataset_of(reading.find(paths, columns=loading.columns or None, is_looking=True))
 
-    data = blending.blend_from(files, sources, weights, stages, tokens, max_passes, count_by, read) or read(files or [])
-    layout: dict[str, Any] = {"world_size": world_size, "batches_per_step": batches_per_step, "remainder": remainder}
-    loader = Loader(data, policy, seed=seed, rank=0, threads=0, **layout)
+    data = loading.blending.blend(files, read) or read(files or [])
+    loader = loading.loader(data, policy, threads=0, world_size=world_size, remainder=remainder)
     loader.set_epoch(epoch)
     if step is not None:
         _show_step(data, loader.locate(step), as_json)
@@ -113,12 +76,12 @@ def plan(
         else:
             print(summary)
     else:
-        settings = Settings(policy, batches_per_step or world_size, remainder)
+        settings = Settings(policy, loading.batches_per_step or world_size, remainder)
         _compare(
             kept_census(data._source),
             settings,
-            by or None,
-            key_of(seed, epoch),
+            loading.batching.by or None,
+            key_of(loading.seed, epoch),
             loader._core.summary(),
             picture,
             as_json,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,7 @@ from .._formats.request import Request
 from .._formats.stored import Stored
 from .._opening.reading import token_options
 from .._storage.paths import Listing
+from .groups import OptionGroup
 
 _NAMES = ", ".join(each.name for each in FORMATS)
 FLAGS = {"split": "--split", "config": "--config", "columns": "--column"}
@@ -24,17 +26,20 @@ End = Annotated[int | None, typer.Option(help="The token that closes a document 
 Begin = Annotated[int | None, typer.Option(help="The token that opens one.")]
 
 
-def find(
-    paths: list[str],
-    name: str | None,
-    choice: tuple[str | None, str | None],
-    tokens: tuple[str | None, int | None, int | None],
-    **more: Any,
-) -> Stored:
-    """`choice` is the split and the configuration, and `tokens` the dtype, the end and the begin."""
-    split, config = choice
-    request = Request(split=split, config=config, tokens=token_options(*tokens), flags=FLAGS, **more)
-    return Stored.find(Listing(paths), request, name)
+@dataclass(frozen=True, kw_only=True)
+class StoredOptions(OptionGroup):
+    format: FormatName = None
+    split: Split = None
+    config: Config = None
+    dtype: Dtype = None
+    end: End = None
+    begin: Begin = None
+
+    def find(self, paths: list[str], **more: Any) -> Stored:
+        """`more` are further fields of the `Request`."""
+        tokens = token_options(self.dtype, self.end, self.begin)
+        request = Request(split=self.split, config=self.config, tokens=tokens, flags=FLAGS, **more)
+        return Stored.find(Listing(paths), request, self.format)
 
 
 def dataset_of(found: Stored) -> Dataset:
