@@ -12,9 +12,11 @@ from typing import Any
 from .._columns.foreign import flattened
 from .._errors import one_of, require
 from .._formats.arrow.schemas import leaf_types, null_struct_of
-from .._formats.parquet import opened_parquet
+from .._formats.parquet import group_batches, opened_parquet
 from .._storage.storage import File
 from .rows import PIECE_BYTES, Piece, Reading, Rows, Table, check_distinct
+
+_MOST_BATCH_ROWS = 1 << 14
 
 
 def _columns(batch: Any, reading: Reading) -> dict[str, Any]:
@@ -65,11 +67,14 @@ class _RowGroup(Piece):
     wanted: list[str]
 
     def read(self) -> Iterator[Rows]:
+        first = self.first
         with opened_parquet(self.file) as parquet:
-            group, first = parquet.metadata.row_group(self.group), self.first
-            size = max(1, min(1 << 14, group.num_rows * PIECE_BYTES // max(1, group.total_byte_size)))
-            for batch in parquet.iter_batches(size, [self.group], self.wanted):
-                columns, numbers = _columns(batch, self.reading), list(range(first, first + len(batch)))
+            batches = group_batches(
+                parquet, self.group, self.wanted, batch_bytes=PIECE_BYTES, most_rows=_MOST_BATCH_ROWS, use_threads=True
+            )
+            for batch in batches:
+                columns = _columns(batch, self.reading)
+                numbers = list(range(first, first + len(batch)))
                 chats = {n: _chat_cells(columns[n]) for n in self.reading.untyped if n in columns}
                 kept = {n: own for n, own in columns.items() if self.reading.takes_all or n in self.reading.columns}
                 yield Rows(self.path, "row", numbers, kept, chats=chats)

@@ -54,16 +54,25 @@ def _footer(file: File) -> tuple[Any, int]:
         return parquet.schema_arrow, parquet.metadata.num_rows
 
 
-def _batches(file: File, name: str) -> Iterator[Any]:
-    """A row group may decode to gigabytes, so it is read in parts.
+def group_batches(
+    parquet: Any, number: int, columns: list[str], *, batch_bytes: int, most_rows: int, use_threads: bool
+) -> Iterator[Any]:
+    """One row group of an `opened_parquet`, in batches, since it may decode to gigabytes.
 
     They are sized by the whole group, since pyarrow aborts the process on looking at a damaged column's metadata.
     """
+    group = parquet.metadata.row_group(number)
+    rows = group.num_rows * batch_bytes // max(1, group.total_byte_size)
+    rows = max(1, min(most_rows, rows))
+    yield from parquet.iter_batches(rows, [number], columns, use_threads=use_threads)
+
+
+def _batches(file: File, name: str) -> Iterator[Any]:
     with opened_parquet(file) as parquet:
         for number in range(parquet.num_row_groups):
-            group = parquet.metadata.row_group(number)
-            rows = max(1, min(_MOST_BATCH_ROWS, group.num_rows * _BATCH_BYTES // max(1, group.total_byte_size)))
-            yield from parquet.iter_batches(rows, [number], [name], use_threads=False)
+            yield from group_batches(
+                parquet, number, [name], batch_bytes=_BATCH_BYTES, most_rows=_MOST_BATCH_ROWS, use_threads=False
+            )
 
 
 def _partition_column(name: str, files: list[File], values: list[Any], counts: list[int]) -> SpanColumn:
