@@ -10,9 +10,9 @@ import zlib
 import pytest
 
 import batchmill as bm
+from batchmill._formats.manifest import Manifest, write_manifest
 from batchmill._formats.tfrecord.finding import find_dataset
 from batchmill._formats.tfrecord.index import dump_index
-from batchmill._formats.tfrecord.manifest import Manifest, write_manifest
 from batchmill._formats.tfrecord.shard import Shard
 from batchmill._storage.paths import Listing
 

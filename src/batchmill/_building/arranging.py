@@ -15,10 +15,11 @@ import numpy as np
 from .. import _kernels as kernels
 from .._columns.column import Target, offsets_of
 from .._errors import Error
-from .._formats.tfrecord.stream import Chunk, RecordFile, frames_in, read_chunks
-from .._formats.tfrecord.writer import ShardWriter
+from .._formats.frames import Chunk, frames_in
+from .._formats.tfrecord.stream import RecordFile, read_chunks
 from .._kernels.codes import Bytes, Ints
 from .._planning.keys import key_of, permutation
+from .._schema import Schema
 from .._storage import storage
 from .output import Output
 from .sink import Part
@@ -124,17 +125,18 @@ class WriteShards:
     arrangement: Arrangement
     shards: range
     sources: dict[int, list[Section]]
-    indexed: bool
+    schema: Schema | None
 
     def __call__(self, folder: str, name: str) -> dict[str, Any]:
         edges = self.arrangement.shard_edges.tolist()
         read = self._in_runs if self.arrangement.output.order == "runs" else self._in_slices
-        chunks, files = iter(read(folder)), {}
+        chunks = iter(read(folder))
+        files = {}
+        digests = {}
         chunk: Chunk | None = None
         for shard in self.shards:
-            path = f"{folder}/{name}-{shard}"
-            index_path = f"{path}.index" if self.indexed else None
-            with ShardWriter(path, self.arrangement.output.compression, index_path) as writer:
+            stem = f"{name}-{shard}"
+            with self.arrangement.output.writer.open(f"{folder}/{stem}", self.schema) as writer:
                 while (at := edges[shard] + writer.records) < edges[shard + 1]:
                     while chunk is None or chunk.record + len(chunk.crcs) <= at:
                         chunk = None  # A slice is large, so let go of it before the next is loaded.
@@ -143,8 +145,9 @@ class WriteShards:
                     low, high = at - chunk.record, edges[shard + 1] - chunk.record
                     writer.add(Chunk(chunk.data, chunk.offsets[low : high + 1], chunk.crcs[low:high]))
                 writer.finish()
-            files[f"{name}-{shard}"] = writer.size
-        return {"files": files}
+            files |= {stem + ending: size for ending, size in writer.sizes().items()}
+            digests |= {stem + ending: digest for ending, digest in writer.digests().items()}
+        return {"files": files, "digests": digests}
 
     def _in_runs(self, folder: str) -> Iterable[Chunk]:
         for (part,) in self.sources.values():
@@ -161,7 +164,7 @@ class WriteShards:
                 return
 
 
-def shard_writers(arrangement: Arrangement, sources: list[list[Section]], indexed: bool) -> list[WriteShards]:
+def shard_writers(arrangement: Arrangement, sources: list[list[Section]], schema: Schema | None) -> list[WriteShards]:
     """`sources` has the sections of each slice or, for shards in runs, each part alone."""
     edges = offsets_of([sum(section.records for section in sections) for sections in sources])
     shard_edges, writers = arrangement.shard_edges, []
@@ -170,5 +173,5 @@ def shard_writers(arrangement: Arrangement, sources: list[list[Section]], indexe
             edges.searchsorted(shard_edges[group.start], "right") - 1,
             edges.searchsorted(shard_edges[group.stop]),
         )
-        writers.append(WriteShards(arrangement, group, {n: sources[n] for n in range(first, stop)}, indexed))
+        writers.append(WriteShards(arrangement, group, {n: sources[n] for n in range(first, stop)}, schema))
     return writers

@@ -18,8 +18,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from .._errors import Error
-from .._formats.tfrecord.manifest import Manifest, Moving, manifest_path, write_manifest
+from .._formats.manifest import Manifest, Moving, manifest_path, manifest_unless_damaged, write_manifest
 from .._formats.tfrecord.shard import file_id_of, index_beside
+from .._formats.written import formats_at
 from .._storage import storage, writing
 from .._storage.storage import File
 from .._storage.threads import for_each_file
@@ -30,7 +31,7 @@ from .output import Output
 
 @dataclass(frozen=True)
 class Finished:
-    """An output's shards, by their names in the build's folder, and its manifest."""
+    """The files of an output's shards, by their names in the build's folder, and its manifest."""
 
     output: Output
     shards: list[str]
@@ -68,19 +69,30 @@ class _Commit:
         file_ids = _file_ids([present[name] for name in finished.shards])
         names = map(posixpath.basename, self._output.paths)
         shards = dict(zip(names, zip(finished.shards, file_ids, strict=True), strict=True))
-        earlier = places.manifest_at(self._output.prefix)
+        earlier = manifest_unless_damaged(self._output.prefix)
         replaces = earlier.moving.replaces if earlier and earlier.moving else bool(self._output.existing())
         self._moving = Moving("/".join(folder.split("/")[-2:]), shards, replaces)
+        self._former_formats = tuple(sorted(formats_at(earlier) - {"tfrecord", self._output.format}))
         self._manifest_file: File | None = None
 
     def begin(self) -> None:
-        manifest = replace(self._manifest, complete=False, moving=self._moving)
+        manifest = replace(self._manifest, complete=False, moving=self._moving, former_formats=self._former_formats)
         writing.sync_folder(posixpath.dirname(self._folder))
         write_manifest(self._output.prefix, manifest)
         if (twin := self._output.twin) and twin.existing():
             write_manifest(twin.prefix, manifest)
 
+    def _remove_old_indexes(self) -> None:
+        """Other tools know no manifest. They should miss an index, and not read new values by an old one."""
+        file_ids = self._moving.file_ids()
+        for old in self._output.existing():
+            if old.name.endswith(self._output.endings[-1]) and file_id_of(old) != file_ids.get(old.name):
+                self._check_turn()
+                writing.remove(old.path)
+
     def move_shards(self) -> None:
+        if len(self._output.endings) > 1:
+            self._remove_old_indexes()
         for path, (name, _) in zip(self._output.paths, self._moving.shards.values(), strict=True):
             self._check_turn()
             with suppress(FileNotFoundError):  # A build of the very same shards may have moved them already.

@@ -16,11 +16,11 @@ import numpy as np
 from .. import _kernels as kernels
 from .._digest import digest
 from .._errors import Error
+from .._formats.manifest import Digest, Manifest
 from .._formats.tfrecord.encoding import as_stored
-from .._formats.tfrecord.manifest import Manifest
 from .._planning.keys import key_of
 from .._progress import progress
-from .._schema import Feature, merge_schemas, schema_from_json
+from .._schema import Feature, Schema, merge_schemas, schema_from_json
 from .._storage import storage, writing
 from . import commit, places
 from .arranging import Arrangement, sections_of, shard_writers
@@ -67,6 +67,7 @@ class _Run:
     def __init__(self, job: Job, workers: Workers) -> None:
         self._job, self._workers = job, workers
         options = [[n, o.shards, o.order, o.compression, repr(o.features)] for n, o in job.outputs.items()]
+        options += [[n, o.format, o.writer.vocabulary] for n, o in job.outputs.items() if o.format != "tfrecord"]
         own = job.identity.digest if job.identity else os.urandom(16).hex()
         identity = digest([own, job.seed, job.direct, options])
         self.folder = f"{places.builds_folder(job)}/{identity}"
@@ -94,17 +95,27 @@ class _Run:
         finished = []
         for name, output in job.outputs.items():
             stem = digest([name, [result.get("attempt") for result in results]])  # A task redone redoes all this.
-            shards, counts = self._shards(name, stem, parts[name], indexed=schemas[name] is not None)
-            counted = dict(zip(map(posixpath.basename, output.paths), counts, strict=True))
-            manifest = Manifest(True, counted, schemas[name], output.metadata | summary.metadata)
-            finished.append(commit.Finished(output, shards, manifest))
+            written_files, counts, digests = self._shards(name, stem, parts[name], schemas[name])
+            final_names = dict(zip(written_files, map(posixpath.basename, output.paths), strict=True))
+            shard_names = [posixpath.basename(path) + output.endings[-1] for path in output.shard_paths]
+            manifest = Manifest(
+                complete=True,
+                records=dict(zip(shard_names, counts, strict=True)),
+                schema=schemas[name],
+                metadata=output.metadata | summary.metadata,
+                format=output.format,
+                digests={final_names[file]: each for file, each in digests.items()},
+            )
+            finished.append(commit.Finished(output, written_files, manifest))
         commit.commit(job, self.folder, finished, summary.files)
         return Built(records, schemas)
 
-    def _shards(self, name: str, stem: str, parts: list[Part], indexed: bool) -> tuple[list[str], list[int]]:
-        """The names of the output's shards in the build's folder, and their records."""
+    def _shards(
+        self, name: str, stem: str, parts: list[Part], schema: Schema | None
+    ) -> tuple[list[str], list[int], dict[str, Digest]]:
+        """The names of the output's files in the build's folder, each shard's records, and any digests by name."""
         if self._job.direct:
-            return [part.name for part in parts], [part.records for part in parts]
+            return [part.name for part in parts], [part.records for part in parts], {}
         output = self._job.outputs[name]
         records, size = sum(part.records for part in parts), sum(part.size for part in parts)
         arrangement = Arrangement(output, records, size, key_of(self._job.seed, "shuffle", name))
@@ -118,9 +129,10 @@ class _Run:
             sources = [[section] for section in sections_of(parts)]
         else:
             sources = sort_by_slice(arrangement, sections_of(parts), self.folder, perform)
-        results = perform("sharding", shard_writers(arrangement, sources, indexed))
-        shards = [file for result in results for file in result["files"]]
-        return shards, np.diff(arrangement.shard_edges).tolist()
+        results = perform("sharding", shard_writers(arrangement, sources, schema))
+        files = [file for result in results for file in result["files"]]
+        digests = {file: Digest(*each) for result in results for file, each in result.get("digests", {}).items()}
+        return files, np.diff(arrangement.shard_edges).tolist(), digests
 
     def _complete(self, label: str, works: Iterable[Work], total: int | None, workers: Workers) -> list[Any]:
         """The results of the works in order, doing those that no earlier run finished."""

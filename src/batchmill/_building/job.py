@@ -46,7 +46,8 @@ class Summary:
 class Job:
     """`identity` sums up the code, options and inputs, so that only the same job resumes. None never does.
 
-    With `direct`, task i writes shard i of the one output. `heavy` tasks are worth starting workers for at once.
+    With `direct`, task i writes shard i of the one output, whose format must store records as they are. `heavy` tasks
+    are worth starting workers for at once.
     `on_report` sees each report as it arrives, and `finish` all of them in order before anything is committed; it
     may refuse the build. With `reuse`, outputs that have the same metadata are kept.
     """

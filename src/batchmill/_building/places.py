@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .._errors import Error
-from .._formats.tfrecord.manifest import Manifest, parse_manifest, read_manifest
+from .._formats.manifest import Manifest, manifest_unless_damaged, read_manifest
 from .._machine import taking_turns
 from .._storage import storage, writing
 from .._storage.backends import is_remote
@@ -42,16 +42,8 @@ def manifest_at(prefix: str) -> Manifest | None:
 def folders_in_use(job: Job) -> set[str]:
     """The folders of builds whose commit has begun. They hold shards of the current dataset."""
     prefixes = [each.prefix for output in job.outputs.values() for each in (output, output.twin) if each]
-    # An error must not pass for "none", or a request that fails could cost the dataset.
-    manifests = {prefix: _manifest_unless_damaged(prefix) for prefix in prefixes}
+    manifests = {prefix: manifest_unless_damaged(prefix) for prefix in prefixes}
     return {m.moving.folder_beside(prefix) for prefix, m in manifests.items() if m and m.moving}
-
-
-def _manifest_unless_damaged(prefix: str) -> Manifest | None:
-    data = storage.read_if_present(side_path(prefix, ".json"))
-    with suppress(Error):
-        return None if data is None else parse_manifest(data)
-    return None
 
 
 def remove_other_builds(job: Job, own_folder: str) -> None:

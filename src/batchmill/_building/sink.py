@@ -11,8 +11,8 @@ from .._columns.column import Block, UnfitValueError, block_length
 from .._columns.conforming import conform
 from .._columns.examples import Collector
 from .._errors import Error, one_of
-from .._formats.tfrecord.encoding import Payloads, as_stored, encode_block, payload_of
-from .._formats.tfrecord.stream import Chunk
+from .._formats.frames import Chunk
+from .._formats.tfrecord.encoding import Payloads, payload_of
 from .._formats.tfrecord.writer import ShardWriter
 from .._schema import Feature, Schema, merge_schemas, schema_to_json
 from .output import Output
@@ -80,11 +80,15 @@ class Sink(ExitStack):
             self._write_block(output, block)
 
     def _write_block(self, output: str, block: Block) -> None:
-        schema = {name: as_stored(column.feature) for name, column in block.items()}
-        self.add_chunk(output, encode_block(block), schema)
+        try:
+            chunk, schema = self._outputs[output].writer.encode(block)
+        except UnfitValueError as error:
+            where = self.describe(output, self._streams[output].records + error.position)
+            raise error.at(where, next(iter(block))) from None
+        self.add_chunk(output, chunk, schema)
 
     def add_chunk(self, output: str, chunk: Chunk, schema: Schema | None) -> None:
-        """Add framed records. Without a schema they may be of any kind."""
+        """Add framed records, as the output's writer encodes them. Without a schema they may be of any kind."""
         stream = self._streams[output]
         try:
             if schema is not None:

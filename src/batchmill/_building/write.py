@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from .._columns.column import Block
 from .._dataset import Dataset
 from .._errors import Error, whole_number
 from .._schema import Feature, checked_schema
+from .._sources.source import tokenizers_of
 from .._storage.access import Access, StorageOptions
 from .._storage.storage import PathLike
 from .engine import build
@@ -42,6 +43,7 @@ def write(
     prefix: PathLike,
     examples: Iterable[Mapping[str, Any]] | Dataset,
     *,
+    format: Literal["tfrecord", "megatron", "parquet"] = "tfrecord",
     shards: int = 1,
     compression: str | None = None,
     shuffle: bool = False,
@@ -52,16 +54,19 @@ def write(
     executor: Executor | None = None,
     storage_options: StorageOptions = None,
 ) -> list[str]:
-    """Store examples as TFRecord shards, whole or not at all, and return the shards' paths.
+    """Store examples as shards, whole or not at all, and return the shards' paths.
 
-    Scalars, shapes, dtypes and strings are read back as they went in.
+    Scalars, shapes, dtypes and strings are read back as they went in. Megatron's files hold only one feature, a
+    sequence of ids, as uint16 or int32.
 
     Args:
-        prefix: A path or URL. The shards are named `PREFIX-00000-of-0000N`.
+        prefix: A path or URL. The shards are named `PREFIX-00000-of-0000N`, and then the format's ending.
         examples: An iterable of dicts, which is read once, in this process. Or a dataset, whose writing can run on an
             `executor`, and resumes if it was killed, unless it comes from `map`.
-        shards: The number of files. They hold equally many examples, unless `map` skips some.
-        compression: "gzip" or "zlib".
+        format: "tfrecord", "megatron" or "parquet". A shard of Megatron's is a .bin and an .idx, and its path is
+            given without these, as Megatron takes it. If there is only one, that is `PREFIX`.
+        shards: The number of them. They hold equally many examples, unless `map` skips some.
+        compression: "gzip" or "zlib" for TFRecords. For Parquet, "zstd", which is the default, "snappy" or "gzip".
         shuffle: Shuffle the examples across all shards. Otherwise they keep their order.
         seed: Decides that shuffle.
         overwrite: Replace a dataset that is there.
@@ -80,23 +85,29 @@ def write(
     if not isinstance(prefix, (str, os.PathLike)):
         raise Error(f"Expected a path or URL, found {prefix!r:.80}.")
     order: Any = "shuffled" if shuffle else "runs"
-    output = Output(os.fspath(prefix), whole_number("shards", shards), order, compression, checked_schema(features))
+    shards = whole_number("shards", shards)
+    output = Output(os.fspath(prefix), shards, order, compression, checked_schema(features), format=format)
+    paths = output.paths if len(output.endings) == 1 else output.shard_paths
+    can_be_direct = output.writer.stores_records and not shuffle
     job = Job(
         {_OUTPUT: output}, [], seed=whole_number("seed", seed, 0), overwrite=overwrite, access=Access(storage_options)
     )
     if not isinstance(examples, Dataset):
-        job = replace(job, tasks=[_WriteExamples(examples)], direct=shards == 1 and not shuffle)
+        job = replace(job, tasks=[_WriteExamples(examples)], direct=can_be_direct and shards == 1)
         build(job, Workers(workers, threads=True))
-        return output.paths
+        return paths
     if len(examples._source.schemas()) > 1:
         raise Error("The sources of this mixture have different features, so they cannot share files.")
-    tasks = range_tasks(examples._source, _add_block, None if shuffle else shards)
+    tasks = range_tasks(examples._source, _add_block, shards if can_be_direct else None)
     declared = {name: replace(feature, default=None) for name, feature in examples.schema.items()}
     output = replace(output, features={**declared, **output.features})
+    tokenizers = set(tokenizers_of(examples._source))
+    if len(tokenizers) == 1 and format != "tfrecord":
+        output = replace(output, metadata={"tokenizer": {"name": tokenizers.pop()}})
     identity = Identity(f"{examples._source.fingerprint('cache')} {dict(examples.schema)}", [])
     resumes = not examples._source.is_computed  # A mapped function may have been changed since.
     job = replace(
-        job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity if resumes else None, direct=not shuffle
+        job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity if resumes else None, direct=can_be_direct
     )
     build(job, Workers(workers, executor, threads=True))
-    return output.paths
+    return paths

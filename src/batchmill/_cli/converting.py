@@ -103,6 +103,7 @@ def _warnings(counts: Counter[str]) -> list[str]:
 def convert(
     inputs: Annotated[list[str], typer.Argument(help="Files, folders, globs or URLs.")],
     out: Annotated[str, typer.Option(metavar="PREFIX", help="The shards are PREFIX-00000-of-0000N.")],
+    to: Annotated[str, typer.Option(metavar="FORMAT", help="tfrecord, megatron or parquet.")] = "tfrecord",
     kind: Annotated[
         str | None,
         typer.Option(
@@ -209,7 +210,7 @@ def convert(
         splitter=_splitter(splits, seed),
         split_by=split_by or [],
     )
-    output = Output(out, shards, "shuffled" if shuffle else "runs", compression)
+    output = Output(out, shards, "shuffled" if shuffle else "runs", compression, format=to)
     flags = stored.FLAGS | {"split": "--input-split"}
     request = Request(split=input_split, config=config, tokens=token_options(dtype, end, begin), flags=flags)
     with options.cluster(scheduler) as executor:

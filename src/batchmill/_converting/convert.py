@@ -15,10 +15,10 @@ from .._building.output import Output
 from .._building.ranges import range_tasks
 from .._building.workers import Workers
 from .._errors import Error, one_of
+from .._formats.manifest import Manifest
 from .._formats.request import Request
 from .._formats.stored import Stored
 from .._formats.tfrecord.finding import find_dataset
-from .._formats.tfrecord.manifest import Manifest
 from .._formats.tfrecord.opening import open_files
 from .._formats.tfrecord.source import Records
 from .._formats.tfrecord.stream import RecordFile
@@ -50,10 +50,10 @@ def _recorded_tokenizer(files: list[RecordFile], manifests: dict[str, Manifest])
     return first if all(other == first for other in others) else None
 
 
-def _record_tasks(listing: Listing, recipe: Recipe, skipped: list[str]) -> tuple[list[Task], object]:
+def _record_tasks(listing: Listing, recipe: Recipe, output: Output, skipped: list[str]) -> tuple[list[Task], object]:
     """The tasks, and the tokenizer that the records were made with."""
     reading, salvage = recipe.reading, recipe.reading.max_errors is not None
-    if not recipe.changes_examples:
+    if output.writer.stores_records and not recipe.changes_examples:
         files, manifests = find_dataset(listing, salvage)
         return copy_tasks(files, manifests, recipe.splitter.names[0], salvage), _recorded_tokenizer(files, manifests)
     opened = open_files(listing, Request(salvage=salvage, is_looking=True))
@@ -80,10 +80,12 @@ def _stored(stored: Stored, recipe: Recipe) -> Source:
 
 
 def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object) -> dict[str, Output]:
-    """With several splits, each is written to `PREFIX-SPLIT`."""
+    """With several splits, each has a prefix of its own."""
     tokenizer = recipe.tokenizer.identity() if recipe.tokenizer else recorded
     output, names = replace(output, metadata={"tokenizer": tokenizer} if tokenizer else {}), recipe.splitter.names
-    outputs = {name: replace(output, prefix=f"{output.prefix}-{name}") if len(names) > 1 else output for name in names}
+    outputs = dict.fromkeys(names, output)
+    if len(names) > 1:
+        outputs = {name: replace(output, prefix=output.writer.split_prefix(output.prefix, name)) for name in names}
     replaced = {os.path.realpath(file.path) for each in outputs.values() for file in each.existing()}
     for file in files:
         if os.path.realpath(file.path) in replaced:
@@ -127,7 +129,7 @@ def convert(
         files, tasks = files_of(source), range_tasks(source, recipe.write)
         recorded = next(({"name": name} for name in tokenizers_of(source)), None)
     elif kind == "tfrecord":
-        tasks, recorded = _record_tasks(listing, recipe, skipped)
+        tasks, recorded = _record_tasks(listing, recipe, output, skipped)
     else:
         tasks = table_tasks(listing, files, kind, recipe, workers)
         recorded = None

@@ -9,8 +9,9 @@ import numpy as np
 
 from .._building.job import Task
 from .._building.sink import Sink
-from .._formats.tfrecord.manifest import Manifest
-from .._formats.tfrecord.stream import Chunk, RecordFile, read_chunks
+from .._formats.frames import Chunk
+from .._formats.manifest import Manifest
+from .._formats.tfrecord.stream import RecordFile, read_chunks
 from .._formats.tfrecord.verifying import losses_in
 from .._schema import Schema
 

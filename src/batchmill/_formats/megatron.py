@@ -9,7 +9,6 @@ An example is a sequence, which is what Megatron shuffles.
 from __future__ import annotations
 
 import posixpath
-import struct
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,14 +23,14 @@ from .folders.contents import Contents, Folder, FolderRules, side_kind
 from .folders.token_files import sort_megatron
 from .format import Format
 from .glance import Glance
+from .megatron_writer import HEADER, MAGIC, MegatronWriter
 from .request import Request
 from .side_files import needed_file
 from .spans.indexed import TokenFile, TokenIndex
 from .spans.source import SpanSource
 from .verifying import Verdict, verify_each
 
-_MAGIC, _OLD_MAGIC = b"MMIDIDX\0\0", b"TNTIDX\0\0"
-_HEADER = struct.Struct("<9sQBQ")
+_OLD_MAGIC = b"TNTIDX\0\0"
 _DTYPES = {1: "u1", 2: "i1", 3: "i2", 4: "i4", 5: "i8", 6: "f8", 7: "f4", 8: "u2", 9: "u4", 10: "u8"}
 # Other writers give these codes to other dtypes, and the size of the data tells which: GPT-NeoX has float32 for 6,
 # fairseq float64 for 7, and DeepSpeed uint16 for 6 and uint64 for 8. Its uint32 for 7 shows only in the values.
@@ -70,7 +69,7 @@ def _sort(folder: Folder) -> Contents:
 
 
 def _is_index(file: File) -> bool:
-    return file.read(0, min(file.size, len(_MAGIC))).startswith((_MAGIC, _OLD_MAGIC))
+    return file.read(0, min(file.size, len(MAGIC))).startswith((MAGIC, _OLD_MAGIC))
 
 
 def _recognises(glance: Glance) -> bool:
@@ -79,18 +78,18 @@ def _recognises(glance: Glance) -> bool:
 
 
 def _token_file(index: File) -> TokenFile:
-    head = index.read(0, min(index.size, _HEADER.size + 8))
+    head = index.read(0, min(index.size, HEADER.size + 8))
     if head.startswith(_OLD_MAGIC):
         raise Error(f"{index.path} is in the older TNTIDX format, which cannot be read. Preprocess the data as mmap.")
-    if len(head) < _HEADER.size or not head.startswith(_MAGIC):
+    if len(head) < HEADER.size or not head.startswith(MAGIC):
         raise Error(f"{index.path} is not a Megatron index: it starts with {head[:9]!r}.")
-    _, version, code, count = _HEADER.unpack_from(head)
+    _, version, code, count = HEADER.unpack_from(head)
     if version != 1 or code not in _DTYPES:
         raise Error(f"{index.path} has version {version} and dtype code {code}, which are not both known.")
-    lengths_at = _HEADER.size
+    lengths_at = HEADER.size
     if index.size != lengths_at + 12 * count:  # as fairseq's is
         lengths_at += 8
-        size = lengths_at + 12 * count + 8 * int.from_bytes(head[_HEADER.size :], "little")
+        size = lengths_at + 12 * count + 8 * int.from_bytes(head[HEADER.size :], "little")
         if index.size not in (size, size + count):
             raise Error(
                 f"{index.path} is cut short or damaged: it has {index.size:,} bytes, but its header says {size:,}."
@@ -142,4 +141,4 @@ def _verify(listing: Listing, request: Request) -> Verdict:
     return verify_each(list(indexes.values()), _open, request, "that the sequences lie end to end and fill each .bin")
 
 
-MEGATRON = Format("megatron", _recognises, _open, _verify, FolderRules(_sort))
+MEGATRON = Format("megatron", _recognises, _open, _verify, FolderRules(_sort), writer=MegatronWriter)

@@ -24,7 +24,7 @@ from .._building.workers import Workers
 from .._columns.column import UnfitValueError, cast
 from .._dataset import Dataset
 from .._errors import Error, one_of, whole_number
-from .._formats.tfrecord.manifest import read_manifest
+from .._formats.manifest import read_manifest
 from .._loading.loader import Loader
 from .._loading.run_transform import Batch
 from .._loading.transforming import transform_list

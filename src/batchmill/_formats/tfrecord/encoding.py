@@ -15,8 +15,8 @@ from ..._errors import Error
 from ..._kernels import codes
 from ..._kernels.codes import Bytes, Ints
 from ..._schema import Feature, array_dtype, element_values, is_text
+from ..frames import Chunk, check_sizes, framed, frames_in
 from .indexing import MAX_FEATURES
-from .stream import MAX_RECORD_BYTES, Chunk, frames_in
 
 _FIELD_BYTES = 6  # at most, for a tag and a length
 _PENDING_BYTES, _OBJECT_BYTES = 4 << 20, 64
@@ -56,11 +56,6 @@ def _encode_values(name: str, column: Column) -> tuple[int, Bytes, Ints]:
     return codes.INT64, out[: kernels.write_varints(integers, offsets, out, ends)], ends
 
 
-def _check_size(sizes: Any) -> None:
-    if (largest := int(np.max(sizes, initial=0))) > MAX_RECORD_BYTES:
-        raise Error(f"A record would have {largest:,} bytes; the limit is {MAX_RECORD_BYTES:,}.")
-
-
 def _least_bytes(column: Column) -> Ints:
     """A lower bound on each example's size, so that one that is far too large is refused before it is encoded."""
     feature = as_stored(column.feature)
@@ -73,7 +68,7 @@ def encode_block(block: Block) -> Chunk:
     if len(block) > MAX_FEATURES:
         raise Error(f"An example has {len(block):,} features; the limit is {MAX_FEATURES:,}.")
     records = block_length(block)
-    _check_size(sum(_least_bytes(column) for column in block.values()))
+    check_sizes(sum(_least_bytes(column) for column in block.values()))
     names, edges = _concatenated([name.encode() for name in block])
     encoded = [_encode_values(name, column) for name, column in block.items()]
     table = []
@@ -81,17 +76,14 @@ def encode_block(block: Block) -> Chunk:
         values = kernels.address_of(data), len(data), kernels.address_of(offsets)
         table.append((*values, kind, not is_text(column.feature), start, stop - start))
     sizes = sum(np.diff(offsets) for _, _, offsets in encoded) + len(names) + _FIELD_BYTES * (1 + 5 * len(block))
-    _check_size(sizes)
+    check_sizes(sizes)
     out = np.empty(np.sum(sizes) + codes.FRAMING * records, np.uint8)
     return frames_in(out[: kernels.assemble(np.array(table, np.int64), names, records, out)], records)
 
 
 def encode_payloads(payloads: Sequence[bytes]) -> Chunk:
-    _check_size(list(map(len, payloads)))
-    data, offsets = _concatenated(payloads)
-    out = np.empty(len(data) + codes.FRAMING * len(payloads), np.uint8)
-    kernels.frame(data, offsets, out)
-    return frames_in(out, len(payloads))
+    check_sizes(list(map(len, payloads)))
+    return framed(*_concatenated(payloads))
 
 
 class Payloads:

@@ -9,7 +9,7 @@ from ..._errors import Error, warn
 from ..._storage import storage
 from ..._storage.paths import Listing, missing_shards, prefix_of, shards_of
 from ..._storage.storage import File
-from .manifest import Manifest, Moving, read_manifest
+from ..manifest import Manifest, Moving, read_manifest
 from .shard import file_id_of
 from .stream import RecordFile
 

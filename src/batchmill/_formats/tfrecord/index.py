@@ -10,8 +10,9 @@ import numpy as np
 from ..._columns.column import Array, constant
 from ..._kernels.codes import Words
 from ..container import Data, Packer, Unpacker, unpacked
+from ..frames import MAX_RECORD_BYTES
 from .names import Key
-from .stream import MAX_RECORD_BYTES, Loss
+from .stream import Loss
 
 VERSION = 2  # Version 1 is the same, but never lists the records of a rare feature.
 _MAGIC = b"batchmill index\n"

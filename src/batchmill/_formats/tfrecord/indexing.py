@@ -12,9 +12,10 @@ from ..._columns.column import Array, compact, concatenated_compact, offsets_of
 from ..._errors import Error, place
 from ..._kernels import codes
 from ..._kernels.codes import Ints, Table, Words
+from ..frames import Chunk
 from .index import Index, Stored, is_rare
 from .names import Key, Names
-from .stream import Chunk, Loss
+from .stream import Loss
 
 MAX_FEATURES = 4096
 NOT_AN_EXAMPLE = "not an Example or SequenceExample"

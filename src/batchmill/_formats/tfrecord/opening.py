@@ -12,10 +12,10 @@ from ..._storage.paths import Listing
 from ..._storage.threads import for_each_file
 from ..._text import counted
 from ..indexing import indexes_from
+from ..manifest import Manifest
 from ..request import Request
 from .finding import find_dataset, manifests_of
 from .index import Index
-from .manifest import Manifest
 from .shard import Shard, ShardIndexing
 from .stream import Loss
 

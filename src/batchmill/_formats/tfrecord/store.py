@@ -18,9 +18,10 @@ from ..._storage.fileset import FileSet, ShrunkError
 from ..._storage.tables import shared_table
 from ..._text import for_people
 from ..._threads import cached_property
+from ..frames import Chunk
 from .index import Index
 from .shard import Shard
-from .stream import Chunk, RecordFile
+from .stream import RecordFile
 
 _FETCH_BYTES = 32 << 20
 

@@ -5,22 +5,21 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from ... import _kernels as kernels
 from ..._errors import DamageError, Error, place
 from ..._kernels import codes
-from ..._kernels.codes import FRAMING, HEADER, Bytes, Ints, Words
+from ..._kernels.codes import FRAMING, HEADER, Bytes
 from ..._storage import storage
 from ..._storage.backends import failure
 from ..._storage.paths import SIDE_FOLDER
 from ..._storage.storage import File
 from ..._threads import check_stop
+from ..frames import MAX_RECORD_BYTES, Chunk
 from .compression import BrokenStreamError, Inflater, detect
 
-MAX_RECORD_BYTES = 1 << 30
 _CHUNK_BYTES = 2 << 20
 _CHUNK_RECORDS = 1 << 15
 
@@ -47,21 +46,6 @@ class RecordFile(File):
 
 
 @dataclass(frozen=True)
-class Chunk:
-    """Sound frames, end to end, at `offsets` in `data`. The next chunk may reuse the memory."""
-
-    data: Bytes
-    offsets: Ints
-    crcs: Words
-    record: int = 0  # the first one's number in the file
-    byte: int = 0  # where `data` starts in the file, once inflated
-
-    def payloads(self) -> list[bytes]:
-        view, edges = self.data.data, self.offsets.tolist()
-        return [bytes(view[start + HEADER : stop - 4]) for start, stop in pairwise(edges)]
-
-
-@dataclass(frozen=True)
 class Loss:
     """A damaged place that was passed over. It held at least that many `records`."""
 
@@ -73,14 +57,6 @@ class Loss:
 
     def describe(self, path: str) -> str:
         return f"{place(path, self.record, self.byte)}: {self.cause}."
-
-
-def frames_in(data: Bytes, count: int) -> Chunk:
-    """The `count` frames that make up `data`, which this program wrote."""
-    offsets, crcs = np.empty(count + 1, np.int64), np.empty(count, np.uint32)
-    if kernels.walk_frames(data, 0, offsets, crcs, np.empty(1, np.int64)) != count or offsets[-1] != len(data):
-        raise Error("A temporary file of this build was damaged. Delete the unfinished build and run it again.")
-    return Chunk(data, offsets, crcs)
 
 
 def read_chunks(

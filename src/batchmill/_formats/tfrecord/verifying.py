@@ -8,12 +8,12 @@ from ..._errors import Error
 from ..._kernels.codes import Words
 from ..._storage.paths import Listing, prefix_of
 from ..._storage.threads import for_each_file
+from ..manifest import Manifest, read_manifest
 from ..request import Request
 from ..verifying import Fault, Verdict, gaps_among
 from .finding import unfinished, with_promise
 from .index import Index
 from .indexing import Indexer
-from .manifest import Manifest, read_manifest
 from .shard import Shard, ShardIndexing
 from .stream import Loss, RecordFile, read_chunks
 

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..._columns.column import Block
 from ..._errors import one_of
+from ..._schema import Schema
 from ..._storage import writing
 from ..._storage.writing import Draft
+from ..frames import Chunk
+from ..manifest import Digest
+from ..writer import Writer
 from .compression import COMPRESSIONS, deflater
+from .encoding import as_stored, encode_block
 from .index import dump_index
 from .indexing import Indexer
 from .shard import END_BYTES, identify
-from .stream import Chunk
 
 
 def checked_compression(compression: object) -> str | None:
@@ -54,3 +59,25 @@ class ShardWriter(Draft):
             file_id = identify(self.size, self._head, self._tail)
             writing.write_bytes(self._index_path, dump_index(self._indexer.finish(), file_id))
         super().finish()
+
+    def sizes(self) -> dict[str, int]:
+        return {"": self.size}
+
+    def digests(self) -> dict[str, Digest]:
+        return {}
+
+
+class RecordWriter(Writer):
+    """A record is an Example, and goes into its shard as it is."""
+
+    stores_records = True
+
+    @classmethod
+    def checked_compression(cls, compression: object) -> str | None:
+        return checked_compression(compression)
+
+    def encode(self, block: Block) -> tuple[Chunk, Schema]:
+        return encode_block(block), {name: as_stored(column.feature) for name, column in block.items()}
+
+    def open(self, path: str, schema: Schema | None) -> ShardWriter:
+        return ShardWriter(path, self.compression, None if schema is None else f"{path}.index")
