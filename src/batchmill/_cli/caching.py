@@ -7,10 +7,6 @@ from typing import Annotated
 
 import typer
 
-from .._formats.indexing import indexes_from
-from .._formats.tfrecord.finding import find_dataset
-from .._formats.tfrecord.shard import Shard, ShardIndexing
-from .._formats.verifying import files_of
 from .._machine import cache_folder
 from .._planning.plan import Plan
 from .._planning.policy import Settings
@@ -41,13 +37,8 @@ def index(
     Given a policy, it does the same for the planner's tables of a large local dataset.
     """
     data = reading.find(files, is_looking=True, takes_all=True, indexes="replace" if force else "beside").warned()
-    if data.format.has_checksums:
-        found, _ = find_dataset(data.listing)
-        indexes = indexes_from([ShardIndexing(Shard.of(file)) for file in found], data.request)
-        count, records, built = len(found), sum(map(len, indexes)), len(data.request.built)
-    else:
-        source = data.open()
-        count, records, built = len(files_of(source)), len(source), len(data.request.built)
+    counts = data.index()
+    built = len(data.request.built)
     if max_tokens or pack:
         policy = batching.PolicyOptions(
             max_tokens=max_tokens, pack=pack, by=by, max_length=max_length, too_long=too_long
@@ -55,9 +46,9 @@ def index(
         source = replace(data, request=replace(data.request, columns=columns or None, indexes="trust")).open()
         Plan.of(kept_census(source, beside=True), Settings(policy))
     if as_json:
-        show_json({"files": count, "records": records, "built": built})
+        show_json({"files": counts.files, "records": counts.records, "built": built})
     else:
-        say(f"{counted(records, 'record')} in {counted(count, 'file')}; built {counted(built, 'index')}.")
+        say(f"{counted(counts.records, 'record')} in {counted(counts.files, 'file')}; built {counted(built, 'index')}.")
 
 
 def cache(

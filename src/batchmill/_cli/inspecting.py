@@ -3,31 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import asdict
 from functools import cache
-from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
 
-from .._dataset import Dataset
-from .._errors import Error
 from .._formats.folders.account import Entry
-from .._formats.spans.inspecting import summarise_source
-from .._formats.stored import Stored
-from .._formats.tfrecord.finding import find_dataset
-from .._formats.tfrecord.indexing import NotExamplesError
-from .._formats.tfrecord.opening import open_files
-from .._formats.tfrecord.shard import Shard
-from .._formats.tfrecord.source import TFRECORD, Records
-from .._formats.tfrecord.stream import read_chunks
-from .._formats.tfrecord.summary import FeatureSummary, summarise
-from .._formats.verifying import Verdict, files_of
-from .._sources.source import tokenizers_of
-from .._storage.paths import Listing
+from .._formats.overview import FeatureSummary
+from .._formats.verifying import Verdict
 from .._text import counted, some_of
 from . import options, stored
 from .groups import with_groups
@@ -51,20 +36,17 @@ def inspect(
     account = found.account.entries
     if account and not as_json:  # It comes first, since it explains files that cannot be read together.
         _show_account(account)
-    contents = _tfrecord_contents(found) if found.format is TFRECORD else _contents(found)
-    features, metadata = contents["features"], contents["metadata"]
+    overview = found.inspect()
     if as_json:
-        listed = {"features": list(map(asdict, features)), "account": list(map(asdict, account))}
-        show_json({"format": found.format.name} | contents | listed)
+        fields = vars(overview) | {"features": list(map(asdict, overview.features))}
+        show_json({"format": found.format.name, **fields, "account": list(map(asdict, account))})
         return
-    kinds = (
-        ", ".join(f"{count:,} {name}" for name, count in contents["compression"].items()) or f"{contents['files']:,}"
-    )
-    say(f"{contents['records']:,} records, {contents['bytes']:,} bytes. Files: {kinds}. Format: {found.format.name}.")
-    for key, value in metadata.items():
+    kinds = ", ".join(f"{count:,} {name}" for name, count in overview.compression.items()) or f"{overview.files:,}"
+    say(f"{overview.records:,} records, {overview.bytes:,} bytes. Files: {kinds}. Format: {found.format.name}.")
+    for key, value in overview.metadata.items():
         say(f"{key}: {value}")
-    if features:
-        _show_features(features)
+    if overview.features:
+        _show_features(overview.features)
 
 
 def _show_account(entries: list[Entry]) -> None:
@@ -82,41 +64,6 @@ def _show_account(entries: list[Entry]) -> None:
     say()
 
 
-def _tfrecord_contents(found: Stored) -> dict[str, Any]:
-    try:
-        opened = open_files(found.listing, found.request)
-        shards, records, features = opened.shards, sum(map(len, opened.indexes)), summarise(opened)
-        metadata = {key: value for manifest in opened.manifests.values() for key, value in manifest.metadata.items()}
-    except NotExamplesError as error:
-        shards, features, metadata = (
-            [Shard.of(file) for file in find_dataset(found.listing)[0]],
-            [],
-            {"note": str(error)},
-        )
-        records = sum(len(chunk.crcs) for shard in shards for chunk in read_chunks(shard.file))
-    return {
-        "files": len(shards),
-        "bytes": sum(shard.file.size for shard in shards),
-        "compression": Counter(shard.compression or "plain" for shard in shards),
-        "records": records,
-        "features": features,
-        "metadata": metadata,
-    }
-
-
-def _contents(found: Stored) -> dict[str, Any]:
-    source = found.open()
-    files = files_of(source)
-    return {
-        "files": len(files),
-        "bytes": sum(file.size for file in files),
-        "compression": {},
-        "records": len(source),
-        "features": summarise_source(source),
-        "metadata": next(({"tokenizer": name} for name in tokenizers_of(source)), {}),
-    }
-
-
 def _show_features(features: list[FeatureSummary]) -> None:
     say()
     rows = [(each.name, each.kind, each.present, *each.lengths.values()) for each in features]
@@ -127,23 +74,6 @@ def _show_features(features: list[FeatureSummary]) -> None:
         if each.feature:
             say(f"    {each.name!r}: bm.{each.feature},")
     say("}")
-
-
-def _records(listing: Listing) -> Iterator[Any]:
-    """Decoded one by one, so that the start of a huge or damaged file can be seen."""
-    files, manifests = find_dataset(listing)
-    for file in files:
-        manifest = manifests.get(file.prefix)
-        for payload in (payload for chunk in read_chunks(file) for payload in chunk.payloads()):
-            try:
-                yield Dataset._over(Records.of_payloads([payload], (manifest and manifest.schema) or {}))[0]
-            except Error:
-                yield payload
-
-
-def _tokenizer_of(found: Stored) -> Any:
-    manifests = find_dataset(found.listing)[1].values() if found.format is TFRECORD else ()
-    return next((recorded_tokenizer(manifest.metadata.get("tokenizer")) for manifest in manifests), None)
 
 
 @with_groups
@@ -157,18 +87,19 @@ def head(
 ) -> None:
     """Show the first records and, where labels are masked, the parts that are learned."""
     found = reading.find(files, is_looking=True).warned()
-    records = (
-        islice(_records(found.listing), count) if found.format is TFRECORD else Dataset._over(found.open())[:count]
-    )
+    records = found.head(count)
     if as_json:
         show_json([record if full else shortened(record) for record in records])
         return
-    tokenizer = cache(lambda: _tokenizer_of(found))
+    tokenizer = cache(lambda: recorded_tokenizer(found.format.recorded_tokenizer(found.listing)))
     for number, record in enumerate(records):
-        is_example = not isinstance(record, bytes)
-        say(f"record {number:,}" + ("" if is_example else " (not an Example)"))
-        show_example(record if is_example else {"bytes": record}, full)
-        for name, runs in masked_labels(record).items() if is_example else ():
+        if isinstance(record, bytes):
+            say(f"record {number:,} (not an Example)")
+            show_example({"bytes": record}, full)
+            continue
+        say(f"record {number:,}")
+        show_example(record, full)
+        for name, runs in masked_labels(record).items():
             for run in runs:
                 learned = tokenizer().decode(run, skip_special_tokens=False) if tokenizer() else np.array(run)
                 show_example({f"{name} learn": learned}, full)
@@ -190,7 +121,7 @@ def verify(
     if as_json:
         show_json(asdict(verdict))
     else:
-        _show_verdict(verdict, can_salvage=data.format.has_checksums)
+        _show_verdict(verdict, can_salvage=data.format.can_salvage)
     raise typer.Exit(1 if verdict.faults else 0)
 
 

@@ -15,7 +15,7 @@ from .megatron import MEGATRON
 from .parquet import PARQUET
 from .request import Request, TokenOptions
 from .tfds import TFDS
-from .tfrecord.source import TFRECORD
+from .tfrecord.format import TFRECORD
 from .tokens import TOKENS
 from .webdataset import WEBDATASET
 
@@ -31,6 +31,7 @@ FORMATS = [
     PARQUET,
     TOKENS,
 ]
+WRITERS = {each.name: each.writer for each in FORMATS if each.writer}
 
 
 def recognised(glance: Glance) -> Format | None:
@@ -65,7 +66,7 @@ def format_of(listing: Listing, request: Request, name: str | None = None) -> Fo
     else:
         glance = Glance(listing, request)
         found = recognised(glance) or _recognised_below(glance) or _likeliest(glance)
-    if request.salvage and not found.has_checksums:
+    if request.salvage and not found.can_salvage:
         raise Error(f"{listing.paths[0]} is read as {found.name}, which has no checksums to find damage to skip by.")
     if request.tokens != TokenOptions() and found is not TOKENS:
         raise Error(f"A dtype, end or begin is for files that are only tokens, and not for {found.name}.")

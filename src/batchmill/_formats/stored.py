@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from .._errors import Error, warn
+from .._sources.blocks import Example, block_ranges, examples_in, read_block
 from .._sources.source import Source
 from .._storage.paths import Listing
 from .._text import some_of
 from .folders.account import Account, account_of
 from .format import Format
+from .overview import IndexedCounts, Overview
 from .registry import format_of
 from .request import Request
-from .tfrecord.source import TFRECORD
+from .spans.inspecting import overview_of
 from .tokens import TOKENS
-from .verifying import Fault, Verdict
+from .verifying import Fault, Verdict, files_of
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,31 @@ class Stored:
     def open(self) -> Source:
         return self.format.open(self.listing, self.request)
 
+    def index(self) -> IndexedCounts:
+        """Find or build every index, as the request says."""
+        if self.format.index is not None:
+            return self.format.index(self.listing, self.request)
+        source = self.open()
+        return IndexedCounts(files=len(files_of(source)), records=len(source))
+
+    def inspect(self) -> Overview:
+        if self.format.inspect is not None:
+            return self.format.inspect(self.listing, self.request)
+        return overview_of(self.open())
+
+    def head(self, count: int) -> Iterator[Example | bytes]:
+        """The first records. One that is no example comes as bytes."""
+        if self.format.stream is not None:
+            yield from islice(self.format.stream(self.listing), count)
+            return
+        source = self.open()
+        for examples in block_ranges(source, 0, min(count, len(source))):
+            yield from examples_in(read_block(source, examples), len(examples))
+
     def verify(self) -> Verdict:
         """Check each file alone, trusting no index, and then that they go together."""
         verdict = self.format.verify(self.listing, replace(self.request, indexes="distrust"))
-        if not verdict.faults and self.format is not TFRECORD:  # Those may hold any messages.
+        if not verdict.faults and not self.format.holds_any_bytes:
             try:
                 self.open()
             except Error as error:

@@ -19,6 +19,7 @@ from .request import ALL, Request
 from .side_files import making_sense_of, named_inside, needed_file, read_json, side_file
 from .tfrecord.fields import Catalogue
 from .tfrecord.finding import with_promise
+from .tfrecord.format import index_shards
 from .tfrecord.opening import open_files
 from .tfrecord.source import Records
 from .tfrecord.verifying import check_records, verdict_of
@@ -188,4 +189,12 @@ def _verify(listing: Listing, request: Request) -> Verdict:
     return verdict_of(for_each_file("verifying", files, lambda number: _check_shard(*shards[number])), [])
 
 
-TFDS = Format("tfds", _recognises, _open, _verify, FolderRules(_sort, counts_own_shards=True), has_checksums=True)
+TFDS = Format(
+    "tfds",
+    _recognises,
+    _open,
+    _verify,
+    FolderRules(_sort, counts_own_shards=True),
+    index=index_shards,
+    can_salvage=True,
+)

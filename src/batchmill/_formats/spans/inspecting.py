@@ -4,9 +4,22 @@ from __future__ import annotations
 
 from ..._planning.census import Histogram
 from ..._sources.census import census_of
-from ..._sources.source import Source
-from ..tfrecord.summary import PERCENTILES, FeatureSummary
+from ..._sources.source import Source, tokenizers_of
+from ..overview import PERCENTILES, FeatureSummary, Overview
+from ..verifying import files_of
 from .source import SpanSource
+
+
+def overview_of(source: Source) -> Overview:
+    files = files_of(source)
+    return Overview(
+        files=len(files),
+        bytes=sum(file.size for file in files),
+        compression={},
+        records=len(source),
+        features=summarise_source(source),
+        metadata=next(({"tokenizer": name} for name in tokenizers_of(source)), {}),
+    )
 
 
 def summarise_source(source: Source) -> list[FeatureSummary]:

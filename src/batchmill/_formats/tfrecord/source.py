@@ -11,19 +11,12 @@ from ..._schema import Schema, fixed_length
 from ..._sources.blocks import fill_from_whole
 from ..._sources.source import Provenance, Purpose, StoredSource, Windows
 from ..._storage.fileset import FileSet
-from ..._storage.paths import Listing
-from ..folders.archives import RECORD_FILES, basenji_folder
-from ..format import Format
-from ..glance import Glance
-from ..request import Request
-from .compression import starts_with_record
 from .decoding import Decoder
 from .encoding import encode_payloads
 from .fields import Catalogue, Field
 from .indexing import Indexer
-from .opening import Opened, open_files
+from .opening import Opened
 from .store import Store
-from .verifying import verify
 
 
 class Records(StoredSource):
@@ -79,15 +72,3 @@ class Records(StoredSource):
 
     def provenance(self) -> list[Provenance]:
         return [self._store.provenance(self._tokenizer)]
-
-
-def _recognises(glance: Glance) -> bool:
-    """A plain file starts with a length and its checksum, which tells it from anything that it resembles."""
-    return starts_with_record(glance.first_bytes) or basenji_folder(glance.listing.in_folders()) is not None
-
-
-def _open(listing: Listing, request: Request) -> Records:
-    return Records.of(open_files(listing, request), request.features, request.columns, request.window)
-
-
-TFRECORD = Format("tfrecord", _recognises, _open, verify, RECORD_FILES, has_checksums=True)

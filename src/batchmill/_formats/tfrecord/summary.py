@@ -2,29 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ..._columns.column import Array
 from ..._columns.lengths import SparseLengths
 from ..._errors import Error
 from ..._schema import Feature
+from ..overview import PERCENTILES, FeatureSummary
 from .fields import KIND_NAMES, Catalogue
 from .opening import Opened
-
-PERCENTILES = {"min": 0, "median": 50, "p99": 99, "max": 100}
-
-
-@dataclass(frozen=True)
-class FeatureSummary:
-    """`present` counts records. `feature` is the code of a way to read it, unless its kinds differ."""
-
-    name: str
-    kind: str
-    present: int
-    lengths: dict[str, int]
-    feature: str | None
 
 
 def summarise(opened: Opened) -> list[FeatureSummary]:
