@@ -4,6 +4,8 @@ import argparse
 import importlib
 
 SUITES = (
+    "balance",
+    "balance_timed",
     "headline",
     "profile_kernels",
     "pretraining",

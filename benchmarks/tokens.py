@@ -63,3 +63,22 @@ def billion(pairs):
             for ending in (".idx", ".bin") if number >= 4 else ():
                 os.link(folder / f"part{number % 4}{ending}", prefix.with_suffix(ending))
     return str(folder)
+
+
+def long_lengths(kind="both"):
+    """400,000 short documents and 6,000 long ones, shuffled together, or one kind alone."""
+    rng = np.random.default_rng(1)
+    kinds = {"short": lengths(400_000), "long": rng.lognormal(10, 1, 6000).clip(8, 1_000_000).astype(np.int32)}
+    return rng.permutation(np.concatenate(list(kinds.values()))) if kind == "both" else kinds[kind]
+
+
+def long(kind="both", scale=1):
+    """A pair whose .bin file is sparse, with those documents' lengths times `scale`."""
+    prefix = DATA / "long" / f"{kind}-{round(4096 * scale)}"
+    if not prefix.with_suffix(".idx").exists():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        sizes = np.ceil(long_lengths(kind) * scale).astype(np.int32)
+        with prefix.with_suffix(".bin").open("wb") as file:
+            file.truncate(2 * int(sizes.sum(dtype=np.int64)))
+        write_index(prefix, sizes)
+    return str(prefix.with_suffix(".idx"))

@@ -67,7 +67,7 @@ def test_other_states_are_refused_with_the_reason(folder, tmp_path):
         (started(dataset, shuffle=False)[0], state, "saved with shuffle=True"),
         (started(bm.read(folder, columns=["inputs"]))[0], state, "by 'targets', which the dataset now lacks"),
         (started(dataset)[0], state | {"step": 4}, "damaged"),
-        (started(dataset)[0], state | {"version": 3}, "Upgrade batchmill"),
+        (started(dataset)[0], state | {"version": 4}, "Upgrade batchmill"),
         (started(dataset)[0], {"model": 1}, "Expected what Loader.state_dict"),
     ]:
         with pytest.raises(bm.Error, match=message):

@@ -22,9 +22,14 @@ class LoaderOptions(OptionGroup):
     columns: options.Columns = None
     batching: PolicyOptions
     batches_per_step: Annotated[int | None, typer.Option(help="Over all ranks.  [default: one for each]")] = None
+    balance: Annotated[
+        int | None, typer.Option(help="Even out the cost of attention between ranks, among this many steps.")
+    ] = None
     blending: BlendOptions
     seed: options.Seed = 0
 
     def loader(self, data: Dataset | Blend, policy: Policy, **more: Any) -> Loader:
         """That of the first rank. `more` are the arguments in which the commands differ."""
-        return Loader(data, policy, seed=self.seed, rank=0, batches_per_step=self.batches_per_step, **more)
+        return Loader(
+            data, policy, seed=self.seed, rank=0, batches_per_step=self.batches_per_step, balance=self.balance, **more
+        )

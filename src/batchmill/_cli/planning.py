@@ -9,6 +9,7 @@ import numpy as np
 import typer
 
 from .._dataset import Dataset
+from .._errors import Error
 from .._feeds.blend.recipe import Blend
 from .._feeds.summary import Summary
 from .._planning.alternatives import alternatives, budget_of, row_length
@@ -25,6 +26,7 @@ from .groups import with_groups
 from .loading import LoaderOptions
 from .plotting import plot, plot_shares
 from .rendering import say, show_json, show_table
+from .waiting import show_waiting
 
 _SHOWN_SHAPES = 32
 
@@ -47,8 +49,12 @@ def plan(
     epoch: Annotated[int, typer.Option(help="That the step is in.")] = 0,
     world_size: Annotated[int, typer.Option(help="Ranks to plan for.")] = 1,
     remainder: Annotated[str, typer.Option(help="keep, drop or pad.")] = "keep",
+    model_width: Annotated[
+        int | None,
+        typer.Option(help="The model's hidden size. Shows what ranks lose by waiting, and what --balance saves."),
+    ] = None,
     picture: Annotated[
-        str | None, typer.Option("--plot", help="Draw lengths and padding, or shares, to this image.")
+        str | None, typer.Option("--plot", help="Draw lengths and padding, shares, or waiting, to this image.")
     ] = None,
     reading: stored.StoredOptions,
     as_json: options.Json = False,
@@ -57,6 +63,8 @@ def plan(
 
     Shows steps, tokens, padding and losses. For a dataset, it also compares the policy with its alternatives.
     """
+    if step is not None and model_width is not None:
+        raise Error("Pass only one of --step and --model-width.")
     policy = replace(loading.batching, min_length=min_length).policy()
 
     def read(paths: list[str]) -> Dataset:
@@ -67,6 +75,8 @@ def plan(
     loader.set_epoch(epoch)
     if step is not None:
         _show_step(data, loader.locate(step), as_json)
+    elif model_width is not None:
+        show_waiting(loader, model_width, picture, as_json)
     elif isinstance(data, Blend):
         summary = loader._core.summary()
         if picture:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._columns.column import Array
 from .._errors import Error, require
+from .._feeds.balance.waiting import Waiting
 from .._feeds.summary import Summary
 from .._planning.census import Histogram
 from .._planning.survey import Survey
@@ -15,6 +16,7 @@ from .._text import for_people
 
 _BINS = 70
 _MOST_LABELS = 16
+_SHOWN_ROUNDS = 16
 
 
 def plot(path: str, histogram: Histogram, boundaries: Array, surveys: dict[str, Survey]) -> None:
@@ -65,6 +67,25 @@ def plot_shares(path: str, summary: Summary) -> None:
     axes.set(xlabel="tokens of the run", ylabel="share, %", ylim=(0, 100), xlim=(0, summary.tokens))
     if len(by_source) <= _MOST_LABELS:
         figure.legend(loc="outside right upper", frameon=False, reverse=True)
+    _save(figure, path)
+
+
+def plot_waiting(path: str, before: Waiting, after: Waiting) -> None:
+    """Each rank's cost in the first rounds, without balance and with it."""
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(9, 4), layout="constrained")
+    mean_cost = before.costs.mean()
+    for axes, waiting in zip(figure.subplots(1, 2, sharey=True), (before, after), strict=True):
+        costs = waiting.costs[:_SHOWN_ROUNDS] / mean_cost
+        rounds = np.arange(len(costs))
+        places = rounds[:, None] + np.linspace(-0.3, 0.3, costs.shape[1])
+        axes.bar(rounds, costs.max(axis=1), color="#dde5ee", label="the round's time")
+        axes.plot(places.ravel(), costs.ravel(), ".", markersize=3, color="#1f3b5c", label="a rank's batch")
+        name = f"balance={waiting.balance}" if waiting.balance else "without balance"
+        axes.set(title=f"{name}: {waiting.time_lost:.0%} of the time is lost", xlabel="round")
+        axes.locator_params(axis="x", integer=True)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_ylabel("cost, as a multiple of the mean")
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     _save(figure, path)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from .._dataset import Dataset
 from .._errors import Error
 from .._sources.generator import Stream
+from .balance.feed import BalancedFeed, rows_in_a_step
 from .blend.feed import BlendFeed
 from .blend.recipe import Blend
 from .dataset import DatasetFeed
@@ -14,6 +15,19 @@ from .windows import WindowFeed
 
 
 def feed_of(data: object, options: FeedOptions) -> Feed:
+    if options.balance is None:
+        return _plain_feed_of(data, options)
+    rows_in_a_step(options)  # A policy is refused before it is planned.
+    has_windows = isinstance(data, Dataset) and data._source.windows() is not None
+    if has_windows or isinstance(data, Stream):
+        raise Error(
+            "balance= needs every rank to know all the rows ahead, and to be able to read any of them. A generator or "
+            "window= does not allow that."
+        )
+    return BalancedFeed(_plain_feed_of(data, options), options, options.balance)
+
+
+def _plain_feed_of(data: object, options: FeedOptions) -> Feed:
     if isinstance(data, Dataset):
         windows = data._source.windows()
         return DatasetFeed(data._source, options) if windows is None else WindowFeed(data._source, windows, options)

@@ -1,6 +1,6 @@
 """What a loader needs of a feed. A feed only draws: it says which examples are in which batch of which step.
 
-A step has a batch for each lane, and a rank takes a run of the lanes. A feed knows nothing of ranks, and holds no
+A step has a batch for each lane, and a rank takes some of the lanes. A feed knows nothing of ranks, and holds no
 position. All that follows from its draws, such as a step's tokens, is worked out once for all feeds, in `counting`.
 """
 
@@ -27,12 +27,13 @@ NO_LANES = range(0)
 
 @dataclass(frozen=True)
 class FeedOptions:
-    """With `background`, a feed may prepare what comes next on a thread of its own."""
+    """With `background`, a feed may prepare what comes next on a thread of its own. `balance` is the loader's."""
 
     settings: Settings
     seed: int
     shuffle: bool
     background: bool
+    balance: int | None = None
 
     def key(self, *parts: int | str) -> int:
         """The key of a shuffle, or 0 for none."""

@@ -89,11 +89,30 @@ class BlendMark:
     by: str | None = None
 
 
-Mark: TypeAlias = CursorMark | CountMark | BlendMark
+@dataclass(frozen=True)
+class GroupMark:
+    """A place among the steps from `first_step` to `next_step`, whose rows `balance` dealt under these `settings`."""
+
+    settings: str
+    first_step: int
+    next_step: int
+    at_first_step: Mark
+
+    def refusal(self) -> Error:
+        return Error(
+            f"The state was saved among steps {self.first_step:,} to {self.next_step - 1:,}, between which balance= "
+            "had moved rows. That resumes on any world size, but only with the same policy, batches_per_step, "
+            f"balance and blend. To change those, go on as before and save after {self.next_step:,} steps."
+        )
+
+
+Mark: TypeAlias = CursorMark | CountMark | BlendMark | GroupMark
 M = TypeVar("M", bound=Mark)
 
 
 def expected(mark: Mark, kind: type[M]) -> M:
+    if isinstance(mark, GroupMark):
+        raise mark.refusal()
     if not isinstance(mark, kind):
         raise Error("The state was saved from another kind of source, such as one read with window=.")
     return mark

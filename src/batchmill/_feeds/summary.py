@@ -46,6 +46,7 @@ class Summary:
     positions: int
     counts: dict[str, int]
     shares: list[SourceShare] = field(default_factory=list)
+    balance: int | None = None
 
     @property
     def padding(self) -> float:
@@ -64,6 +65,9 @@ class Summary:
             if losses
             else "No token is lost."
         )
+        if self.balance:
+            among = "within each step" if self.balance == 1 else f"among each {self.balance:,} steps"
+            lines.append(f"Rows are balanced {among}, by the cost of attention within their segments.")
         if self.shares:
             rows = [(s.stage, s.source, s.tokens, f"{s.share:.2%}", f"{s.passes:,.2f}") for s in self.shares]
             lines += ["", table(["from token", "source", "tokens", "share", "passes"], rows)]

@@ -135,13 +135,13 @@ class LoaderCore:
         summary = summary_of(self.feed, course, self.share.all_lanes)
         if summary is None:
             raise Error("A generator's steps and tokens are known only once it has run. See stats() after an epoch.")
-        return summary
+        return replace(summary, balance=self.options.balance)
 
     def follow_group(self) -> None:
         """Take another share of the data if the framework says so. A state that was just loaded still holds."""
         group = self._framework.group()
         if group is not None and group != (self.share.rank, self.share.world_size):
-            self.take_share(RankShare.of(*group, self.share.batches_per_step))
+            self.take_share(RankShare.of(*group, self.share.batches_per_step, self.share.take_turns))
 
     def take_share(self, share: RankShare) -> None:
         place = Place(self.epoch) if self.iterator.has_started else self._place()

@@ -52,6 +52,8 @@ class Loader:
         world_size: The number of processes in that group.
         batches_per_step: The batches that all ranks together take for one step; by default one each. The steps are
             the same on every world size that divides it.
+        balance: Even out the cost of attention between ranks, under `Pack` or `Chunk`. With 1, each step keeps its
+            examples. With more, rows also move among that many steps.
         remainder: What becomes of the short last step: "keep" it, "drop" it, or "pad" it with filler rows.
         pad: The value to pad with, or a mapping by feature.
         int_dtype: The dtype for all integer features, or a mapping by feature.
@@ -78,6 +80,7 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         batches_per_step: int | None = None,
+        balance: int | None = None,
         remainder: Literal["keep", "drop", "pad"] = "keep",
         pad: Any = 0,
         int_dtype: Any = None,
@@ -91,7 +94,9 @@ class Loader:
         extras = tuple(names_in("extras", extras or ()))
         for extra in extras:
             one_of("extra", extra, EXTRAS)
-        share = RankShare.of(*checked_ranks(rank, world_size), batches_per_step)
+        if balance is not None:
+            balance = whole_number("balance", balance)
+        share = RankShare.of(*checked_ranks(rank, world_size), batches_per_step, take_turns=balance is not None)
         run_transform, transforms = split_transforms(transform_list(transform))
         is_blend = isinstance(dataset, Blend)
         delivery = DeliveryOptions(
@@ -102,7 +107,7 @@ class Loader:
             prefetch=None if prefetch is None else whole_number("prefetch", prefetch),
         )
         settings = Settings(policy, share.all_lanes, remainder)
-        options = FeedOptions(settings, delivery.seed, bool(shuffle), background=delivery.threads > 0)
+        options = FeedOptions(settings, delivery.seed, bool(shuffle), background=delivery.threads > 0, balance=balance)
         kernels.load()
         self._core = LoaderCore(dataset, options, delivery, share, self._framework)
         preview = self._core.feed.preview()

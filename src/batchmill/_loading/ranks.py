@@ -49,20 +49,28 @@ def data_loader_workers() -> int:
 
 @dataclass(frozen=True)
 class RankShare:
-    """A rank takes an equal run of the batches in each step: its `lanes`. `batches_per_step` is as it was given."""
+    """A rank takes an equal share of the batches in each step: its `lanes`. `batches_per_step` is as it was given.
+
+    The lanes are a run, unless ranks `take_turns`. Then batches that lie side by side in a step are trained on at once.
+    """
 
     rank: int
     world_size: int
     batches_per_step: int | None
+    take_turns: bool
     lanes: range
 
     @staticmethod
-    def of(rank: int, world_size: int, batches_per_step: int | None) -> RankShare:
+    def of(rank: int, world_size: int, batches_per_step: int | None, take_turns: bool) -> RankShare:
         if batches_per_step is not None:
             batches_per_step = whole_number("batches_per_step", batches_per_step)
             _check_divides(world_size, batches_per_step)
         own_batches = (batches_per_step or world_size) // world_size
-        return RankShare(rank, world_size, batches_per_step, range(rank * own_batches, (rank + 1) * own_batches))
+        if take_turns:
+            lanes = range(rank, own_batches * world_size, world_size)
+        else:
+            lanes = range(rank * own_batches, (rank + 1) * own_batches)
+        return RankShare(rank, world_size, batches_per_step, take_turns, lanes)
 
     @property
     def all_lanes(self) -> int:

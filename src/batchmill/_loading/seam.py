@@ -55,7 +55,7 @@ def adopt(loader: FrameworkLoader, accumulation: int) -> None:
             f"batches on each of {share.world_size} ranks. Leave batches_per_step out, or make them agree."
         )
     if len(share.lanes) != accumulation:
-        core.take_share(RankShare.of(share.rank, share.world_size, wanted))
+        core.take_share(RankShare.of(share.rank, share.world_size, wanted, share.take_turns))
     core.is_adopted = True
 
 

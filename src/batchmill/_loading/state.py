@@ -17,14 +17,14 @@ import numpy as np
 
 from .._digest import digest
 from .._errors import Error, whole_number
-from .._feeds.marks import BlendMark, CountMark, CursorMark, Layer, Mark, RunPoint, SourcePlace
+from .._feeds.marks import BlendMark, CountMark, CursorMark, GroupMark, Layer, Mark, RunPoint, SourcePlace
 from .._kernels.codes import Ints
 from .._planning.census import By
 from .._planning.grouping import Grouping
 from .._planning.labelling import MAX_CELLS
 from .._sources.source import Purpose, is_same_data
 
-VERSION = 2
+VERSION = 3  # Only a `GroupMark` needs it. Other states are written as version 2, which earlier releases load too.
 PLANNER = 1  # A change to the order that given settings make needs a new number, and the old order for old states.
 
 
@@ -70,7 +70,7 @@ def encode_state(state: State) -> dict[str, Any]:
     if mark and (inside := place.inside):
         mark["inside"] = {"batches": inside.batches, "world_size": inside.world_size, "settings": inside.settings}
     body = {
-        "version": VERSION,
+        "version": VERSION if isinstance(place.mark, GroupMark) else 2,
         "data": state.data,
         "seed": state.seed,
         "shuffle": state.shuffle,
@@ -104,6 +104,9 @@ def decode_state(stored: Mapping[str, Any]) -> State:
 def _encode_mark(mark: Mark) -> dict[str, Any]:
     if isinstance(mark, CountMark):
         return {"kind": "count", "settings": mark.settings, "opening": mark.opening}
+    if isinstance(mark, GroupMark):
+        steps = {"first_step": mark.first_step, "next_step": mark.next_step}
+        return {"kind": "group", "settings": mark.settings, **steps, "at_first_step": _encode_mark(mark.at_first_step)}
     if isinstance(mark, BlendMark):
         points = {"outset": _encode_point(mark.scheduled_at), "now": _encode_point(mark.now)}
         sources = {name: _encode_source(place) for name, place in mark.sources.items()}
@@ -126,6 +129,9 @@ def _encode_mark(mark: Mark) -> dict[str, Any]:
 def _decode_mark(stored: dict[str, Any]) -> Mark:
     if stored["kind"] == "count":
         return CountMark(stored["settings"], stored["opening"])
+    if stored["kind"] == "group":
+        at_first_step = _decode_mark(stored["at_first_step"])
+        return GroupMark(stored["settings"], int(stored["first_step"]), int(stored["next_step"]), at_first_step)
     if stored["kind"] == "blend":
         sources = {name: _decode_source(place) for name, place in stored["sources"].items()}
         point = _decode_point(stored["outset"])

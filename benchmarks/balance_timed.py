@@ -1,0 +1,188 @@
+"""What `balance=` does for a real model: its time on 64 ranks and on two processes, and its held-out loss.
+
+It uses CUDA if there is a GPU. Without one, the models are smaller and the runs shorter.
+"""
+
+import itertools
+import json
+import statistics
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from balance import policy_of
+from small_model import Model
+from torch import distributed
+
+import batchmill as bm
+
+import tokens
+from harness import show
+
+RANKS = 64
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SIZES = {"cuda": (1024, 4), "cpu": (128, 2)}  # the width and the layers
+# A row's length in widths, the batches in a step for each rank, `balance`, and the steps that are timed.
+CASES = [(8, 4, 1, 4), (8, 1, 16, 16), (32, 1, 32, 32)]
+
+
+def loader_of(policy, row_widths, device, **options):
+    """On the workload long, with lengths scaled as the model's width is to 4,096."""
+    width, _ = SIZES[device]
+    data = bm.read(tokens.long(scale=width / 4096))
+    layout = bm.transforms.hugging_face()
+    return bm.torch.Loader(data, policy_of(policy, row_widths * width, 1), transform=layout, device=device, **options)
+
+
+def with_random_ids(batch):
+    """The workload's file is all zeros, and a GPU is faster on equal values."""
+    ids = torch.randint_like(batch["input_ids"], 256)
+    return batch | {"input_ids": ids, "labels": torch.where(batch["labels"] < 0, batch["labels"], ids)}
+
+
+def seconds_to_learn(model, batch):
+    """Forward and backward."""
+    batch = with_random_ids(batch)
+    wait = torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
+    wait()
+    began = time.perf_counter()
+    model(batch).backward()
+    wait()
+    return time.perf_counter() - began
+
+
+def run_ranks():
+    """Each rank's batch is timed in turn. A round takes as long as its slowest."""
+    width, layers = SIZES[DEVICE]
+    model = Model(width, layers).to(DEVICE, torch.bfloat16 if DEVICE == "cuda" else torch.float32)
+    rows = []
+    for (row_widths, own_batches, balance, steps), policy in itertools.product(CASES, ("Pack", "Chunk")):
+        seconds = {None: [], balance: []}
+        for rank, value in itertools.product(range(RANKS), seconds):
+            ranks = {"rank": rank, "world_size": RANKS, "batches_per_step": own_batches * RANKS}
+            with loader_of(policy, row_widths, DEVICE, balance=value, **ranks) as loader:
+                batches = list(itertools.islice(loader, steps * own_batches))
+            seconds_to_learn(model, batches[0])  # to warm up
+            seconds[value].append([seconds_to_learn(model, batch) for batch in batches])
+        before, after = (np.max(each, axis=0).sum() for each in seconds.values())
+        left = after / np.mean(seconds[balance], axis=0).sum()
+        figures = [f"{before:.3f} s", f"{after:.3f} s", f"{before / after:.2f}x", f"{left:.2f}"]
+        rows.append([policy, row_widths * width, own_batches * RANKS, balance, steps, *figures])
+    name = torch.cuda.get_device_name() if DEVICE == "cuda" else "the CPU"
+    header = [
+        "",
+        "row length",
+        "batches in a step",
+        "`balance`",
+        "steps",
+        "without",
+        "with",
+        "speed-up",
+        "imbalance left",
+    ]
+    show(f"{RANKS} ranks in turn on {name}: width {width:,}, {layers} layers", header, rows)
+
+
+def train_as_a_rank():
+    """Under torchrun. Processes that shared a GPU would use each other's idle time, so each needs its own."""
+    device = "cuda" if torch.cuda.device_count() >= 2 else "cpu"
+    distributed.init_process_group("nccl" if device == "cuda" else "gloo")
+    if device == "cuda":
+        torch.cuda.set_device(distributed.get_rank())
+    model = Model(*SIZES[device]).to(device, torch.bfloat16 if device == "cuda" else torch.float32)
+    model = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+
+    def seconds(row_widths, balance, seed, steps):
+        with loader_of("Chunk", row_widths, device, balance=balance, seed=seed) as loader:
+            began = time.perf_counter()
+            for batch in itertools.islice(loader, steps):
+                loss = model(with_random_ids(batch))
+                loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+            loss.item()
+            return time.perf_counter() - began
+
+    seconds(32, None, 0, steps=2)  # to warm up
+    rows = []
+    for row_widths, balance, steps in [(8, 16, 64), (32, 32, 32)]:
+        ratios = [
+            seconds(row_widths, None, seed, steps) / seconds(row_widths, balance, seed, steps) for seed in range(3)
+        ]
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        rows.append([device, row_widths * SIZES[device][0], balance, f"{statistics.median(ratios):.2f}x", spread])
+    if distributed.get_rank() == 0:
+        print(json.dumps(rows), flush=True)
+    distributed.destroy_process_group()
+
+
+def run_two_processes():
+    for width, _ in SIZES.values():
+        tokens.long(scale=width / 4096)
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    printed = subprocess.run([*launch, __file__], stdout=subprocess.PIPE, text=True, check=True).stdout
+    header = ["device", "row length", "`balance`", "median speed-up", "over three seeds"]
+    show("Two processes under DistributedDataParallel, with `Chunk`", header, json.loads(printed.splitlines()[-1]))
+
+
+def python_sources():
+    """The standard library's files as bytes: nine in ten to train on, and the others."""
+    paths = sorted(
+        path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts
+    )
+    documents = [np.frombuffer(path.read_bytes(), np.uint8) for path in paths if path.stat().st_size]
+    training = [document for number, document in enumerate(documents) if number % 10]
+    return (bm.from_arrays({"input_ids": each}) for each in (training, documents[::10]))
+
+
+def held_out_loss(training, held_out, balance, seed):
+    """In nats a byte. A step has 8 rows, which reach the model as one batch."""
+    width, length, steps = (256, 8192, 640) if DEVICE == "cuda" else (64, 512, 320)
+    torch.manual_seed(seed)
+    model = Model(width, 4).to(DEVICE)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps, pct_start=0.1)
+    options = {"transform": bm.transforms.hugging_face(), "device": DEVICE, "int_dtype": "int64"}
+    precision = torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda")
+    with bm.torch.Loader(
+        training, bm.Chunk(length, 8), seed=seed, balance=balance, remainder="drop", **options
+    ) as loader:
+        for batch in itertools.islice(loader.epochs(None), steps):
+            with precision:
+                loss = model(batch) / (batch["labels"] >= 0).sum()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+    total = targets = 0
+    with torch.no_grad(), precision:
+        for batch in bm.torch.Loader(held_out, bm.Chunk(length, 8), shuffle=False, **options):
+            total += model(batch).item()
+            targets += int((batch["labels"] >= 0).sum())
+    return total / targets
+
+
+def run_loss():
+    training, held_out = python_sources()
+    rows = []
+    for balance in (None, 16):
+        losses = [held_out_loss(training, held_out, balance, seed) for seed in range(3)]
+        rows.append([str(balance), *(f"{loss:.4f}" for loss in (*losses, statistics.mean(losses)))])
+    size = training.lengths("input_ids").sum() / 1e6
+    show(f"Held-out loss, from {size:.0f} MB on {DEVICE}", ["`balance`", "seed 0", "seed 1", "seed 2", "mean"], rows)
+
+
+def run():
+    run_ranks()
+    run_loss()
+    run_two_processes()
+
+
+if __name__ == "__main__":
+    train_as_a_rank()
