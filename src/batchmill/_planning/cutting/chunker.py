@@ -34,6 +34,7 @@ class Chunker(Cutter):
         self._whole = census
         self._length = length
         self._stride = length - overlap
+        self._has_begun = has_begun
         self._totals = RunningTotals(census, names[0])
         self._tokens = self._totals.total
         beyond_overlap = max(0, self._tokens - overlap)
@@ -99,7 +100,8 @@ class Chunker(Cutter):
         _, pieces = self._pieces_of(rows)
         run_firsts = rows[np.diff(rows, prepend=-2) > 1]  # of each run of neighbouring rows
         run_lasts = rows[np.diff(rows, append=rows[-1:] + 2) > 1]
-        end_of_row_before = np.where(run_firsts > 0, (run_firsts - 1) * self._stride + self._length, 0)
+        has_row_before = (run_firsts > 0) | self._has_begun
+        end_of_row_before = np.where(has_row_before, (run_firsts - 1) * self._stride + self._length, 0)
         start_of_row_after = np.where(run_lasts + 1 < self.census.count, (run_lasts + 1) * self._stride, self._tokens)
         return len(pieces.examples), int(np.maximum(0, start_of_row_after - end_of_row_before).sum())
 
