@@ -10,9 +10,9 @@ from ._errors import Error
 from ._formats.tfrecord.raw import read_records, write_records
 from ._loading.loader import Loader
 from ._opening.blending import blend
+from ._opening.from_arrays import from_arrays
 from ._opening.mixing import mix
 from ._opening.reading import read, read_tokens
-from ._opening.tables import from_arrays
 from ._planning.buckets import Buckets
 from ._planning.policies import Chunk, Fixed, Pack
 from ._planning.scheme import batching_scheme

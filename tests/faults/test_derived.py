@@ -198,14 +198,14 @@ def test_a_full_cache_is_named_and_not_the_users_file(tmp_path, cache, monkeypat
 
 
 def test_a_copy_survives_the_cache_being_cleared_while_it_is_made(tmp_path, cache, monkeypatch):
-    append = store.Draft.append
+    append = store.DerivedDraft.append
 
     def clear_and_append(draft, data):
         shutil.rmtree(cache / "staged", ignore_errors=True)
         append(draft, data)
 
     read = FORMATS["webdataset gzip"](tmp_path, [DOCUMENTS])
-    monkeypatch.setattr(store.Draft, "append", clear_and_append)
+    monkeypatch.setattr(store.DerivedDraft, "append", clear_and_append)
     assert epoch(read(tmp_path)) == DOCUMENTS
 
 

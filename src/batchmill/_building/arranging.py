@@ -15,7 +15,7 @@ import numpy as np
 from .. import _kernels as kernels
 from .._columns.column import Target, offsets_of
 from .._errors import Error
-from .._formats.frames import Chunk, frames_in
+from .._formats.frames import RecordChunk, frames_in
 from .._formats.tfrecord.stream import RecordFile, read_chunks
 from .._kernels.codes import Bytes, Ints
 from .._planning.keys import key_of, permutation
@@ -102,7 +102,7 @@ def read_into(out: Bytes, path: str, start: int) -> None:
         out[at:stop] = np.frombuffer(storage.read_range(path, start + at, start + stop), np.uint8)
 
 
-def load(folder: str, sections: list[Section]) -> Chunk:
+def load(folder: str, sections: list[Section]) -> RecordChunk:
     edges = offsets_of([section.size for section in sections])
     data = np.empty(edges[-1], np.uint8)
     for section, at in zip(sections, edges, strict=False):
@@ -110,12 +110,12 @@ def load(folder: str, sections: list[Section]) -> Chunk:
     return frames_in(data, sum(section.records for section in sections))
 
 
-def reordered(chunk: Chunk, order: Ints) -> Chunk:
+def reordered(chunk: RecordChunk, order: Ints) -> RecordChunk:
     sizes = np.diff(chunk.offsets)[order]
     offsets = offsets_of(sizes)
     target = Target(np.empty_like(chunk.data), offsets[:-1], sizes)
     target.copy_from(chunk.data, chunk.offsets[order])
-    return Chunk(target.out, offsets, chunk.crcs[order])
+    return RecordChunk(target.out, offsets, chunk.crcs[order])
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class WriteShards:
         chunks = iter(read(folder))
         files = {}
         digests = {}
-        chunk: Chunk | None = None
+        chunk: RecordChunk | None = None
         for shard in self.shards:
             stem = f"{name}-{shard}"
             with self.arrangement.output.writer.open(f"{folder}/{stem}", self.schema) as writer:
@@ -143,18 +143,18 @@ class WriteShards:
                         if (chunk := next(chunks, None)) is None:
                             raise Error(f"{folder} has lost records. Delete it and run the build again.")
                     low, high = at - chunk.record, edges[shard + 1] - chunk.record
-                    writer.add(Chunk(chunk.data, chunk.offsets[low : high + 1], chunk.crcs[low:high]))
+                    writer.add(RecordChunk(chunk.data, chunk.offsets[low : high + 1], chunk.crcs[low:high]))
                 writer.finish()
             files |= {stem + ending: size for ending, size in writer.sizes().items()}
             digests |= {stem + ending: digest for ending, digest in writer.digests().items()}
         return {"files": files, "digests": digests}
 
-    def _in_runs(self, folder: str) -> Iterable[Chunk]:
+    def _in_runs(self, folder: str) -> Iterable[RecordChunk]:
         for (part,) in self.sources.values():
             for chunk in read_chunks(RecordFile(f"{folder}/{part.file}", part.size, "", part.records)):
                 yield replace(chunk, record=(part.first or 0) + chunk.record)
 
-    def _in_slices(self, folder: str) -> Iterable[Chunk]:
+    def _in_slices(self, folder: str) -> Iterable[RecordChunk]:
         edges = self.arrangement.slice_edges
         for number, sections in self.sources.items():
             order = self.arrangement.order_within(number)

@@ -11,7 +11,7 @@ from .._columns.column import Block, UnfitValueError, block_length
 from .._columns.conforming import conform
 from .._columns.examples import Collector
 from .._errors import Error, one_of
-from .._formats.frames import Chunk
+from .._formats.frames import RecordChunk
 from .._formats.tfrecord.encoding import Payloads, payload_of
 from .._formats.tfrecord.writer import ShardWriter
 from .._schema import Feature, Schema, merge_schemas, schema_to_json
@@ -87,7 +87,7 @@ class Sink(ExitStack):
             raise error.at(where, next(iter(block))) from None
         self.add_chunk(output, chunk, schema)
 
-    def add_chunk(self, output: str, chunk: Chunk, schema: Schema | None) -> None:
+    def add_chunk(self, output: str, chunk: RecordChunk, schema: Schema | None) -> None:
         """Add framed records, as the output's writer encodes them. Without a schema they may be of any kind."""
         stream = self._streams[output]
         try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._building.job import Task
 from .._building.sink import Sink
-from .._formats.frames import Chunk
+from .._formats.frames import RecordChunk
 from .._formats.manifest import Manifest
 from .._formats.tfrecord.stream import RecordFile, read_chunks
 from .._formats.tfrecord.verifying import losses_in
@@ -31,7 +31,7 @@ class _CopyRecords(Task):
         for chunk in read_chunks(self.file, [] if self.salvage else None):
             left_out = np.flatnonzero(np.isin(chunk.offsets[:-1] + chunk.byte, damaged)).tolist()
             for before, stop in pairwise([-1, *left_out, len(chunk.crcs)]):
-                part = Chunk(chunk.data, chunk.offsets[before + 1 : stop + 1], chunk.crcs[before + 1 : stop])
+                part = RecordChunk(chunk.data, chunk.offsets[before + 1 : stop + 1], chunk.crcs[before + 1 : stop])
                 sink.add_chunk(self.output, part, self.schema)
         return {"skipped": [loss.describe(self.file.path) for loss in losses]}
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from .._errors import Error, one_of, warn
 from .._formats.folders.account import account_of
-from .._formats.folders.contents import Contents, Folder, FolderRules, side_kind
+from .._formats.folders.contents import Folder, FolderContents, FolderRules, side_kind
 from .._formats.glance import Glance
 from .._formats.parquet import PARQUET
 from .._formats.registry import FORMATS, format_of, recognised
@@ -76,7 +76,7 @@ def _is_about_the_data(file: File) -> bool:
     return _ABOUT_THE_DATA.fullmatch(file.name) is not None
 
 
-def _sort(kind: str | None, folder: Folder) -> Contents:
+def _sort(kind: str | None, folder: Folder) -> FolderContents:
     """Beside stored examples, .txt and .json files are companions. Here they may well be the data."""
     files = [file for file in folder.files if not _is_about_the_data(file)] or folder.files
     if kind in ("text", "aligned"):
@@ -85,7 +85,7 @@ def _sort(kind: str | None, folder: Folder) -> Contents:
         data = [file for file in files if _format(file) != "tfrecord" or side_kind(file) is None]
     if kind is None and any("/" in folder.relative(file) for file in data) and not folder.is_glob:
         data = [file for file in data if _format(file) != "tfrecord"]
-    contents = Contents(data or (files if folder.is_glob else []))
+    contents = FolderContents(data or (files if folder.is_glob else []))
     if not folder.is_glob and all(map(_is_about_the_data, contents.data)) and storage.folders_in(folder.root):
         contents.data = []
     if kind == "text" or (kind is None and data and _format(data[0]) == "text"):

@@ -17,7 +17,7 @@ MAX_RECORD_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
-class Chunk:
+class RecordChunk:
     """Sound frames, end to end, at `offsets` in `data`. The next chunk may reuse the memory."""
 
     data: Bytes
@@ -44,15 +44,15 @@ def check_sizes(sizes: Any) -> None:
         raise Error(f"A record would have {largest:,} bytes; the limit is {MAX_RECORD_BYTES:,}.")
 
 
-def frames_in(data: Bytes, count: int) -> Chunk:
+def frames_in(data: Bytes, count: int) -> RecordChunk:
     """The `count` frames that make up `data`, which this program wrote."""
     offsets, crcs = np.empty(count + 1, np.int64), np.empty(count, np.uint32)
     if kernels.walk_frames(data, 0, offsets, crcs, np.empty(1, np.int64)) != count or offsets[-1] != len(data):
         raise Error("A temporary file of this build was damaged. Delete the unfinished build and run it again.")
-    return Chunk(data, offsets, crcs)
+    return RecordChunk(data, offsets, crcs)
 
 
-def framed(data: Bytes, offsets: Ints) -> Chunk:
+def framed(data: Bytes, offsets: Ints) -> RecordChunk:
     """A record for each of the payloads that lie end to end in `data`."""
     check_sizes(np.diff(offsets))
     count = len(offsets) - 1

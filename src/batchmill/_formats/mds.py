@@ -37,7 +37,7 @@ from .spans.index import FileIndex, Spans
 from .spans.joining import source_of
 from .spans.scanning import indexes_of, opened_for_scan, read_exactly
 from .spans.source import SpanSource
-from .verifying import Part, Verdict, unreadable, verify_parts
+from .verifying import FileToVerify, Verdict, unreadable, verify_parts
 
 _EXTENSIONS = {"zstd": ".zst", "gz": ".gz", "bz2": ".bz2", "br": ".br"}
 _NUMBERS = {
@@ -260,9 +260,11 @@ def _open_shards(entries: list[tuple[Any, File]], request: Request) -> SpanSourc
     return source_of(plains, indexes, request, " ".join(topics))
 
 
-def _part(entry: Any, index: File, request: Request) -> Part:
+def _part(entry: Any, index: File, request: Request) -> FileToVerify:
     try:
-        return Part(_shard(entry, index, stage=False).plain.file, partial(_open_shards, [(entry, index)], request))
+        return FileToVerify(
+            _shard(entry, index, stage=False).plain.file, partial(_open_shards, [(entry, index)], request)
+        )
     except Error as error:
         return unreadable(index, error)
 

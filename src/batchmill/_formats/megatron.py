@@ -19,13 +19,13 @@ from .._storage.backends import DeniedError, has_query
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .._storage.threads import for_each_file
-from .folders.contents import Contents, Folder, FolderRules, side_kind
+from . import written
+from .folders.contents import Folder, FolderContents, FolderRules, side_kind
 from .folders.token_files import sort_megatron
 from .format import Format
 from .glance import Glance
 from .megatron_writer import HEADER, MAGIC, MegatronWriter
 from .request import Request
-from .side_files import needed_file
 from .spans.indexed import TokenFile, TokenIndex
 from .spans.source import SpanSource
 from .verifying import Verdict, verify_each
@@ -61,10 +61,10 @@ def _indexes(path: str, files: list[File]) -> Iterator[File]:
             yield index
 
 
-def _sort(folder: Folder) -> Contents:
+def _sort(folder: Folder) -> FolderContents:
     if not folder.is_glob and (index := _index_of_prefix(folder.root, folder.files)):
         cached = {file.path: "an index that Megatron cached" for file in folder.files}
-        return Contents([index], companions=cached, found_below=[])
+        return FolderContents([index], companions=cached, found_below=[])
     return sort_megatron(folder)
 
 
@@ -77,7 +77,8 @@ def _recognises(glance: Glance) -> bool:
     return index is not None and (_is_index(index) or storage.stat(f"{index.path[:-4]}.bin") is not None)
 
 
-def _token_file(index: File) -> TokenFile:
+def _token_file(listed: File, request: Request) -> TokenFile:
+    index = written.located(listed.path, request, listed)
     head = index.read(0, min(index.size, HEADER.size + 8))
     if head.startswith(_OLD_MAGIC):
         raise Error(f"{index.path} is in the older TNTIDX format, which cannot be read. Preprocess the data as mmap.")
@@ -94,7 +95,9 @@ def _token_file(index: File) -> TokenFile:
             raise Error(
                 f"{index.path} is cut short or damaged: it has {index.size:,} bytes, but its header says {size:,}."
             )
-    data, dtype, starts_at = needed_file(f"{index.path[:-4]}.bin"), np.dtype(_DTYPES[code]), lengths_at + 4 * count
+    data = written.located(f"{listed.path[:-4]}.bin", request)
+    dtype = np.dtype(_DTYPES[code])
+    starts_at = lengths_at + 4 * count
 
     def stored(at: int, size: int) -> int:
         return int.from_bytes(index.read(at, at + size), "little", signed=True) if count else 0
@@ -130,15 +133,34 @@ def _open(listing: Listing, request: Request) -> SpanSource:
             raise Error(f"{path} names no pair of .bin and .idx files.")
         found.update((index.path, index) for index in own)
     indexes = list(found.values())
-    files = for_each_file("opening", indexes, lambda number: _token_file(indexes[number]), light=True)
-    index, data = TokenIndex(files, request), [file.data for file in files]
-    columns = {name: index.column(data, [f.dtype for f in files]) for name in request.chosen_columns(["input_ids"], {})}
-    return SpanSource(data, index.firsts, columns, request, companions=indexes)
+    written.check_whole(listing, indexes, request)
+    files = for_each_file("opening", indexes, lambda number: _token_file(indexes[number], request), light=True)
+    index = TokenIndex(files, request)
+    data = [file.data for file in files]
+    names = request.chosen_columns(written.recorded_names(indexes, request) or ["input_ids"], {})
+    columns = {name: index.column(data, [file.dtype for file in files]) for name in names}
+    tokenizer = written.tokenizer_name(indexes, request)
+    located = [written.located(each.path, request, each) for each in indexes]
+    return SpanSource(data, index.firsts, columns, request, companions=located, tokenizer=tokenizer)
+
+
+def _all_indexes(listing: Listing) -> list[File]:
+    indexes = {index.path: index for path, found in listing.found.items() for index in _indexes(path, found.files)}
+    return list(indexes.values())
 
 
 def _verify(listing: Listing, request: Request) -> Verdict:
-    indexes = {index.path: index for path, found in listing.found.items() for index in _indexes(path, found.files)}
-    return verify_each(list(indexes.values()), _open, request, "that the sequences lie end to end and fill each .bin")
+    indexes = _all_indexes(listing)
+    verdict = verify_each(indexes, _open, request, "that the sequences lie end to end and fill each .bin")
+    return written.with_digests_checked(verdict, indexes, request)
 
 
-MEGATRON = Format("megatron", _recognises, _open, _verify, FolderRules(_sort), writer=MegatronWriter)
+MEGATRON = Format(
+    "megatron",
+    _recognises,
+    _open,
+    _verify,
+    FolderRules(_sort),
+    recorded_tokenizer=lambda listing: written.recorded_tokenizer(_all_indexes(listing), Request()),
+    writer=MegatronWriter,
+)

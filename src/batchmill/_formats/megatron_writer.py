@@ -16,7 +16,7 @@ from .._errors import Error
 from .._schema import Feature, Schema
 from .._storage.backends import failure
 from .._text import some_of
-from .frames import Chunk, framed
+from .frames import RecordChunk, framed
 from .manifest import Digest
 from .writer import DigestedDraft, Writer
 
@@ -61,7 +61,7 @@ class MegatronWriter(Writer):
     def _record_dtype(self) -> np.dtype[Any]:
         return _dtype_for(self.vocabulary or _LEAST_WIDE_VOCABULARY)
 
-    def encode(self, block: Block) -> tuple[Chunk, Schema]:
+    def encode(self, block: Block) -> tuple[RecordChunk, Schema]:
         name, column = _only_column(block)
         ids = column.values[column.offsets[0] : column.offsets[-1]]
         offsets = column.offsets - column.offsets[0]
@@ -98,7 +98,7 @@ class _Pair(ExitStack):
         self._lengths = self.enter_context(tempfile.TemporaryFile(dir=os.path.dirname(self._index.local)))  # noqa: SIM115
         self.records = 0
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: RecordChunk) -> None:
         data, sizes = chunk.joined_payloads()
         self._values.write(as_bytes(data.view(self._record_dtype).astype(self._dtype, copy=False)).data)
         try:

@@ -17,11 +17,13 @@ from .._storage.paths import Listing
 from .._storage.staging import PlainFile
 from .._storage.storage import File
 from .._storage.threads import for_each_file
+from . import written
 from .arrow.decoding import decoded_columns, reading_with_arrow
 from .arrow.schemas import common_columns
-from .folders.tables import PARQUET_FILES, PARQUET_MAGIC, PARQUET_NAME
+from .folders.parquet_and_arrow import PARQUET_FILES, PARQUET_MAGIC, PARQUET_NAME
 from .format import Format
 from .glance import Glance
+from .parquet_writer import ParquetWriter, as_in_parquet
 from .request import Request
 from .spans.column import SpanColumn
 from .spans.index import FileIndex, Spans
@@ -89,8 +91,10 @@ def _partition_column(name: str, files: list[File], values: list[Any], counts: l
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
-    files = listing.files()
-    partitions = partition_columns(listing, files)
+    listed = listing.files()
+    written.check_whole(listing, listed, request)
+    partitions = partition_columns(listing, listed)
+    files = [written.located(file.path, request, file) for file in listed]
     footers = for_each_file("opening", files, lambda number: _footer(files[number]), light=True)
     counts = [count for _, count in footers]
     for file, count in zip(files, counts, strict=True):
@@ -101,11 +105,25 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     columns = decoded_columns(files, counts, in_files, stored, _batches, _KIND, request)
     for name in set(names) - set(in_files):
         columns[name] = _partition_column(name, files, partitions[name], counts)
-    return SpanSource(files, offsets_of(counts), {name: columns[name] for name in names}, request)
+    columns = {name: columns[name] for name in names}
+    # Parquet has no type for some dtypes, such as seconds, so the manifest says what the columns were.
+    recorded = {name: as_in_parquet(feature) for name, feature in written.recorded_schema(listed, request).items()}
+    request = replace(request, features={**recorded, **request.features})
+    return SpanSource(files, offsets_of(counts), columns, request, tokenizer=written.tokenizer_name(listed, request))
 
 
 def _verify(listing: Listing, request: Request) -> Verdict:
-    return verify_each(listing.files(), _open, request, "that the columns decode, and page checksums if there are any")
+    files = listing.files()
+    verdict = verify_each(files, _open, request, "that the columns decode, and page checksums if there are any")
+    return written.with_digests_checked(verdict, files, request)
 
 
-PARQUET = Format("parquet", _recognises, _open, _verify, PARQUET_FILES)
+PARQUET = Format(
+    "parquet",
+    _recognises,
+    _open,
+    _verify,
+    PARQUET_FILES,
+    recorded_tokenizer=lambda listing: written.recorded_tokenizer(listing.files(), Request()),
+    writer=ParquetWriter,
+)

@@ -7,7 +7,7 @@ from .._storage.paths import Listing
 from .arrow.opening import ARROW
 from .datatrove import DATATROVE
 from .folders.archives import TAR_NAME, download_logs
-from .folders.tables import PARQUET_NAME
+from .folders.parquet_and_arrow import PARQUET_NAME
 from .format import Format
 from .glance import Glance
 from .mds import MDS

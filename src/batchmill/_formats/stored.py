@@ -11,7 +11,8 @@ from .._sources.blocks import Example, block_ranges, examples_in, read_block
 from .._sources.source import Source
 from .._storage.paths import Listing
 from .._text import some_of
-from .folders.account import Account, account_of
+from .committed import as_committed
+from .folders.account import FolderAccount, account_of
 from .format import Format
 from .overview import IndexedCounts, Overview
 from .registry import format_of
@@ -24,11 +25,12 @@ from .verifying import Fault, Verdict, files_of
 @dataclass(frozen=True)
 class Stored:
     format: Format
-    account: Account
+    account: FolderAccount
     request: Request
 
     @staticmethod
     def find(listing: Listing, request: Request, format_name: str | None = None) -> Stored:
+        listing, format_name = as_committed(listing, request, format_name)
         found = format_of(listing, request, format_name)
         account = account_of(listing, found.folders, request, request.tokens if found is TOKENS else None)
         return Stored(found, account, replace(request, corrections=tuple(account.corrections)))

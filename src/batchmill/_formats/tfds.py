@@ -12,7 +12,7 @@ from .._storage import storage
 from .._storage.paths import Listing, prefix_of
 from .._storage.storage import File
 from .._storage.threads import for_each_file
-from .folders.contents import Contents, Folder, FolderRules
+from .folders.contents import Folder, FolderContents, FolderRules
 from .format import Format
 from .glance import Glance
 from .request import ALL, Request
@@ -75,9 +75,9 @@ def _shard_name(dataset: str, split: dict[str, Any], number: int, count: int) ->
     return name
 
 
-def _sort(folder: Folder) -> Contents:
+def _sort(folder: Folder) -> FolderContents:
     """The shards, each with the split that dataset_info.json gives it."""
-    contents = Contents([], found_below=[])
+    contents = FolderContents([], found_below=[])
     by_path = {file.path: file for file in folder.files}
     for split, shards in _shards(folder.root).items():
         contents.data += [by_path.get(path) or File(path, 0, "") for path in shards]  # One is missed if it is chosen.

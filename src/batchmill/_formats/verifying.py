@@ -38,7 +38,7 @@ class Verdict:
     unchecked: list[str] = field(default_factory=list)
 
 
-class Part(NamedTuple):
+class FileToVerify(NamedTuple):
     """A file of a dataset, and how to open it alone."""
 
     file: File
@@ -58,20 +58,20 @@ def gaps_among(files: Iterable[File]) -> list[Fault]:
     return [Fault(prefix, None, None, gap) for prefix in sorted(prefixes) for gap in missing_shards(shards_of(prefix))]
 
 
-def parts_of(files: Iterable[File], open_files: Open, request: Request) -> list[Part]:
-    return [Part(file, partial(open_files, Listing.of({file.path: Found([file])}), request)) for file in files]
+def parts_of(files: Iterable[File], open_files: Open, request: Request) -> list[FileToVerify]:
+    return [FileToVerify(file, partial(open_files, Listing.of({file.path: Found([file])}), request)) for file in files]
 
 
-def unreadable(file: File, error: Error) -> Part:
+def unreadable(file: File, error: Error) -> FileToVerify:
     """Stands for the parts that a file should have listed."""
 
     def fail() -> Source:
         raise error
 
-    return Part(file, fail)
+    return FileToVerify(file, fail)
 
 
-def verify_parts(parts: Sequence[Part], request: Request, checked: str) -> Verdict:
+def verify_parts(parts: Sequence[FileToVerify], request: Request, checked: str) -> Verdict:
     """Read every example. `checked` says what that shows in this format."""
     with warnings.catch_warnings(action="ignore"):  # They come once, when the parts are opened together.
         verdicts = for_each_file("verifying", [part.file for part in parts], lambda number: _read(parts[number]))
@@ -93,7 +93,7 @@ def verify_each(files: Sequence[File], open_files: Open, request: Request, check
     return verdict
 
 
-def _read(part: Part) -> Verdict:
+def _read(part: FileToVerify) -> Verdict:
     try:
         source = part.open()
     except Error as error:

@@ -17,7 +17,7 @@ from .._columns.column import Block
 from .._schema import Schema
 from .._storage.paths import shard_path
 from .._storage.writing import Draft
-from .frames import Chunk
+from .frames import RecordChunk
 from .manifest import Digest
 
 
@@ -26,7 +26,7 @@ class OpenShard(Protocol):
 
     records: int
 
-    def add(self, chunk: Chunk) -> None: ...
+    def add(self, chunk: RecordChunk) -> None: ...
 
     def finish(self) -> None: ...
 
@@ -53,7 +53,7 @@ class Writer(ABC):
         """The option `compression=`, if the format has it."""
 
     @abstractmethod
-    def encode(self, block: Block) -> tuple[Chunk, Schema]:
+    def encode(self, block: Block) -> tuple[RecordChunk, Schema]:
         """A record for each example, and the features as they will be stored.
 
         It may raise an `UnfitValueError` for a block of one feature.

@@ -153,7 +153,7 @@ def make_room(size: int) -> bool:
 def keep_index(key: str, data: bytes) -> None:
     """If the cache has no room, or cannot be written to, the index is built again next time."""
     if make_room(len(data)):
-        with contextlib.suppress(store.StoreError), store.Draft(index_path(key).parent) as draft:
+        with contextlib.suppress(store.StoreError), store.DerivedDraft(index_path(key).parent) as draft:
             draft.append(np.frombuffer(data, np.uint8))
             draft.publish(key, note=None)
 
@@ -187,7 +187,7 @@ class Allowance:
             self._used -= self._sizes.get(key, 0)
             self._sizes[key] = 0
         try:
-            with store.Draft(staged_path(key).parent) as draft:
+            with store.DerivedDraft(staged_path(key).parent) as draft:
 
                 def append(data: Bytes) -> None:
                     self._count(key, source, len(data))

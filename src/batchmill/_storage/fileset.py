@@ -20,7 +20,7 @@ from . import cache
 from .backends import failure
 from .checking import BlockChecker
 from .mappings import MappedFiles, map_files
-from .ranges import read_ranges
+from .remote_ranges import read_ranges
 from .staging import PlainFile, stale_index
 from .storage import check_unchanged
 from .threads import for_each_file

@@ -158,7 +158,7 @@ class Values(io.RawIOBase):
         return count
 
 
-class Draft:
+class DerivedDraft:
     """A file being written in a folder. Its name says whose it is, so that a killed process's can be removed.
 
     Its values are either appended, or allocated at once and then filled.

@@ -199,10 +199,10 @@ def _turn(key: str) -> contextlib.AbstractContextManager[None]:
 def _derived(folder: Path, key: str, compute: Compute) -> Sequence[NDArray[Any]]:
     cache.remove_abandoned(folder)
     with contextlib.ExitStack() as stack:
-        drafts: dict[int, tuple[store.Draft, NDArray[Any]]] = {}  # by the table's identity
+        drafts: dict[int, tuple[store.DerivedDraft, NDArray[Any]]] = {}  # by the table's identity
 
         def allocate(count: int, dtype: Any) -> NDArray[Any]:
-            draft = stack.enter_context(store.Draft(folder))
+            draft = stack.enter_context(store.DerivedDraft(folder))
             table: NDArray[Any] = draft.allocate(count * np.dtype(dtype).itemsize).view(dtype)
             drafts[id(table)] = draft, table
             return table
@@ -215,7 +215,7 @@ def _derived(folder: Path, key: str, compute: Compute) -> Sequence[NDArray[Any]]
                 return tables  # Their mappings outlive the drafts.
             for number, table in reversed(list(enumerate(tables))):  # KEY.0 comes last, since it is looked for first.
                 is_large = id(table) in drafts
-                draft = drafts[id(table)][0] if is_large else stack.enter_context(store.Draft(folder))
+                draft = drafts[id(table)][0] if is_large else stack.enter_context(store.DerivedDraft(folder))
                 if not is_large:
                     draft.append(np.ascontiguousarray(table).view(np.uint8))
                 draft.publish(f"{key}.{number}", f"{table.dtype.str} {len(tables)} {_LARGE if is_large else _WHOLE}")

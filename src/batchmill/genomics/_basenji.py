@@ -18,7 +18,7 @@ from .._formats.tfrecord.finding import unfinished
 from .._formats.tfrecord.opening import open_files
 from .._formats.tfrecord.store import Store
 from .._kernels.codes import Bytes, Ints
-from .._opening.tables import from_arrays
+from .._opening.from_arrays import from_arrays
 from .._schema import Feature, element_shape, fixed_length
 from .._sources.source import Provenance, Purpose, Source, StoredSource, Windows
 from .._storage.fileset import FileSet

@@ -10,7 +10,7 @@ def _plain(name: str) -> str:
     return "m" if short == "mt" else short
 
 
-class Names:
+class ChromosomeNames:
     """The chromosomes of one file. `aliases` pairs names that are the same chromosome, in either direction."""
 
     def __init__(self, names: Iterable[str], aliases: Mapping[str, str]) -> None:

@@ -12,7 +12,7 @@ from .._errors import Error
 from .._kernels.codes import Bytes
 from .._storage import storage
 from .._storage.backends import is_remote
-from ._chromosomes import Names
+from ._chromosomes import ChromosomeNames
 from ._dna import N, indices_of_text
 from ._fasta_index import indexed
 from ._tables import Interval
@@ -32,7 +32,7 @@ class Genome:
         entries, self._read = indexed(file)
         self._entries = {entry.name: entry for entry in entries}
         self.lengths = {entry.name: entry.length for entry in entries}
-        self.names = Names(self.lengths, aliases or {})
+        self.names = ChromosomeNames(self.lengths, aliases or {})
 
     def located(self, interval: Interval) -> Interval:
         """The interval under this file's name for its chromosome, which it must lie in."""

@@ -1,7 +1,7 @@
 """The indexes that samtools keeps beside a FASTA file. They have no checksums, so they are compared with the file.
 
-NAME.fai has a line for each chromosome, with the fields of an `Entry`. A bgzipped file is many small gzip members, and
-NAME.gzi has their count and then, for each but the first, where it starts in the file and in the plain text.
+NAME.fai has a line for each chromosome, with the fields of a `FaiEntry`. A bgzipped file is many small gzip members,
+and NAME.gzi has their count and then, for each but the first, where it starts in the file and in the plain text.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _MOST_HEADER_BYTES = 1 << 20
 
 
 @dataclass
-class Entry:
+class FaiEntry:
     """A chromosome of `length` bases from byte `offset` on, in lines that are all alike but the last."""
 
     name: str
@@ -84,21 +84,21 @@ class Bgzipped:
         return b"".join(parts)[start - skipped : stop - skipped]
 
 
-def indexed_beside(file: File, is_gzip: bool) -> tuple[list[Entry], Read] | None:
+def indexed_beside(file: File, is_gzip: bool) -> tuple[list[FaiEntry], Read] | None:
     """None unless the indexes are there, are no older than the file, and have every chromosome where it is."""
     indexes = [f"{file.path}.fai", f"{file.path}.gzi"] if is_gzip else [f"{file.path}.fai"]
     try:
         if any(os.path.getmtime(index) < os.path.getmtime(file.path) for index in indexes):
             return None
         rows = [line.split("\t") for line in Path(indexes[0]).read_text().splitlines()]
-        entries = [Entry(name, *map(int, numbers)) for name, *numbers in rows]
+        entries = [FaiEntry(name, *map(int, numbers)) for name, *numbers in rows]
         text = Bgzipped(file) if is_gzip else file
         return (entries, text.read) if _fit(entries, text.read, text.size) else None
     except (OSError, ValueError, TypeError, Error):
         return None
 
 
-def _fit(entries: list[Entry], read: Read, size: int) -> bool:
+def _fit(entries: list[FaiEntry], read: Read, size: int) -> bool:
     """Whether only a chromosome's own header lies between it and the one before, and nothing after the last."""
     end = 0
     for entry in entries:

@@ -23,7 +23,7 @@ from .._storage.fileset import FileSet, ShrunkError
 from .._storage.staging import PlainFile, Staging, key_of_file
 from .._storage.storage import File, check_unchanged
 from .._threads import check_stop
-from ._fasta_beside import Entry, Read, indexed_beside
+from ._fasta_beside import FaiEntry, Read, indexed_beside
 
 _MAGIC = b"batchmill fasta\n"
 _VERSION = 1
@@ -36,7 +36,7 @@ _MARK_OF_UTF8 = b"\xef\xbb\xbf"
 class _Index:
     """Of `size` bytes: the file's own or, if there is a `digest` of them, those of a tidy copy."""
 
-    entries: list[Entry]
+    entries: list[FaiEntry]
     size: int
     digest: int | None = None
 
@@ -71,7 +71,7 @@ class _FastaIndexing(Indexing[_Index]):
     def load(self, data: Data, is_beside: bool) -> _Index | None:
         def parse(unpacker: Unpacker) -> _Index | None:
             header = unpacker.header
-            index = _Index([Entry(*fields) for fields in header["entries"]], header["size"], header["digest"])
+            index = _Index([FaiEntry(*fields) for fields in header["entries"]], header["size"], header["digest"])
             return index if header["file"] == self.key else None
 
         return unpacked(data, _MAGIC, (_VERSION,), parse)
@@ -80,7 +80,7 @@ class _FastaIndexing(Indexing[_Index]):
         return beside == scanned
 
 
-def indexed(file: File) -> tuple[list[Entry], Read]:
+def indexed(file: File) -> tuple[list[FaiEntry], Read]:
     """The file's chromosomes, and how to read the text that they lie in."""
     start = file.read(0, min(file.size, 8))
     compression = next((ending for magic, ending in _COMPRESSIONS.items() if start.startswith(magic)), "")
@@ -111,16 +111,16 @@ def _lines(file: File, compression: str) -> Iterator[bytes]:
             yield from lines
 
 
-def _add(entries: dict[str, Entry], header: bytes, offset: int, where: str) -> Entry:
+def _add(entries: dict[str, FaiEntry], header: bytes, offset: int, where: str) -> FaiEntry:
     name = b"".join(header[1:].split()[:1]).decode(errors="replace")
     if not name or name in entries:
         raise Error(f"{where}: " + (f"there are two sequences named {name!r}." if name else "a sequence has no name."))
-    entries[name] = Entry(name, 0, offset)
+    entries[name] = FaiEntry(name, 0, offset)
     return entries[name]
 
 
-def _entries_in_place(file: File) -> list[Entry]:
-    entries: dict[str, Entry] = {}
+def _entries_in_place(file: File) -> list[FaiEntry]:
+    entries: dict[str, FaiEntry] = {}
     entry, offset, has_ended = None, 0, False
     for number, line in enumerate(_lines(file, ""), 1):
         offset += len(line)
@@ -141,9 +141,9 @@ def _entries_in_place(file: File) -> list[Entry]:
     return list(entries.values())
 
 
-def _entries_of_copy(file: File, compression: str, append: cache.Append) -> list[Entry]:
+def _entries_of_copy(file: File, compression: str, append: cache.Append) -> list[FaiEntry]:
     """The copy has each chromosome on one line, without white space and comments."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, FaiEntry] = {}
     entry = None
     pending = bytearray()
     appended = 0
@@ -171,4 +171,4 @@ def _entries_of_copy(file: File, compression: str, append: cache.Append) -> list
     if not entries:
         raise Error(f"{file.path} cannot be read as FASTA: it has no sequences.")
     append(np.frombuffer(pending + b"\n", np.uint8))
-    return [Entry(each.name, each.length, each.offset, each.length, each.length + 1) for each in entries.values()]
+    return [FaiEntry(each.name, each.length, each.offset, each.length, each.length + 1) for each in entries.values()]

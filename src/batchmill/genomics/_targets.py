@@ -13,7 +13,7 @@ from .._columns.column import Array
 from .._errors import Error, one_of, warn, whole_number
 from .._storage import storage
 from .._storage.storage import PathLike
-from ._chromosomes import Names, some_of
+from ._chromosomes import ChromosomeNames, some_of
 from ._coverage import STATISTICS, TRANSFORMS, binned, chromosomes_of, open_track
 from ._fasta import Genome
 from ._tables import Interval, Track, read_tracks, strand_pairs
@@ -84,7 +84,7 @@ class TrackSet:
         self._lengths = [chromosomes_of(track) for track in tracks]
         self._chroms = []
         for lengths in self._lengths:
-            names = Names(lengths, aliases)
+            names = ChromosomeNames(lengths, aliases)
             found = {chrom: names.find(chrom, prefers_alias=True) for chrom in genome.lengths}
             self._chroms.append({chrom: own for chrom, own in found.items() if own is not None})
 
@@ -109,7 +109,7 @@ class TrackSet:
         last = {window.chrom: window for window in sorted(windows, key=lambda window: window.end)}
         for track, lengths, chroms in zip(self._tracks, self._lengths, self._chroms, strict=True):
             if len(absent := [chrom for chrom in last if chrom not in chroms]) == len(last):
-                lack = Names(lengths, {}).lacks(absent[0], track.file)
+                lack = ChromosomeNames(lengths, {}).lacks(absent[0], track.file)
                 raise Error(f"The names differ: {lack}. See aliases= (--alias).")
             if absent:
                 warn(f"{track.file} lacks {some_of(absent)}, so its targets there are 0.", stacklevel=3)

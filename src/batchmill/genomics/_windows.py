@@ -11,7 +11,7 @@ from .._errors import Error, names_in, warn, whole_number
 from .._progress import progress
 from .._storage import storage
 from .._text import counted
-from ._chromosomes import Names, some_of
+from ._chromosomes import ChromosomeNames, some_of
 from ._dna import N
 from ._fasta import Genome
 from ._tables import Interval, read_bed, split_named
@@ -122,7 +122,7 @@ def labelled(
     windows: list[Interval], aliases: Mapping[str, str], valid: Sequence[str], test: Sequence[str]
 ) -> list[Interval]:
     """Each window with its split as its label. `valid` and `test` name chromosomes or folds, and win over labels."""
-    chroms = Names((window.chrom for window in windows), aliases)
+    chroms = ChromosomeNames((window.chrom for window in windows), aliases)
     own = [split_named(window.label) for window in windows]
     folds = {label for label in own if label and label.startswith("fold")}
     held_out: dict[str | None, str] = {}

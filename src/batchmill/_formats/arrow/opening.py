@@ -15,7 +15,7 @@ from ..._storage.paths import Listing
 from ..._storage.staging import PlainFile
 from ..._storage.storage import File
 from ..._storage.threads import for_each_file
-from ..folders.tables import ARROW_FILES, SPLITS, STATE, saved_files, saved_states
+from ..folders.parquet_and_arrow import ARROW_FILES, SPLITS, STATE, saved_files, saved_states
 from ..format import Format
 from ..glance import Glance
 from ..request import Request

@@ -14,8 +14,8 @@ from ..._text import counted, some_of
 from ..request import ALL, Request, TokenOptions
 from .calls import as_before, attaching
 from .card import Config, configs_in
-from .choosing import Choice, DataFile
-from .contents import Contents, Folder, FolderRules, side_kind
+from .choice import Choice, DataFile
+from .contents import Folder, FolderContents, FolderRules, side_kind
 from .splits import TRAIN, keywords_in, spelled_split, split_named, splits_by_name
 
 _MOST_SUBFOLDERS = 64  # that are looked into for data that is not read
@@ -35,7 +35,7 @@ class Entry:
 
 
 @dataclass
-class Account:
+class FolderAccount:
     """`listing` has only the files to read. `corrections` say how to read what an earlier release did.
 
     `attachments` are the paths of masks and the like that belong to the files, and are left out.
@@ -48,9 +48,11 @@ class Account:
     attachments: list[str] = field(default_factory=list)
 
 
-def account_of(listing: Listing, rules: FolderRules, request: Request, tokens: TokenOptions | None = None) -> Account:
+def account_of(
+    listing: Listing, rules: FolderRules, request: Request, tokens: TokenOptions | None = None
+) -> FolderAccount:
     """`tokens` are the options of the call, if that is `read_tokens`."""
-    account = Account(listing)
+    account = FolderAccount(listing)
     narrowed = {}
     for path, found in listing.found.items():
         if not found.is_folder and storage.name_of(path) in rules.markers:
@@ -70,7 +72,7 @@ def account_of(listing: Listing, rules: FolderRules, request: Request, tokens: T
 @dataclass(frozen=True)
 class _Sorted:
     folder: Folder
-    contents: Contents
+    contents: FolderContents
     card: File | None = None
     is_whole: bool = True  # whether the subfolders' files are in it too
 
@@ -97,7 +99,7 @@ def _sorted(listing: Listing, path: str, found: Found, rules: FolderRules, reque
     return _Sorted(whole, contents, card)
 
 
-def _has_what_is_wanted(top: Folder, contents: Contents, request: Request) -> bool:
+def _has_what_is_wanted(top: Folder, contents: FolderContents, request: Request) -> bool:
     """Whether there is no need to look into the subfolders."""
     if request.config is not None:
         return False
@@ -126,7 +128,7 @@ class _FolderAccount:
 
     def __init__(
         self,
-        account: Account,
+        account: FolderAccount,
         path: str,
         sorted_folder: _Sorted,
         rules: FolderRules,

@@ -8,7 +8,7 @@ import re
 from ..._errors import Error
 from ..._storage.storage import File
 from ..side_files import making_sense_of, mentions, named_inside, read_json
-from .contents import Contents, Folder, FolderRules
+from .contents import Folder, FolderContents, FolderRules
 
 TAR_NAME = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz)$", re.IGNORECASE)
 
@@ -19,11 +19,11 @@ def download_logs(files: list[File]) -> dict[File, str]:
     return {file: tars[file.path] for file in files if file.path in tars}
 
 
-def _sort_tars(folder: Folder) -> Contents:
+def _sort_tars(folder: Folder) -> FolderContents:
     logs = download_logs(folder.files)
     others = [file for file in folder.without_side_files() if file not in logs]
     named = [file for file in others if TAR_NAME.search(file.name)]
-    contents = Contents(others if folder.is_glob or not named else named, former=list(logs))
+    contents = FolderContents(others if folder.is_glob or not named else named, former=list(logs))
     contents.companions = {file.path: "a log of the attempted downloads" for file in logs}
     return contents
 
@@ -40,8 +40,8 @@ def mds_indexes(files: list[File]) -> list[File]:
     return [file for file in files if file in kept]
 
 
-def _sort_mds(folder: Folder) -> Contents:
-    contents = Contents(mds_indexes(folder.files))
+def _sort_mds(folder: Folder) -> FolderContents:
+    contents = FolderContents(mds_indexes(folder.files))
     for index in contents.data:
         if folder.relative(index) == "index.json":
             contents.found_below = []
@@ -60,14 +60,14 @@ def basenji_folder(files: list[File]) -> str | None:
     return next((posixpath.dirname(file.path) for file in files if file.name == "sequences.bed"), None)
 
 
-def _sort_records(folder: Folder) -> Contents:
+def _sort_records(folder: Folder) -> FolderContents:
     if not folder.is_glob and (basenji := basenji_folder(folder.files)):
         advice = "Open it with genomics.read_basenji(), or name its tfrecords"
         raise Error(f"{basenji} looks like a Basenji folder. {advice}.")
     versions = [posixpath.dirname(file.path) for file in folder.files if file.name == "features.json"]
     if versions and not folder.is_glob and versions[0] != folder.root:
         raise Error(f"{folder.root} holds a TFDS dataset. Name the folder of its version, as in {versions[0]}.")
-    return Contents(folder.without_side_files())
+    return FolderContents(folder.without_side_files())
 
 
 TARS = FolderRules(_sort_tars)

@@ -47,7 +47,7 @@ class Folder:
 
 
 @dataclass
-class Contents:
+class FolderContents:
     """`data` has the files that the format opens. The mappings go by path.
 
     Attributes:
@@ -91,7 +91,7 @@ class FolderRules:
         counts_own_shards: Whether the format itself reports missing shards.
     """
 
-    sort: Callable[[Folder], Contents]
+    sort: Callable[[Folder], FolderContents]
     is_nested: bool = False
     joins_subfolders: bool = False
     refuses_joined_splits: bool = False

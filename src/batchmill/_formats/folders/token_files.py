@@ -12,7 +12,7 @@ from ..._errors import Error
 from ..._storage.paths import COMPANIONS, Listing
 from ..._storage.storage import File, stat
 from ..._text import some_of
-from .contents import Contents, Folder, FolderRules, side_kind
+from .contents import Folder, FolderContents, FolderRules, side_kind
 
 _WORDS = re.compile(r"[a-z]+|[0-9]+")
 _FEATURES = {  # by a word in a file's name; the first that it has decides
@@ -71,10 +71,10 @@ def mask_files(listing: Listing) -> tuple[File, ...]:
     return tuple(masks)
 
 
-def _with_attachments(folder: Folder, files: list[File]) -> Contents:
+def _with_attachments(folder: Folder, files: list[File]) -> FolderContents:
     features = {file: feature_named(folder.relative(file)) for file in files}
     tokens = {pairing_key(folder.relative(file)): file for file in files if features[file] is None}
-    contents = Contents([])
+    contents = FolderContents([])
     for file, feature in features.items():
         owner = tokens.get(pairing_key(folder.relative(file)))
         if feature and owner:
@@ -112,7 +112,7 @@ def _is_merger(whole: File, parts: list[File]) -> bool:
     return True
 
 
-def _set_parts_aside(folder: Folder, contents: Contents, values_of: Callable[[File], File]) -> None:
+def _set_parts_aside(folder: Folder, contents: FolderContents, values_of: Callable[[File], File]) -> None:
     """Megatron's preprocess_data.py keeps web_0_text_document and its like beside their merger, web_text_document."""
     by_path = {file.path: file for file in contents.data}
     numbered: dict[File, list[File]] = defaultdict(list)
@@ -133,7 +133,7 @@ def _set_parts_aside(folder: Folder, contents: Contents, values_of: Callable[[Fi
             )
 
 
-def _sort_bare(folder: Folder) -> Contents:
+def _sort_bare(folder: Folder) -> FolderContents:
     candidates = [file for file in folder.without_side_files() if not file.name.endswith((*_DATATROVE_SIDES, ".loss"))]
     files = [file for file in candidates if not (_SOURCE_TEXT.search(file.name) or _OTHER_FORMATS.search(file.name))]
     if folder.is_glob and not files:
@@ -165,7 +165,7 @@ def _megatron_pairs(folder: Folder) -> dict[File, File]:
     return pairs
 
 
-def sort_megatron(folder: Folder) -> Contents:
+def sort_megatron(folder: Folder) -> FolderContents:
     pairs = _megatron_pairs(folder)
     contents = _with_attachments(folder, list(pairs))
     _set_parts_aside(folder, contents, pairs.__getitem__)
@@ -181,11 +181,11 @@ def sort_megatron(folder: Folder) -> Contents:
     return contents
 
 
-def _sort_datatrove(folder: Folder) -> Contents:
+def _sort_datatrove(folder: Folder) -> FolderContents:
     files = [file for file in folder.files if file.name.endswith(".ds")]
     if folder.is_glob and not files:
         files = [file for file in folder.files if not file.name.endswith(_DATATROVE_SIDES)]
-    contents = Contents(files, former=files)
+    contents = FolderContents(files, former=files)
     paths = {file.path for file in files}
     unshuffled = [file for file in files if "_unshuffled" in file.name]
     for file in unshuffled:  # datatrove deletes it once it has written the shuffled copy, unless it is stopped.

@@ -14,8 +14,8 @@ from ..._schema import Feature, array_dtype, merge
 from ..._storage.fileset import FileSet
 from ..._storage.staging import PlainFile, key_of_file
 from ..._storage.storage import File
+from ..joined_tables import joined_table
 from ..request import Request
-from ..tables import joined_table
 from .column import SpanColumn
 from .index import FileIndex, Spans
 from .reach import reach_of

@@ -15,7 +15,7 @@ from ..._errors import Error
 from ..._kernels import codes
 from ..._kernels.codes import Bytes, Ints
 from ..._schema import Feature, array_dtype, element_values, is_text
-from ..frames import Chunk, check_sizes, framed, frames_in
+from ..frames import RecordChunk, check_sizes, framed, frames_in
 from .indexing import MAX_FEATURES
 
 _FIELD_BYTES = 6  # at most, for a tag and a length
@@ -63,7 +63,7 @@ def _least_bytes(column: Column) -> Ints:
     return np.diff(column.offsets) * (element_values(feature) * value_bytes)
 
 
-def encode_block(block: Block) -> Chunk:
+def encode_block(block: Block) -> RecordChunk:
     """One Example for each example."""
     if len(block) > MAX_FEATURES:
         raise Error(f"An example has {len(block):,} features; the limit is {MAX_FEATURES:,}.")
@@ -81,7 +81,7 @@ def encode_block(block: Block) -> Chunk:
     return frames_in(out[: kernels.assemble(np.array(table, np.int64), names, records, out)], records)
 
 
-def encode_payloads(payloads: Sequence[bytes]) -> Chunk:
+def encode_payloads(payloads: Sequence[bytes]) -> RecordChunk:
     check_sizes(list(map(len, payloads)))
     return framed(*_concatenated(payloads))
 
@@ -102,7 +102,7 @@ class Payloads:
         self._size += len(payload) + _OBJECT_BYTES
         return self._size >= _PENDING_BYTES
 
-    def flush(self) -> Chunk:
+    def flush(self) -> RecordChunk:
         pending, self._pending, self._size = self._pending, [], 0
         return encode_payloads(pending)
 

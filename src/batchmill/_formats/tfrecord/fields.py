@@ -14,7 +14,7 @@ from ..._digest import digest
 from ..._errors import Error, one_of
 from ..._kernels import codes
 from ..._schema import Feature, Schema, array_dtype, element_values, fixed_length, is_text, is_variable
-from ..tables import joined_table
+from ..joined_tables import joined_table
 from .index import Index, is_rare
 from .names import Key
 

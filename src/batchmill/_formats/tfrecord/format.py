@@ -21,11 +21,11 @@ from ..request import Request
 from .compression import starts_with_record
 from .finding import find_dataset
 from .indexing import NotExamplesError
+from .inspecting import summarise
 from .opening import open_files
 from .shard import Shard, ShardIndexing
 from .source import Records
 from .stream import read_chunks
-from .summary import summarise
 from .verifying import verify
 from .writer import RecordWriter
 

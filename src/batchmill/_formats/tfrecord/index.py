@@ -19,7 +19,7 @@ _MAGIC = b"batchmill index\n"
 
 
 @dataclass(frozen=True)
-class Stored:
+class IndexedFeature:
     """What one file holds of one feature."""
 
     kinds: dict[int, int]  # each kind that has values, with the first record that does; else any empty kind
@@ -45,7 +45,7 @@ class Index:
 
     spans: Array
     crcs: Words
-    features: dict[Key, Stored]
+    features: dict[Key, IndexedFeature]
     losses: list[Loss] = field(default_factory=list)
     checksum: int = field(default=0, compare=False)
 
@@ -75,7 +75,7 @@ def dump_index(index: Index, file_id: str) -> bytes:
     return packer.packed(_MAGIC, VERSION, header)
 
 
-def _arrays_of(stored: Stored) -> list[Array]:
+def _arrays_of(stored: IndexedFeature) -> list[Array]:
     return [stored.counts, stored.sizes, *([] if stored.records is None else [stored.records])]
 
 
@@ -101,7 +101,7 @@ def _parsed(unpacker: Unpacker, file_id: str) -> Index | None:
     features = {}
     for name, is_list, kinds, present, width, counts, sizes, *listed in header["features"]:
         entries = _natural(present, records) if listed else records
-        features[Key(str.encode(name).decode(), bool(is_list))] = Stored(
+        features[Key(str.encode(name).decode(), bool(is_list))] = IndexedFeature(
             {_natural(kind, 4): _natural(first, records - 1) for kind, first in kinds},
             _natural(present, records),
             None if width is None else _natural(width, longest),

@@ -12,8 +12,8 @@ from ..._columns.column import Array, compact, concatenated_compact, offsets_of
 from ..._errors import Error, place
 from ..._kernels import codes
 from ..._kernels.codes import Ints, Table, Words
-from ..frames import Chunk
-from .index import Index, Stored, is_rare
+from ..frames import RecordChunk
+from .index import Index, IndexedFeature, is_rare
 from .names import Key, Names
 from .stream import Loss
 
@@ -41,7 +41,7 @@ class Indexer:
         self._logs: list[tuple[Array, Array, Array]] = []  # records, features, and their (flags, count, size)
         self._last_start = self._end = self._records = 0
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: RecordChunk) -> None:
         new_names, log = np.empty((MAX_FEATURES, 3), np.int64), np.empty((_LOG_ROWS, 5), np.int64)
         done = 0
         while done < len(chunk.crcs):
@@ -75,10 +75,10 @@ class Indexer:
         if len(log):
             self._logs.append((_small(log[:, 0] + self._records), _small(log[:, 1]), _small(log[:, 2:])))
 
-    def _where(self, chunk: Chunk, record: int) -> tuple[int, int]:
+    def _where(self, chunk: RecordChunk, record: int) -> tuple[int, int]:
         return chunk.record + record, chunk.byte + int(chunk.offsets[record])
 
-    def _learn(self, chunk: Chunk, record: int, names: Table) -> bool:
+    def _learn(self, chunk: RecordChunk, record: int, names: Table) -> bool:
         try:
             keys = [
                 Key(chunk.data[start:end].tobytes().decode(), bool(is_list)) for start, end, is_list in names.tolist()
@@ -92,7 +92,7 @@ class Indexer:
             self._names.add(key)
         return True
 
-    def _refuse(self, chunk: Chunk, record: int) -> None:
+    def _refuse(self, chunk: RecordChunk, record: int) -> None:
         if self._losses is None:
             where = place(self._path, *self._where(chunk, record))
             raise NotExamplesError(f"{where}: {NOT_AN_EXAMPLE}. read_records() reads records of any kind.")
@@ -132,7 +132,7 @@ def _small(values: Table) -> Array:
     return values.astype(np.min_scalar_type(values.max(initial=0)))
 
 
-def _stored(key: Key, total: int, records: Array | None, found: Array) -> Stored:
+def _stored(key: Key, total: int, records: Array | None, found: Array) -> IndexedFeature:
     """A feature that few of the `total` records have is stored for just those."""
     present = int(np.count_nonzero(found[0]))
     if is_rare(present, total) and records is None:
@@ -153,4 +153,4 @@ def _stored(key: Key, total: int, records: Array | None, found: Array) -> Stored
         width = int(counts[sizes.argmax()]) // int(sizes.max())
         if (flags & codes.UNEVEN).any() or (counts != sizes * np.int64(width)).any():
             width = 0
-    return Stored(firsts, present, width, compact(counts.copy()), compact(sizes.copy()), records)
+    return IndexedFeature(firsts, present, width, compact(counts.copy()), compact(sizes.copy()), records)

@@ -18,7 +18,7 @@ from ..._storage.fileset import FileSet, ShrunkError
 from ..._storage.tables import shared_table
 from ..._text import for_people
 from ..._threads import cached_property
-from ..frames import Chunk
+from ..frames import RecordChunk
 from .index import Index
 from .shard import Shard
 from .stream import RecordFile
@@ -65,7 +65,7 @@ class Store:
         self._largest = max([1, *(int(index.spans.max()) for index in indexes)])
 
     @staticmethod
-    def in_memory(name: str, chunk: Chunk, index: Index) -> Store:
+    def in_memory(name: str, chunk: RecordChunk, index: Index) -> Store:
         store = Store([Shard(RecordFile(name, len(chunk.data), ""), "", None, False)], [index])
         store.files = FileSet(store.files.files, held=chunk.data)
         return store

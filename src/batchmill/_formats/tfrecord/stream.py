@@ -17,7 +17,7 @@ from ..._storage.backends import failure
 from ..._storage.paths import SIDE_FOLDER
 from ..._storage.storage import File
 from ..._threads import check_stop
-from ..frames import MAX_RECORD_BYTES, Chunk
+from ..frames import MAX_RECORD_BYTES, RecordChunk
 from .compression import BrokenStreamError, Inflater, detect
 
 _CHUNK_BYTES = 2 << 20
@@ -61,7 +61,7 @@ class Loss:
 
 def read_chunks(
     file: RecordFile, losses: list[Loss] | None = None, copy: Callable[[Bytes], None] | None = None
-) -> Iterator[Chunk]:
+) -> Iterator[RecordChunk]:
     """All of a file's records. Damage is an error, unless there is a list of `losses` to add it to.
 
     `copy` is given the file's plain bytes as they are read.
@@ -69,10 +69,10 @@ def read_chunks(
     with storage.open_file(file) as source:
         compression = detect(source.peek(HEADER))
         plain = Inflater(source, compression) if compression else source
-        yield from _Walk(file, plain, losses, copy).chunks()
+        yield from _RecordWalk(file, plain, losses, copy).chunks()
 
 
-class _Walk:
+class _RecordWalk:
     def __init__(
         self,
         file: RecordFile,
@@ -116,13 +116,13 @@ class _Walk:
             raise Error(f"{where}: the record has {length:,} bytes; the limit is {MAX_RECORD_BYTES:,}.")
         return length + FRAMING
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self) -> Iterator[RecordChunk]:
         status = np.empty(1, np.int64)
         while self._need(1):
             most = min(_CHUNK_RECORDS, (len(self._data) - self._at) // FRAMING + 1)
             offsets, crcs = np.empty(most + 1, np.int64), np.empty(most, np.uint32)
             if count := kernels.walk_frames(self._data, self._at, offsets, crcs, status):
-                yield Chunk(self._data, offsets[: count + 1], crcs[:count], self._record, self._byte)
+                yield RecordChunk(self._data, offsets[: count + 1], crcs[:count], self._record, self._byte)
                 self._at, self._record = int(offsets[count]), self._record + count
             left = len(self._data) - self._at
             if status[0] == codes.OK or not left:

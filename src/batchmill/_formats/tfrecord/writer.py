@@ -9,7 +9,7 @@ from ..._errors import one_of
 from ..._schema import Schema
 from ..._storage import writing
 from ..._storage.writing import Draft
-from ..frames import Chunk
+from ..frames import RecordChunk
 from ..manifest import Digest
 from ..writer import Writer
 from .compression import COMPRESSIONS, deflater
@@ -37,7 +37,7 @@ class ShardWriter(Draft):
         self._head = self._tail = b""
         self.size = self.plain_size = self.records = 0
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: RecordChunk) -> None:
         start, stop = int(chunk.offsets[0]), int(chunk.offsets[-1])
         if self._index_path:
             self._indexer.add(replace(chunk, record=self.records, byte=self.plain_size - start))
@@ -76,7 +76,7 @@ class RecordWriter(Writer):
     def checked_compression(cls, compression: object) -> str | None:
         return checked_compression(compression)
 
-    def encode(self, block: Block) -> tuple[Chunk, Schema]:
+    def encode(self, block: Block) -> tuple[RecordChunk, Schema]:
         return encode_block(block), {name: as_stored(column.feature) for name, column in block.items()}
 
     def open(self, path: str, schema: Schema | None) -> ShardWriter:

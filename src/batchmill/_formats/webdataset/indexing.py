@@ -32,7 +32,7 @@ _NAMES_IN_A_NOTE = 3
 
 
 @dataclass(slots=True)
-class _Part:
+class _ExampleMember:
     """A member whose name makes it part of an example. `content` is what a cls or json member says."""
 
     name: str
@@ -49,7 +49,7 @@ class Scan:
         self._path = path
         self._read = read
         self._pairs = pairs
-        self._parts: list[_Part] = []
+        self._parts: list[_ExampleMember] = []
         self._links: dict[int, Place | str | None] = {}  # by the number of the part
         self._named: dict[str, Place | str | None] = {}
         self._features: set[str] = set()
@@ -66,7 +66,7 @@ class Scan:
             if not is_companion(member.name):
                 self._note(_NAMELESS, None, member.name)
             return
-        part = _Part(member.name, *meaning)
+        part = _ExampleMember(member.name, *meaning)
         if member.islnk() or member.issym():
             self._links[len(self._parts)] = target
         elif member.issparse():
@@ -95,7 +95,7 @@ class Scan:
     def _refuse(self, feature: str, cause: str) -> None:
         self._unfit.setdefault(feature, f"{self._path}: {cause}")
 
-    def _load(self, part: _Part, place: Place) -> None:
+    def _load(self, part: _ExampleMember, place: Place) -> None:
         part.place = place
         try:
             if _is_class(part.feature):
@@ -106,7 +106,7 @@ class Scan:
             expected = "JSON" if part.feature == "json" else "an integer"
             self._refuse(part.feature, f"{part.name} is not {expected}: {error}")
 
-    def _with_links_followed(self) -> list[_Part]:
+    def _with_links_followed(self) -> list[_ExampleMember]:
         parts = []
         for number, part in enumerate(self._parts):
             if number in self._links:
@@ -123,7 +123,7 @@ class Scan:
         pairing = paired([part.key for part in parts], [part.feature for part in parts], self._pairs)
         for key in pairing.doubtful:
             self._note(DOUBTFUL, None, key)
-        by_feature: dict[str, dict[int, _Part]] = {}
+        by_feature: dict[str, dict[int, _ExampleMember]] = {}
         for part, example in zip(parts, pairing.example_of, strict=True):
             own = by_feature.setdefault(part.feature, {})
             if own.setdefault(example, part) is not part:
@@ -139,7 +139,7 @@ class Scan:
         return FileIndex(len(pairing.keys), size, columns, self._unfit, present, notes, is_corrected)
 
     def _columns(
-        self, pairing: Pairing, by_feature: dict[str, dict[int, _Part]]
+        self, pairing: Pairing, by_feature: dict[str, dict[int, _ExampleMember]]
     ) -> tuple[dict[str, Spans], dict[str, int]]:
         """Each feature, and the number of examples that have it."""
         count = len(pairing.keys)
@@ -161,7 +161,7 @@ class Scan:
                 self._refuse(name, f"the example {pairing.keys[error.position]!r}: {name}: {error.cause}")
         return columns, present
 
-    def _values(self, by_feature: dict[str, dict[int, _Part]]) -> dict[str, dict[int, Any]]:
+    def _values(self, by_feature: dict[str, dict[int, _ExampleMember]]) -> dict[str, dict[int, Any]]:
         """The classes and the scalars of the JSON, by feature and example, in the order in which they first come."""
         found = [
             (example, part)
@@ -194,7 +194,7 @@ def _scalars(content: Any) -> dict[str, Any]:
     }
 
 
-def _spans(name: str, parts: dict[int, _Part], count: int) -> Spans:
+def _spans(name: str, parts: dict[int, _ExampleMember], count: int) -> Spans:
     places = np.zeros((count, 2), np.int64)
     places[list(parts)] = [part.place for part in parts.values()]
     dtype = "str" if name.rpartition(".")[2] == "txt" else "bytes"

@@ -12,7 +12,7 @@ from ..._storage.paths import files_below
 from ..._storage.storage import File
 from ..side_files import making_sense_of, mentions, named_inside, read_json
 from .archives import download_logs
-from .contents import Contents, Folder, FolderRules
+from .contents import Folder, FolderContents, FolderRules
 
 PARQUET_MAGIC = b"PAR1"
 PARQUET_NAME = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
@@ -32,14 +32,14 @@ def parquet_among(files: list[File]) -> list[File]:
     return [file for file in files if "." not in file.name and _starts_as_parquet(file)]
 
 
-def _sort_parquet(folder: Folder) -> Contents:
+def _sort_parquet(folder: Folder) -> FolderContents:
     files = parquet_among(folder.files)
     if folder.is_glob:  # It means all that it matches, unless that is plainly of another format.
         named = set(files)
         matched = folder.without_side_files()
         files = [file for file in matched if file in named or _starts_as_parquet(file)] or matched
     logs = download_logs(folder.files)
-    return Contents(files, companions=dict.fromkeys(logs.values(), "the downloads that succeeded"))
+    return FolderContents(files, companions=dict.fromkeys(logs.values(), "the downloads that succeeded"))
 
 
 def saved_states(files: list[File]) -> list[File]:
@@ -56,8 +56,8 @@ def saved_files(state: File) -> list[str]:
         return [named_inside(folder, entry["filename"], state.path) for entry in stored["_data_files"]]
 
 
-def _sort_saved_dict(folder: Folder, listed: File) -> Contents:
-    contents = Contents([], found_below=files_below(folder.root))
+def _sort_saved_dict(folder: Folder, listed: File) -> FolderContents:
+    contents = FolderContents([], found_below=files_below(folder.root))
     with making_sense_of(listed.path):
         for split in read_json(listed)["splits"]:
             path = f"{named_inside(folder.root, split, listed.path)}/{STATE}"
@@ -68,8 +68,8 @@ def _sort_saved_dict(folder: Folder, listed: File) -> Contents:
     return contents
 
 
-def _sort_saved(folder: Folder, states: list[File]) -> Contents:
-    contents = Contents(states)
+def _sort_saved(folder: Folder, states: list[File]) -> FolderContents:
+    contents = FolderContents(states)
     if len(states) == 1 and folder.relative(states[0]) == STATE:
         contents.found_below = []
         with making_sense_of(states[0].path):
@@ -78,10 +78,10 @@ def _sort_saved(folder: Folder, states: list[File]) -> Contents:
     return contents
 
 
-def _sort_loose(folder: Folder) -> Contents:
+def _sort_loose(folder: Folder) -> FolderContents:
     """As in the cache of `load_dataset`, whose files end in their splits' names."""
     files = folder.without_side_files()
-    contents = Contents([file for file in files if not file.name.startswith("cache-")] or files * folder.is_glob)
+    contents = FolderContents([file for file in files if not file.name.startswith("cache-")] or files * folder.is_glob)
     contents.former = files if folder.is_glob else None
     for info in (file for file in folder.files if folder.relative(file) == "dataset_info.json"):
         names: list[str] = []
@@ -93,7 +93,7 @@ def _sort_loose(folder: Folder) -> Contents:
     return contents
 
 
-def _sort_arrow(folder: Folder) -> Contents:
+def _sort_arrow(folder: Folder) -> FolderContents:
     listed = [file for file in folder.files if folder.relative(file) == SPLITS]
     states = saved_states(folder.files)
     if listed:

@@ -11,7 +11,7 @@ from ..._storage.storage import File
 from ..._text import counted, some_of
 from ..request import ALL, Request
 from .card import Config
-from .contents import Contents, Folder, FolderRules
+from .contents import Folder, FolderContents, FolderRules
 from .splits import TRAIN, keywords_in, spelled_split, split_named, splits_by_name
 
 
@@ -34,7 +34,13 @@ class Choice:
     """Labels each of the `data`, and finds the `chosen` ones. `warnings` says what was joined or left out."""
 
     def __init__(
-        self, path: str, folder: Folder, contents: Contents, configs: list[Config], rules: FolderRules, request: Request
+        self,
+        path: str,
+        folder: Folder,
+        contents: FolderContents,
+        configs: list[Config],
+        rules: FolderRules,
+        request: Request,
     ) -> None:
         self._path = path
         self._request = request
@@ -138,7 +144,7 @@ class Choice:
             )
 
 
-def _labelled(folder: Folder, contents: Contents) -> list[DataFile]:
+def _labelled(folder: Folder, contents: FolderContents) -> list[DataFile]:
     """By what the side files state, or else by names. If nothing names a split, all is for training."""
     paths = [folder.relative(file) for file in contents.data]
     splits: list[tuple[str, ...]]
