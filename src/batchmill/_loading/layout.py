@@ -15,12 +15,22 @@ from .._kernels.codes import Ints
 from .._planning.draw import Draw
 from .._schema import Feature
 
-_NO_PATTERN = np.zeros(0, np.uint8)
+_ZEROS = np.zeros(0, np.uint8)  # Given no pattern, the kernel pads with zero bytes.
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where examples lie in the flat array that holds one feature of several batches."""
+    """Where examples lie in the flat array that holds one feature of several batches, end to end.
+
+    A batch of the shape (2, 4), with examples of the lengths 3 and 4, has the starts 0 4 and the edges 0 8.
+
+    Attributes:
+        starts: Each example's first element in the flat array.
+        takes: How many elements it has there.
+        edges: Each batch's first element, and then the length of the array.
+        shapes: Each batch's, up to the feature's first axis.
+        skips: For pieces, where each starts in its example.
+    """
 
     starts: Ints
     takes: Ints
@@ -29,23 +39,29 @@ class Layout:
     skips: Ints | None = None
 
     def split(self, flat: Array) -> list[Array]:
-        tail = flat.shape[1:]
-        if self.shapes.count(self.shapes[0]) == len(self.shapes):
-            return list(flat.reshape(len(self.shapes), *self.shapes[0], *tail))
+        """The batches in a flat array, as views."""
+        element_shape = flat.shape[1:]
+        have_one_shape = self.shapes.count(self.shapes[0]) == len(self.shapes)
+        if have_one_shape:
+            return list(flat.reshape(len(self.shapes), *self.shapes[0], *element_shape))
         if not flat.dtype.hasobject and flat.size:  # One call for each batch is faster than a slice and a reshape.
-            offsets, dtype = (self.edges[:-1] * flat.strides[0]).tolist(), flat.dtype
-            return [np.ndarray(shape + tail, dtype, flat, at) for shape, at in zip(self.shapes, offsets, strict=True)]
+            dtype = flat.dtype
+            byte_offsets = (self.edges[:-1] * flat.strides[0]).tolist()
+            placed = zip(self.shapes, byte_offsets, strict=True)
+            return [np.ndarray(shape + element_shape, dtype, flat, offset) for shape, offset in placed]
         spans = zip(pairwise(self.edges.tolist()), self.shapes, strict=True)
-        return [flat[start:stop].reshape(shape + tail) for (start, stop), shape in spans]
+        return [flat[start:stop].reshape(shape + element_shape) for (start, stop), shape in spans]
 
-    def padded(self, dtype: np.dtype[Any], pad: Array, tail: tuple[int, ...] = ()) -> Target:
-        """An array with `pad` wherever no example goes, so that each byte is written once."""
+    def padded(self, dtype: np.dtype[Any], pad: Array, element_shape: tuple[int, ...] = ()) -> Target:
+        """A flat array for a source to fill. It has `pad` only where no example goes, so each byte is written once."""
+        shape = (self.edges[-1], *element_shape)
         if dtype.hasobject:
-            return Target(np.full((self.edges[-1], *tail), pad, dtype), self.starts, self.takes, self.skips)
-        out = buffers.empty((self.edges[-1], *tail), dtype)
-        pattern = as_bytes(pad) if any(pad.tobytes()) else _NO_PATTERN
-        kernels.pad_gaps(as_bytes(out), self.starts, self.takes, out.strides[0], pattern)
-        return Target(out, self.starts, self.takes, self.skips)
+            flat = np.full(shape, pad, dtype)
+        else:
+            flat = buffers.empty(shape, dtype)
+            pattern = as_bytes(pad) if any(pad.tobytes()) else _ZEROS
+            kernels.pad_gaps(as_bytes(flat), self.starts, self.takes, flat.strides[0], pattern)
+        return Target(flat, self.starts, self.takes, self.skips)
 
     def is_like(self, other: Layout) -> bool:
         """Whether the examples have the same places and lengths in both."""
@@ -54,7 +70,7 @@ class Layout:
     def is_real(self) -> Array:
         """A flat array that is True where an example is."""
         flat = np.ones(self.edges[-1], bool)
-        kernels.pad_gaps(as_bytes(flat), self.starts, self.takes, 1, _NO_PATTERN)
+        kernels.pad_gaps(as_bytes(flat), self.starts, self.takes, 1, _ZEROS)
         return flat
 
     def holding(self, values: Array, pad: int) -> list[Array]:
@@ -65,6 +81,7 @@ class Layout:
 
 
 def layout_of(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> Layout:
+    """Of one feature, of which each example puts `takes` elements into its batch."""
     starts, widths = draw.place(name, feature, takes)
     return Layout(
         starts,

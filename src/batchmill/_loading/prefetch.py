@@ -46,16 +46,23 @@ class Prefetcher(Generic[J, R]):
     def __init__(
         self, jobs: Iterator[J], work: Callable[[J], R], threads: int, limit: int | None, stopping: Stop
     ) -> None:
-        self._jobs, self._work, self._stopping = jobs, work, stopping
-        self._limit, self._least_jobs = (limit, 1) if limit else (DEFAULT_BYTES, max(1, threads))
-        self._queue: deque[_Slot[R]] = deque()
-        self._queued = self._ready = 0
-        self._exhausted = False
-        self._turn = threading.Lock()  # at the jobs, so that slots are queued in order
-        lock = threading.RLock()
-        self._has_room, self._has_result = threading.Condition(lock), threading.Condition(lock)
+        self._jobs = jobs
+        self._work = work
+        self._stopping = stopping
+        self._limit = limit or DEFAULT_BYTES
+        self._least_jobs = 1 if limit else max(1, threads)  # So many are admitted whatever their size.
+        self._thread_count = threads
+        self._threads: list[threading.Thread] = []
         self._process = os.getpid()
-        self._thread_count, self._threads = threads, list[threading.Thread]()
+
+        self._jobs_lock = threading.Lock()  # One thread at a time takes a job and queues it, so slots are in order.
+        queue_lock = threading.RLock()  # for all that follows
+        self._has_room = threading.Condition(queue_lock)
+        self._has_result = threading.Condition(queue_lock)
+        self._queue: deque[_Slot[R]] = deque()
+        self._queued_bytes = 0
+        self._ready_bytes = 0  # of the slots that have their result
+        self._exhausted = False
 
     def start(self) -> None:
         atexit.register(self.stop)  # A kernel must not be running while the interpreter frees its arrays.
@@ -63,28 +70,37 @@ class Prefetcher(Generic[J, R]):
             self._threads.append(start_thread("loader", self._serve, self._stopping))
 
     def _admit(self) -> tuple[J, _Slot[R]] | None:
-        with self._turn:
+        """Take the next job, wait until there is room, and queue a slot for it. None if there is no more to do."""
+        with self._jobs_lock:
             if self._exhausted or self._stopping.is_set():
                 return None
-            job, slot = None, _Slot[R](0, ready=True)
-            try:
-                if (job := next(self._jobs, None)) is not None:
-                    slot = _Slot(job.size)
-            except BaseException as error:
-                slot.error = error
+            job, slot = self._next_job()
             with self._has_room:
                 self._has_room.wait_for(lambda: self._fits(slot) or self._stopping.is_set())
                 self._queue.append(slot)
-                self._queued += slot.size
+                self._queued_bytes += slot.size
                 if job is None:
                     self._exhausted = True
                     self._has_result.notify()
-            return None if job is None or self._stopping.is_set() else (job, slot)
+            if job is None or self._stopping.is_set():
+                return None
+            return job, slot
+
+    def _next_job(self) -> tuple[J | None, _Slot[R]]:
+        """After the last job, or if getting one fails, there is only a slot, which tells `take` so."""
+        try:
+            job = next(self._jobs, None)
+            if job is None:
+                return None, _Slot(0, ready=True)
+            return job, _Slot(job.size)
+        except BaseException as error:
+            return None, _Slot(0, ready=True, error=error)
 
     def _fits(self, slot: _Slot[R]) -> bool:
-        return len(self._queue) < self._least_jobs or self._queued + slot.size <= self._limit
+        return len(self._queue) < self._least_jobs or self._queued_bytes + slot.size <= self._limit
 
     def _serve(self) -> None:
+        """What each thread does."""
         while admitted := self._admit():
             self._complete(*admitted)
             del admitted  # A job can keep staged files alive, and the wait for the next may be long.
@@ -96,9 +112,10 @@ class Prefetcher(Generic[J, R]):
             slot.error = error
         with self._has_result:
             size = slot.result.size if slot.result is not None else 0
-            self._queued += size - slot.size
-            self._ready += size
-            slot.size, slot.ready = size, True
+            self._queued_bytes += size - slot.size
+            self._ready_bytes += size
+            slot.size = size
+            slot.ready = True
             if self._queue and self._queue[0] is slot:
                 self._has_result.notify()
 
@@ -106,20 +123,23 @@ class Prefetcher(Generic[J, R]):
         """The next result, or None at the end; the seconds waited for it; and how full the queue was."""
         if os.getpid() != self._process:
             raise Error("A loader's iterator does not survive a fork. Start a new one in the child process.")
-        start, fill = time.perf_counter(), 1.0 if self._exhausted else min(1.0, self._ready / self._limit)
-        if not self._thread_count and (admitted := self._admit()):
-            self._complete(*admitted)
+        start = time.perf_counter()
+        fullness = 1.0 if self._exhausted else min(1.0, self._ready_bytes / self._limit)
+        if not self._thread_count:
+            admitted = self._admit()
+            if admitted:
+                self._complete(*admitted)
         with self._has_result:
             self._has_result.wait_for(lambda: (self._queue and self._queue[0].ready) or self._stopping.is_set())
             if self._stopping.is_set():
-                return None, 0.0, fill
+                return None, 0.0, fullness
             slot = self._queue.popleft()
-            self._queued -= slot.size
-            self._ready -= slot.size
+            self._queued_bytes -= slot.size
+            self._ready_bytes -= slot.size
             self._has_room.notify()
         if slot.error:
             raise slot.error
-        return slot.result, time.perf_counter() - start, fill
+        return slot.result, time.perf_counter() - start, fullness
 
     def stop(self) -> None:
         """End the threads, and let go of what they made. One that is blocked in the user's code is left behind."""
