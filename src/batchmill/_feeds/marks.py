@@ -19,7 +19,7 @@ _POLICY_WORDS = {Fixed: "Fixed", Buckets: "Buckets", Pack: "Pack", Chunk: "Chunk
 
 
 @dataclass(frozen=True)
-class Layer:
+class Delivered:
     """Examples that have been delivered: those before the `cursors`, in the cells that `grouping` makes.
 
     `cells` is a digest of the cells' sizes.
@@ -32,9 +32,9 @@ class Layer:
 
 @dataclass(frozen=True)
 class CursorMark:
-    """The last layer is that of the plan in use, which was made with `settings` at a step and cursors of its own."""
+    """The last of `delivered` is in the cells of the plan in use. That was made with `settings` at `first_step`."""
 
-    layers: tuple[Layer, ...]
+    delivered: tuple[Delivered, ...]
     settings: str
     first_step: int
     first_cursors: Ints

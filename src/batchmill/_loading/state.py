@@ -17,7 +17,7 @@ import numpy as np
 
 from .._digest import digest
 from .._errors import Error, whole_number
-from .._feeds.marks import BlendMark, CountMark, CursorMark, GroupMark, Layer, Mark, RunPoint, SourcePlace
+from .._feeds.marks import BlendMark, CountMark, CursorMark, Delivered, GroupMark, Mark, RunPoint, SourcePlace
 from .._kernels.codes import Ints
 from .._planning.census import By
 from .._planning.grouping import Grouping
@@ -114,7 +114,7 @@ def _encode_mark(mark: Mark) -> dict[str, Any]:
         return {"kind": "blend", "settings": mark.settings, **points, "sources": sources, **counted}
     layers = [
         {"grouping": _encode_grouping(layer.grouping), "cells": layer.cells, "cursors": _encode_cursors(layer.cursors)}
-        for layer in mark.layers
+        for layer in mark.delivered
     ]
     planned_from = {"step": mark.first_step, "cursors": _encode_cursors(mark.first_cursors)}
     return {
@@ -140,13 +140,13 @@ def _decode_mark(stored: dict[str, Any]) -> Mark:
 
 
 def _decode_cursor_mark(stored: dict[str, Any]) -> CursorMark:
-    layers = tuple(
-        Layer(_decode_grouping(layer["grouping"]), layer["cells"], _decode_cursors(layer["cursors"]))
+    delivered = tuple(
+        Delivered(_decode_grouping(layer["grouping"]), layer["cells"], _decode_cursors(layer["cursors"]))
         for layer in stored["layers"]
     )
     planned_from = stored["planned_from"]
     return CursorMark(
-        layers,
+        delivered,
         stored["settings"],
         int(planned_from["step"]),
         _decode_cursors(planned_from["cursors"]),
