@@ -17,14 +17,21 @@ from .source import Provenance, Purpose, StoredSource
 
 _SAMPLED_BYTES = 64 << 20  # A larger column is sampled for its fingerprint: it may be a file many times the memory.
 _SAMPLES = 256
+_GUESSED_OBJECT_BYTES = 256
 
 
 class Arrays(StoredSource):
+    """`describe` says where an example came from, given its position."""
+
     def __init__(self, columns: Mapping[str, HeldColumn], describe: Callable[[int], str] = "row {:,}".format) -> None:
-        self._columns, self._place = dict(columns), describe
         self.schema = {name: column.feature for name, column in columns.items()}
-        self._sizes = {n: compact(np.diff(c.offsets)) for n, c in columns.items() if c.offsets is not None}
-        self._fingerprints: dict[bool, str] = {}
+        self._columns = dict(columns)
+        self._describe = describe
+        self._varying_lengths = {}
+        for name, column in columns.items():
+            if column.offsets is not None:
+                self._varying_lengths[name] = compact(np.diff(column.offsets))
+        self._sampled_fingerprint: str | None = None
 
     @staticmethod
     def of(block: Block, describe: Callable[[int], str] = "example {:,}".format) -> Arrays:
@@ -35,30 +42,39 @@ class Arrays(StoredSource):
 
     def lengths(self, name: str) -> Array:
         length = fixed_length(self.schema[name])
-        return self._sizes[name] if length is None else constant(length, len(self))
+        if length is None:
+            return self._varying_lengths[name]
+        return constant(length, len(self))
 
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         for name, target in targets.items():
             column = self._columns[name]
-            length = fixed_length(column.feature) or 0
+            if column.offsets is None:
+                starts = examples * (fixed_length(column.feature) or 0)
+            else:
+                starts = column.offsets.take(examples)
             try:
-                origins = examples * length if column.offsets is None else column.offsets.take(examples)
-                target.copy_from(column.values, origins)
+                target.copy_from(column.values, starts)
             except UnfitValueError as error:
                 raise error.at(self.describe(int(examples[error.position])), name) from None
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
-        thorough = purpose == "cache"
-        if thorough or thorough not in self._fingerprints:  # The user may have changed the arrays since.
-            sums = [
-                (n, c.count, _sum(c.values, thorough), c.offsets is None or _sum(c.offsets, thorough))
-                for n, c in sorted(self._columns.items())
-            ]
-            self._fingerprints[thorough] = digest(sums)
-        return self._fingerprints[thorough]
+        if purpose == "cache":  # It is never kept, since the user may have changed the arrays meanwhile.
+            return self._digest(reads_all=True)
+        if self._sampled_fingerprint is None:
+            self._sampled_fingerprint = self._digest(reads_all=False)
+        return self._sampled_fingerprint
+
+    def _digest(self, reads_all: bool) -> str:
+        parts = []
+        for name, column in sorted(self._columns.items()):
+            of_values = _checksums(column.values, reads_all)
+            of_offsets = True if column.offsets is None else _checksums(column.offsets, reads_all)
+            parts.append((name, column.count, of_values, of_offsets))
+        return digest(parts)
 
     def describe(self, example: int) -> str:
-        return self._place(example)
+        return self._describe(example)
 
     def file_sets(self) -> list[FileSet]:
         return []
@@ -70,11 +86,16 @@ class Arrays(StoredSource):
         return []
 
 
-def _sum(values: Array, thorough: bool) -> list[int]:
+def _checksums(values: Array, reads_all: bool) -> list[int]:
+    """One for each piece of the values: of all pieces, or of at most about `_SAMPLES` that are evenly spread."""
     flat = values.reshape(-1)
-    size = _SAMPLED_BYTES // _SAMPLES // (256 if flat.dtype.hasobject else flat.itemsize)
-    stride = size if thorough else max(size, len(flat) // _SAMPLES)
-    pieces = (flat[start : start + size] for start in range(0, len(flat), stride))
-    if flat.dtype.hasobject:
-        pieces = (np.frombuffer(ascii(piece.tolist()).encode(), np.uint8) for piece in pieces)
-    return [kernels.checksum(as_bytes(piece)) for piece in pieces]
+    value_bytes = _GUESSED_OBJECT_BYTES if flat.dtype.hasobject else flat.itemsize
+    piece_size = _SAMPLED_BYTES // _SAMPLES // value_bytes
+    stride = piece_size if reads_all else max(piece_size, len(flat) // _SAMPLES)
+    checksums = []
+    for start in range(0, len(flat), stride):
+        piece = flat[start : start + piece_size]
+        if flat.dtype.hasobject:
+            piece = np.frombuffer(ascii(piece.tolist()).encode(), np.uint8)
+        checksums.append(kernels.checksum(as_bytes(piece)))
+    return checksums

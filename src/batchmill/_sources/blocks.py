@@ -29,7 +29,8 @@ _STRING_BYTES = 1024  # a guess, since lengths count strings and not their bytes
 def read_block(source: Source, examples: Ints, columns: list[str] | None = None, may_skip: bool = False) -> Block:
     """These examples, which must have one schema. If it `may_skip`, a mapped dataset may give fewer."""
     variants = source.variants()
-    schema = source.schemas()[0 if variants is None else variants[examples[:1]][0]]
+    variant = 0 if variants is None else variants[examples[:1]][0]
+    schema = source.schemas()[variant]
     keys = np.full(len(examples), FIRST_KEY) if source.is_computed else None
     fetched = source.fetch(examples, keys) if len(examples) else NoExamples()
     if fetched.errors:
@@ -38,7 +39,8 @@ def read_block(source: Source, examples: Ints, columns: list[str] | None = None,
                 raise error
             warn_of_skipped(error)
         fetched = Unskipped(fetched, len(examples))
-    return _block_of(fetched, schema, schema if columns is None else columns)
+    names = schema if columns is None else columns
+    return _block_of(fetched, schema, names)
 
 
 def _block_of(fetched: Fetched, schema: Schema, names: Iterable[str]) -> Block:
@@ -57,10 +59,11 @@ def _block_of(fetched: Fetched, schema: Schema, names: Iterable[str]) -> Block:
 
 
 def examples_in(block: Block, count: int) -> list[Example]:
-    """`count` is how many there are if the block has no features."""
+    """A block's examples as dicts. `count` says how many there are, which a block with no features does not show."""
+    if not block:
+        return [{} for _ in range(count)]
     columns = [column.examples() for column in block.values()]
-    rows = zip(*columns, strict=True) if columns else [()] * count
-    return [dict(zip(block, row, strict=True)) for row in rows]
+    return [dict(zip(block, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def outcomes_of(source: Source, examples: Ints, keys: Ints) -> list[Outcome]:
@@ -80,29 +83,34 @@ def block_ranges(source: Source, start: int, stop: int, columns: list[str] | Non
 
 
 def _in_blocks(source: Source, examples: Ints, columns: list[str] | None) -> list[Ints]:
+    """These examples in parts that each have one schema, and about `_BLOCK_BYTES` at most."""
+    names = source.schema if columns is None else columns
     sizes = np.zeros_like(examples)
-    for name in source.schema if columns is None else columns:
+    for name in names:
         feature = source.schema[name]
-        value_bytes = _STRING_BYTES if array_dtype(feature).hasobject else array_dtype(feature).itemsize
+        dtype = array_dtype(feature)
+        value_bytes = _STRING_BYTES if dtype.hasobject else dtype.itemsize
         sizes += source.lengths_of(name, examples) * (value_bytes * element_values(feature))
-    breaks = np.diff(sizes.cumsum() // _BLOCK_BYTES) != 0
+    ends_a_block = np.diff(sizes.cumsum() // _BLOCK_BYTES) != 0
     variants = source.variants()
     if variants is not None:
-        breaks |= np.diff(variants[examples]) != 0
-    return np.split(examples, np.flatnonzero(breaks) + 1)
+        ends_a_block |= np.diff(variants[examples]) != 0
+    return np.split(examples, np.flatnonzero(ends_a_block) + 1)
 
 
 def fill_from_whole(source: Source, examples: Ints, targets: Mapping[str, Target]) -> None:
     """Fill pieces for a source that can read only whole examples. Each is read once, however many pieces it gives."""
-    distinct, which = np.unique(examples, return_inverse=True)
-    first = 0
+    distinct, place_in_distinct = np.unique(examples, return_inverse=True)
+    first = 0  # of the part, in `distinct`
     for part in _in_blocks(source, distinct, list(targets)):
-        own = np.flatnonzero((which >= first) & (which < first + len(part)))
+        pieces = np.flatnonzero((place_in_distinct >= first) & (place_in_distinct < first + len(part)))
+        place_in_part = place_in_distinct[pieces] - first
         for name, column in read_block(source, part, list(targets)).items():
             try:
-                targets[name].only(own).copy_from(column.values, column.offsets[which[own] - first])
+                targets[name].only(pieces).copy_from(column.values, column.offsets[place_in_part])
             except UnfitValueError as error:
-                raise error.at(source.describe(int(examples[own[error.position]])), name) from None
+                example = int(examples[pieces[error.position]])
+                raise error.at(source.describe(example), name) from None
         first += len(part)
 
 
@@ -110,8 +118,10 @@ def read_pieces(source: StoredSource, examples: Ints, cut: tuple[str, ...], skip
     """These examples with only a piece of the features that are `cut`, which then vary in length."""
     block = read_block(source, examples, [name for name in source.schema if name not in cut])
     for name in cut:
-        feature, offsets = source.schema[name], offsets_of(lengths)
+        feature = source.schema[name]
+        offsets = offsets_of(lengths)
         values = np.empty((offsets[-1], *element_shape(feature)), array_dtype(feature))
         source.fill(examples, {name: Target(values, offsets[:-1], lengths, skips)})
-        block[name] = Column(replace(feature, shape=(None, *feature.shape[1:]), default=None), values, offsets)
+        varying = replace(feature, shape=(None, *feature.shape[1:]), default=None)
+        block[name] = Column(varying, values, offsets)
     return {name: block[name] for name in source.schema}

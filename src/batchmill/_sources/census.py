@@ -10,7 +10,7 @@ from .source import Source
 
 
 def census_of(source: Source, *, any_epoch: bool = True) -> Census:
-    """It holds for any epoch, or else for the source as it is now."""
+    """With `any_epoch`, it has bounds that hold in every epoch. Without, it has the lengths in the source's own."""
 
     @cache
     def bounds(name: str) -> tuple[Lengths, Lengths]:
@@ -33,7 +33,7 @@ def census_of(source: Source, *, any_epoch: bool = True) -> Census:
         len(source),
         bounds,
         source.describe,
-        None if variants is None else variants[:],
+        variants=None if variants is None else variants[:],
         inexact=inexact,
         is_computed=source.is_computed,
         unbounded=source.unbounded,

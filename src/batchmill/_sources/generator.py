@@ -29,21 +29,26 @@ class Stream:
 
     def _buffers(self, stop: Stop) -> Iterator[tuple[list[Block], bool]]:
         """One pass over the rows: each buffer's blocks, and whether it is the last."""
-        collector, blocks = Collector(self._declared, "row {:,}".format), list[Block]()
+        collector = Collector(self._declared, "row {:,}".format)
+        blocks: list[Block] = []
 
-        def take() -> list[Block]:
-            taken = [*blocks, collector.flush()] if collector.rows else blocks[:]
+        def take_buffer() -> list[Block]:
+            """Nothing of it stays here, so that it is freed as soon as its batches are out."""
+            if collector.rows:
+                blocks.append(collector.flush())
+            taken = blocks.copy()
             blocks.clear()
             return taken
 
         for number, row in enumerate(self):
-            if number and number % self._buffer == 0:
-                yield take(), False
+            if number and number % self._buffer == 0:  # Only this row shows that the full buffer is not the last.
+                yield take_buffer(), False
             if stop.is_set():
                 return
-            if collector.add(row):
+            has_a_block = collector.add(row)
+            if has_a_block:
                 blocks.append(collector.flush())
-        yield take(), True
+        yield take_buffer(), True
 
 
 def from_generator(

@@ -23,7 +23,10 @@ from .source import Provenance, Purpose, Source, refuse_windows
 
 
 class _Part(NamedTuple):
-    """The source number `origin` has the `places` in some list of examples. They are its own `examples`."""
+    """Those in some list of a mixture's examples that come from one `source`, whose number is `origin`.
+
+    `places` says where they are in that list, and `examples` what their positions are in the source.
+    """
 
     origin: int
     source: Source
@@ -58,23 +61,24 @@ class Mixture(Source):
     def _parts(self, examples: Ints) -> Iterator[_Part]:
         """One for each source that has some of these examples."""
         origins = self._origins_of(examples)
-        order = np.argsort(origins, kind="stable")
+        by_origin = np.argsort(origins, kind="stable")
         edges = offsets_of(np.bincount(origins))
         for origin in np.flatnonzero(np.diff(edges)).tolist():
             share = self._shares[origin]
-            places = order[edges[origin] : edges[origin + 1]]
-            own = share.examples(examples[places] - self._edges[origin], self._epoch)
-            yield _Part(origin, share.source.in_epoch(self._epoch), places, own)
+            places = by_origin[edges[origin] : edges[origin + 1]]
+            positions_in_share = examples[places] - self._edges[origin]
+            own_examples = share.examples(positions_in_share, self._epoch)
+            yield _Part(origin, share.source.in_epoch(self._epoch), places, own_examples)
 
     def lengths(self, name: str) -> Lengths:
-        def of(examples: Ints) -> Ints:
+        def lengths_at(examples: Ints) -> Ints:
             lengths = np.zeros_like(examples)
             for part in self._parts(examples):
                 if name in part.source.schema:
                     lengths[part.places] = part.source.lengths_of(name, part.examples)
             return lengths
 
-        return DerivedLengths(len(self), of)
+        return DerivedLengths(len(self), lengths_at)
 
     def bounds(self, name: str) -> tuple[Array, Array]:
         lows = []
@@ -82,8 +86,10 @@ class Mixture(Source):
         for share in self._shares:
             if not share.size:
                 continue
-            absent = constant(0, 1)
-            low, high = share.source.bounds(name) if name in share.source.schema else (absent, absent)
+            if name in share.source.schema:
+                low, high = share.source.bounds(name)
+            else:
+                low = high = constant(0, 1)
             lows.append(share.bound(low[:], np.minimum))
             highs.append(share.bound(high[:], np.maximum))
         return concatenated_compact(lows), concatenated_compact(highs)
@@ -147,7 +153,10 @@ class _Interleaved(Fetched):
     def __init__(self, count: int, parts: list[tuple[Ints, Fetched]]) -> None:
         self._count = count
         self._parts = parts
-        self.errors = {int(places[own]): error for places, fetched in parts for own, error in fetched.errors.items()}
+        self.errors = {}
+        for places, fetched in parts:
+            for place_in_part, error in fetched.errors.items():
+                self.errors[int(places[place_in_part])] = error
 
     def lengths(self, name: str) -> Ints:
         lengths = np.empty(self._count, np.int64)
@@ -172,6 +181,7 @@ def with_one_schema(source: Source) -> Source:
 
 
 def _union(schemas: list[Schema]) -> dict[str, Feature]:
+    """Every feature of any of them. One whose lengths differ between them counts as varying."""
     union: dict[str, Feature] = {}
     for schema in schemas:
         for name, feature in schema.items():

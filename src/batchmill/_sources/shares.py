@@ -40,34 +40,56 @@ class Share:
     def of(source: Source, size: int) -> Share:
         if not size or size % len(source) == 0:
             return Share(source, size, None)
-        shuffled = permutation(len(source), key_of("ring"))
-        lengths = [source.bounds(name)[1][shuffled] for name, feature in source.schema.items() if is_variable(feature)]
-        return Share(
-            source, size, shuffled[np.lexsort([*lengths, reduce(np.maximum, lengths)])] if lengths else shuffled
-        )
+        return Share(source, size, _in_order_of_length(source))
 
     @property
     def _rest(self) -> int:
+        """The positions after its whole passes."""
         return self.size % len(self.source)
 
     def examples(self, positions: Ints, epoch: int) -> Ints:
+        """The source's examples that these positions hold in that epoch."""
         count = len(self.source)
         examples = positions % count
         if self.by_length is not None:
-            late = positions >= self.size - self._rest
-            examples[late] = self.by_length[(examples[late] * count + epoch * self._rest % count) // self._rest]
+            rest = self._rest
+            is_in_rest = positions >= self.size - rest
+            shift = epoch * rest % count
+            places = (examples[is_in_rest] * count + shift) // rest
+            examples[is_in_rest] = self.by_length[places]
         return examples
 
     def bound(self, lengths: Array, extreme: np.ufunc) -> Array:
-        """For each position, the least or greatest of the lengths that it holds in any epoch."""
-        if lengths.strides == (0,):
+        """For each position, the least or greatest of the source's `lengths` that it holds in any epoch.
+
+        `extreme` is `numpy.minimum` or `numpy.maximum`.
+        """
+        if lengths.strides == (0,):  # All are the same.
             return constant(lengths[0], self.size)
-        passes = np.tile(lengths, self.size // len(lengths))
+        count = len(lengths)
+        of_passes = np.tile(lengths, self.size // count)
         if self.by_length is None:
-            return passes
-        firsts, ordered = np.arange(self._rest) * len(lengths), lengths[self.by_length]
-        farthest = ordered[(firsts + len(lengths) - 1) // self._rest]
-        return np.concatenate([passes, extreme(extreme.reduceat(ordered, firsts // self._rest), farthest)])
+            return of_passes
+        # A position of the rest holds the examples from its first place up to the next position's, and maybe that too.
+        ordered = lengths[self.by_length]
+        unshifted = np.arange(self._rest) * count
+        up_to_the_next = extreme.reduceat(ordered, unshifted // self._rest)
+        at_the_last_place = ordered[(unshifted + count - 1) // self._rest]
+        return np.concatenate([of_passes, extreme(up_to_the_next, at_the_last_place)])
+
+
+def _in_order_of_length(source: Source) -> Ints:
+    """Its examples by their longest feature, and then by each feature. Ties are in a fixed, shuffled order."""
+    shuffled = permutation(len(source), key_of("ring"))
+    lengths = []
+    for name, feature in source.schema.items():
+        if is_variable(feature):
+            _, greatest = source.bounds(name)
+            lengths.append(greatest[shuffled])
+    if not lengths:
+        return shuffled
+    longest = reduce(np.maximum, lengths)
+    return shuffled[np.lexsort([*lengths, longest])]
 
 
 def apportion(size: int, weights: list[float]) -> list[int]:
@@ -76,6 +98,8 @@ def apportion(size: int, weights: list[float]) -> list[int]:
     total = sum(fractions) or 1
     exact = [fraction * size / total for fraction in fractions]
     shares = [math.floor(share) for share in exact]
-    for number in sorted(range(len(exact)), key=lambda i: shares[i] - exact[i])[: size - sum(shares)]:
+    largest_remainder_first = sorted(range(len(exact)), key=lambda number: shares[number] - exact[number])
+    missing = size - sum(shares)
+    for number in largest_remainder_first[:missing]:
         shares[number] += 1
     return shares

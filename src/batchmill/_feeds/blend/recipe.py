@@ -1,4 +1,4 @@
-"""What `blend` returns."""
+"""A blend as the user asked for it, before any policy is known."""
 
 from __future__ import annotations
 
@@ -18,17 +18,17 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Blend:
-    """A training run, for `Loader`. `_joined` has all the examples of the `_sources`, end to end."""
+    """What `blend` returns: a training run, for `Loader`."""
 
     _sources: dict[str, Source]
-    _joined: Mixture
+    _joined: Mixture  # all the examples of the sources, end to end
     _stages: list[Stage]
-    _tokens: int
+    _tokens: int  # in the whole run
     _max_passes: float | None
-    _by: str | None
+    _by: str | None  # the feature whose tokens are counted, if the user chose one
 
     def _has_weight(self, name: str) -> bool:
-        """In any stage."""
+        """Whether that source gets a share in any stage."""
         return any(stage.shares.get(name) for stage in self._stages)
 
     def __repr__(self) -> str:
