@@ -13,7 +13,8 @@ import numpy as np
 from ._columns.column import Array
 from ._columns.foreign import checked_column
 from ._errors import Error, one_of, whole_number
-from ._planning.census import MAX_LISTED_EXAMPLES, check_count, chunks
+from ._planning.census import MAX_LISTED_EXAMPLES, check_count
+from ._planning.slices import slices_of
 from ._schema import Feature, array_dtype, checked_schema
 from ._sources.arrays import Arrays
 from ._sources.blocks import block_ranges, examples_in, read_block
@@ -93,7 +94,7 @@ class Dataset:
             raise Error(f"The lengths of {name!r} are not known, since map() was given no bounds for it.")
         check_count("The dataset", len(self), MAX_LISTED_EXAMPLES)
         lengths, result = self._source.lengths(name), np.empty(len(self), np.int64)
-        for part in chunks(len(self)):
+        for part in slices_of(len(self)):
             result[part] = lengths[part]
         return result
 

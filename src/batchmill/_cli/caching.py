@@ -10,7 +10,7 @@ import typer
 from .._machine import cache_folder
 from .._planning.plan import Plan
 from .._planning.policy import Settings
-from .._sources.table_cache import kept_census
+from .._sources.table_cache import cached_census
 from .._storage import cache as store
 from .._text import counted
 from . import batching, options, stored
@@ -44,7 +44,7 @@ def index(
             max_tokens=max_tokens, pack=pack, by=by, max_length=max_length, too_long=too_long
         ).policy()
         source = replace(data, request=replace(data.request, columns=columns or None, indexes="trust")).open()
-        Plan.of(kept_census(source, beside=True), Settings(policy))
+        Plan.of(cached_census(source, beside=True), Settings(policy))
     if as_json:
         show_json({"files": counts.files, "records": counts.records, "built": built})
     else:

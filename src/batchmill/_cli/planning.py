@@ -20,7 +20,7 @@ from .._planning.plan import Plan
 from .._planning.policies import Chunk, Fixed, Pack
 from .._planning.policy import Policy, Settings
 from .._planning.survey import Survey, survey
-from .._sources.table_cache import kept_census
+from .._sources.table_cache import cached_census
 from . import batching, options, stored
 from .groups import with_groups
 from .loading import LoaderOptions
@@ -88,7 +88,7 @@ def plan(
     else:
         settings = Settings(policy, loading.batches_per_step or world_size, remainder)
         _compare(
-            kept_census(data._source),
+            cached_census(data._source),
             settings,
             loading.batching.by or None,
             key_of(loading.seed, epoch),

@@ -13,7 +13,7 @@ from .._planning.order import Order
 from .._planning.plan import Plan, ShapeList
 from .._sources.census import census_of
 from .._sources.source import Purpose, Source
-from .._sources.table_cache import kept_census
+from .._sources.table_cache import cached_census
 from .._threads import Stop, cached_property
 from .feed import Course, Feed, FeedOptions, Preview, StepRange
 from .marks import CursorMark, Mark, expected, settings_digest
@@ -29,7 +29,7 @@ class DatasetFeed(Feed):
         self.source = source
         self.options = options
         self.settings = settings_digest(options.settings)
-        self.plan = Plan.of(kept_census(source), options.settings)
+        self.plan = Plan.of(cached_census(source), options.settings)
 
     @property
     def steps(self) -> int:

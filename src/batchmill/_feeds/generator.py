@@ -25,15 +25,16 @@ from .._sources.generator import Stream
 from .._sources.source import Purpose
 from .._sources.views import View
 from .._threads import Stop, call_user
+from .ahead import ahead
 from .feed import Course, Feed, FeedOptions, StepRange
+from .in_parts import checked_mark, digest_in_parts, padded_to_longest, with_widths
 from .marks import CountMark, Mark
 from .ordered import OrderedSteps
-from .piecemeal import ahead, checked_mark, padded_to_longest, piecemeal_digest, with_widths
 
 
 class GeneratorFeed(Feed):
     def __init__(self, stream: Stream, options: FeedOptions) -> None:
-        self.settings = piecemeal_digest(options.settings, stream._buffer)
+        self.settings = digest_in_parts(options.settings, stream._buffer)
         self._stream = stream
         self._options = options
         self._warnings = Warnings()

@@ -6,8 +6,8 @@ from collections.abc import Generator
 from contextlib import closing
 from functools import partial
 
+from .._feeds.ahead import ahead
 from .._feeds.feed import Course, Forecast, StepRange
-from .._feeds.piecemeal import ahead
 from .._planning.draw import BY_EXAMPLES, Draw
 from .._storage.fileset import open_together
 from .._threads import Stop

@@ -11,6 +11,9 @@ from .policies import Chunk, Fixed, Pack
 from .policy import Policy
 from .scheme import batching_scheme
 
+_USUAL_SHAPES = 16
+_SHORTEST_ROW = 512
+
 
 def row_length(pack: Pack | Chunk) -> int:
     return pack.length if isinstance(pack.length, int) else max(pack.length.values())
@@ -22,7 +25,9 @@ def budget_of(policy: Policy, default: int | None) -> int | None:
         return policy.rows * row_length(policy)
     if isinstance(policy, Buckets):
         return policy.max_tokens if isinstance(policy.max_tokens, int) else max(policy.max_tokens.values())
-    return None if isinstance(policy, Fixed) else default
+    if isinstance(policy, Fixed):
+        return None
+    return default
 
 
 def alternatives(chosen: Policy, census: Census, by: By, budget: int) -> list[Policy]:
@@ -30,14 +35,26 @@ def alternatives(chosen: Policy, census: Census, by: By, budget: int) -> list[Po
     lengths, counts = census.histogram(by)
     if not by or not lengths.any():
         return []
-    buckets = chosen if isinstance(chosen, Buckets) else Buckets(budget, by=[name for name, _ in by], too_long="keep")
-    row = min(budget, max(512, 1 << (int(lengths[-1]) - 1).bit_length()))
-    names = {name for name, _ in by} | {name for name, feature in census.schema.items() if is_variable(feature)}
+    longest = int(lengths[-1])
+    names = [name for name, _ in by]
+
+    buckets = chosen if isinstance(chosen, Buckets) else Buckets(budget, by=names, too_long="keep")
+    pack = chosen if isinstance(chosen, Pack) else _pack_for(census, names, longest, budget)
+    examples_in_budget = budget * census.count // int(lengths @ counts)
+    fixed = chosen if isinstance(chosen, Fixed) else Fixed(max(1, examples_in_budget))
     policies: list[Policy] = [
         replace(buckets, shapes=None),
-        replace(buckets, shapes=buckets.shapes or 16),
-        chosen if isinstance(chosen, Pack) else Pack(dict.fromkeys(names, row), budget // row, too_long="truncate"),
-        batching_scheme(budget, int(lengths[-1])),
-        chosen if isinstance(chosen, Fixed) else Fixed(max(1, budget * census.count // int(lengths @ counts))),
+        replace(buckets, shapes=buckets.shapes or _USUAL_SHAPES),
+        pack,
+        batching_scheme(budget, longest),
+        fixed,
     ]
     return [policy for policy in policies if policy != chosen]
+
+
+def _pack_for(census: Census, names: list[str], longest: int, budget: int) -> Pack:
+    """Its rows are the power of two that holds the longest example, as far as the budget allows."""
+    power_of_two = 1 << (longest - 1).bit_length()
+    length = min(budget, max(_SHORTEST_ROW, power_of_two))
+    varying = {name for name, feature in census.schema.items() if is_variable(feature)}
+    return Pack(dict.fromkeys({*names} | varying, length), budget // length, too_long="truncate")

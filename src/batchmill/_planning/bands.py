@@ -20,14 +20,18 @@ _NARROWEST = 8  # A band's least width at level 0, in parts of its length,
 _PARTS = 400  # out of this many.
 
 
-def _greedy(histogram: Histogram, too_wide: Callable[[int, int, int], bool]) -> list[int]:
-    """Grow each band until `too_wide(width, examples, length)` would hold."""
-    cuts, low, examples = [], 0, 0
-    for length, count in zip(*(array.tolist() for array in histogram), strict=True):
-        if examples and too_wide(length - low + 1, examples + count, length):
+def _grown_bands(histogram: Histogram, too_wide: Callable[[int, int, int], bool]) -> list[int]:
+    """The cuts of bands that each grow until `too_wide(width, examples, greatest length)` would hold."""
+    lengths, counts = histogram
+    cuts = []
+    shortest = 0  # in the band that is growing
+    examples = 0
+    for length, count in zip(lengths.tolist(), counts.tolist(), strict=True):
+        if examples and too_wide(length - shortest + 1, examples + count, length):
             cuts.append(length)
             examples = 0
-        low = low if examples else length
+        if not examples:
+            shortest = length
         examples += count
     return cuts
 
@@ -41,59 +45,86 @@ def bucket_cuts(histogram: Histogram, level: int) -> list[int]:
     the usual padding, and large ones get less.
     """
     lengths, counts = histogram
-    examples, tokens = max(1, int(counts.sum())), int(lengths @ counts)
+    all_examples = max(1, int(counts.sum()))
+    all_tokens = int(lengths @ counts)
     # The cost that a band may have is in units of the mean length cubed, and doubles every second level.
-    allowed = min(_ENOUGH_EXAMPLES, examples * 3 // 4 + 1) * 2 ** (level // 2)
-    most, scale = allowed * tokens**3, _PADDING_SCALE * examples**3
+    allowed = min(_ENOUGH_EXAMPLES, all_examples * 3 // 4 + 1) * 2 ** (level // 2)
+    # The mean is tokens / examples. To stay in integers, each of those goes to one side of the comparison.
+    most_cost: int = allowed * all_tokens**3
+    cost_scale = _PADDING_SCALE * all_examples**3
 
-    def too_wide(width: int, count: int, length: int) -> bool:
-        return _PARTS * width > (_NARROWEST + level) * length and width**2 * count * length * scale > most
+    def too_wide(width: int, examples: int, length: int) -> bool:
+        if _PARTS * width <= (_NARROWEST + level) * length:
+            return False
+        cost = width**2 * examples * length * cost_scale
+        return cost > most_cost
 
-    return _greedy(histogram, too_wide)
+    return _grown_bands(histogram, too_wide)
 
 
 def packing_cuts(histogram: Histogram, level: int, features: int) -> list[int]:
     """Bands for packing, which loses each example's gap to the top of its band. Level 0 is exact."""
-    most = (4 + level % 4) << level // 4 if level else 0  # 5 6 7 8 10 12 14 16 20 ...: about a fifth more each level
+    most_cost = 0
+    if level:
+        doublings, quarters = divmod(level, 4)
+        most_cost = (4 + quarters) << doublings  # 5 6 7 8 10 12 14 16 20 ...: about a fifth more each level
     if features == 1:
-        return _greedy(histogram, lambda width, count, length: 4 * width * count > most)
-    return _greedy(histogram, lambda width, count, length: 64 * width**2 * count > most * length)
+        return _grown_bands(histogram, lambda width, examples, length: 4 * width * examples > most_cost)
+    return _grown_bands(histogram, lambda width, examples, length: 64 * width**2 * examples > most_cost * length)
 
 
 def optimal_tops(histogram: Histogram, bands: int) -> list[int]:
     """The greatest lengths of at most `bands` bands, such that padding each band to its top pads least.
 
-    With cost[i] for the first i lengths in one band fewer, the next is min(cost[i] + length[j] x (seen[j] - seen[i])).
-    That is a lower envelope of lines whose slopes and queries are both in order, so each round is linear.
+    It finds the best single band for the first n distinct lengths, for every n, and then adds one band at a time.
     """
     lengths: list[int] = histogram[0].tolist()
     if len(lengths) <= bands:
         return lengths
-    seen = [0, *histogram[1].cumsum().tolist()]
-    cost = [0, *(length * count for length, count in zip(lengths, seen[1:], strict=True))]
-    starts = [[0] * len(cost)]
+    before = [0, *histogram[1].cumsum().tolist()]  # the examples that have one of the first n lengths
+    cost = [0]  # their tokens, with padding
+    for length, examples in zip(lengths, before[1:], strict=True):
+        cost.append(length * examples)
+    starts_by_band = [[0] * len(cost)]
     for _ in range(bands - 1):
-        hull: list[int] = []
-        head, better, start = 0, [0], [0]
-        for j, length in enumerate(lengths):
-            while len(hull) - head > 1:
-                a, b = hull[-2:]
-                if (cost[j] - cost[b]) * (seen[b] - seen[a]) > (cost[b] - cost[a]) * (seen[j] - seen[b]):
-                    break
-                hull.pop()
-            hull.append(j)
-            while head + 1 < len(hull):
-                a, b = hull[head : head + 2]
-                if cost[b] - cost[a] > length * (seen[b] - seen[a]):
-                    break
-                head += 1
-            start.append(hull[head])
-            better.append(cost[start[-1]] + length * (seen[j + 1] - seen[start[-1]]))
-        cost = better
-        starts.append(start)
-    tops, end = [], len(lengths)
-    for start in reversed(starts):
+        cost, starts = _with_one_more_band(lengths, before, cost)
+        starts_by_band.append(starts)
+
+    tops = []
+    end = len(lengths)
+    for starts in reversed(starts_by_band):
         if end:
             tops.append(lengths[end - 1])
-            end = start[end]
+            end = starts[end]
     return tops[::-1]
+
+
+def _with_one_more_band(lengths: list[int], before: list[int], cost: list[int]) -> tuple[list[int], list[int]]:
+    """For the first n lengths, for every n: the least cost with one more band, and where that last band starts.
+
+    A last band from length i to length j costs cost[i] + lengths[j] x (before[j + 1] - before[i]) in all. For each i,
+    that is a line in lengths[j]. Slopes and lengths both come in order, so it is enough to keep the lines that can
+    still be the lowest, and the time is linear.
+    """
+    new_cost = [0]
+    starts = [0]
+    lines: list[int] = []  # each by its i
+    lowest = 0  # The lines before this one are beaten for good.
+    for newest, length in enumerate(lengths):
+        while len(lines) - lowest > 1:  # Drop the last line if it is nowhere below both its neighbours.
+            previous, last = lines[-2:]
+            newest_overtakes = (cost[newest] - cost[last]) * (before[last] - before[previous])
+            last_overtakes = (cost[last] - cost[previous]) * (before[newest] - before[last])
+            if newest_overtakes > last_overtakes:
+                break
+            lines.pop()
+        lines.append(newest)
+        while lowest + 1 < len(lines):  # Move on while the next line is no higher at this length.
+            current, following = lines[lowest : lowest + 2]
+            if cost[following] - cost[current] > length * (before[following] - before[current]):
+                break
+            lowest += 1
+        start = lines[lowest]
+        starts.append(start)
+        new_cost.append(cost[start] + length * (before[newest + 1] - before[start]))
+    return new_cost, starts

@@ -13,7 +13,7 @@ from .._kernels.codes import Ints
 from .._schema import is_variable
 from .bands import optimal_tops
 from .cells import Cells
-from .census import By, Census, merged
+from .census import By, Census, by_feature, merged
 from .grouping import Grouping
 from .policy import Form, Policy, check_numbers
 
@@ -63,10 +63,10 @@ class Buckets(Policy):
             object.__setattr__(self, "by", tuple(names_in("by", self.by)))
         self._check_budgets()
         self._check_shapes()
-        if not self._limit(self._least_budget):
+        limit = self._limit(self._least_budget)
+        if not limit:
             raise Error(f"max_tokens={self.max_tokens} is less than row_multiple times length_multiple.")
-        if self.min_length > self._limit(self._least_budget) and self.too_long != "keep":
-            limit = self._limit(self._least_budget)
+        if self.min_length > limit and self.too_long != "keep":
             raise Error(f"min_length={self.min_length} is above the greatest length allowed, {limit}.")
 
     def _check_budgets(self) -> None:
@@ -101,10 +101,14 @@ class Buckets(Policy):
         return self.max_tokens if isinstance(self.max_tokens, int) else self.max_tokens[name]
 
     def _limit(self, budget: int) -> int:
-        fitting = budget // self.row_multiple // self.length_multiple * self.length_multiple
-        return min(
-            fitting, self.max_length or fitting, self.shapes[-1] if isinstance(self.shapes, Sequence) else fitting
-        )
+        """The greatest length of a feature that has this budget."""
+        room_in_a_row = budget // self.row_multiple
+        limit = room_in_a_row // self.length_multiple * self.length_multiple
+        if self.max_length:
+            limit = min(limit, self.max_length)
+        if isinstance(self.shapes, Sequence):
+            limit = min(limit, self.shapes[-1])
+        return limit
 
     @property
     def _too_long(self) -> str:
@@ -114,57 +118,69 @@ class Buckets(Policy):
         return {name: self._limit(self._budget(name)) for name, _ in self._by(census)}
 
     def _by(self, census: Census) -> By:
-        """A feature with a smaller budget counts for so much more in an example's length."""
+        """What an example's length is measured by. A feature with half the budget counts double."""
         is_named = self.by is not None or not isinstance(self.max_tokens, int)
-        if self.shapes or not (is_named or any(is_variable(census.schema[n]) for n, _ in census.sequences(None))):
+        has_one_that_varies = any(is_variable(census.schema[name]) for name, _ in census.sequences(None))
+        if self.shapes or not (is_named or has_one_that_varies):
             census.require_bounds(census.schema)
         if isinstance(self.max_tokens, int):
             return census.sequences(self.by)
-        most = max(self.max_tokens.values())
-        return tuple((name, most // self.max_tokens[name]) for name, _ in census.sequences(list(self.max_tokens)))
+        largest_budget = max(self.max_tokens.values())
+        names = [name for name, _ in census.sequences(list(self.max_tokens))]
+        return tuple((name, largest_budget // self.max_tokens[name]) for name in names)
 
     def _padded(self, lengths: Ints, limit: int) -> Any:
-        kept = lengths if self.too_long == "keep" else np.minimum(lengths, limit)
+        """The widths of batches whose longest examples have these lengths."""
+        if self.too_long != "keep":
+            lengths = np.minimum(lengths, limit)
         if isinstance(self.shapes, Sequence):
-            return np.array(self.shapes)[np.searchsorted(self.shapes, kept)]
-        return _rounded_up(kept, self.length_multiple)
+            return np.array(self.shapes)[np.searchsorted(self.shapes, lengths)]
+        return _rounded_up(lengths, self.length_multiple)
 
     def _grouping(self, census: Census) -> Grouping:
-        by, each = self._by(census), self._limits(census)
-        limits: tuple[tuple[By, int], ...] = tuple((((name, 1),), limit) for name, limit in each.items())
+        by = self._by(census)
+        limits: tuple[tuple[By, int], ...]
         if isinstance(self.max_tokens, int):
             limits = ((by, self._limit(self.max_tokens)),)
-        for own, limit in limits if self.too_long == "error" else ():
+        else:
+            limits = tuple((by_feature(name), limit) for name, limit in self._limits(census).items())
+        if self.too_long == "error":
             advice = (
                 'Pass too_long="split" to keep every token, or "crop", "truncate", "drop" or "keep", or raise the limit'
             )
-            census.refuse_longer(own, limit, advice)
-        dropping = limits if self.too_long == "drop" else ()
+            for limited, limit in limits:
+                census.refuse_longer(limited, limit, advice)
+        dropped_over = limits if self.too_long == "drop" else ()
         if self.shapes is None:
-            return Grouping(by, "buckets", (), self.min_length, dropping)
-        limit = max((each[name] * factor for name, factor in by), default=self._limit(self._least_budget))
-        tops = (
-            list(self.shapes) if isinstance(self.shapes, Sequence) else self._best_tops(census, by, limit, self.shapes)
-        )
-        return Grouping(by, "cuts", tuple(top + 1 for top in tops[:-1]), self.min_length, dropping)
+            return Grouping(by, "buckets", (), self.min_length, dropped_over)
+        tops = self.shapes if isinstance(self.shapes, Sequence) else self._best_tops(census, by, self.shapes)
+        cuts = tuple(top + 1 for top in tops[:-1])
+        return Grouping(by, "cuts", cuts, self.min_length, dropped_over)
 
-    def _best_tops(self, census: Census, by: By, limit: int, shapes: int) -> list[int]:
+    def _best_tops(self, census: Census, by: By, shapes: int) -> list[int]:
+        """The padded lengths that pad least, if there may be only so many `shapes` over all variants."""
+        scaled_limits = [self._limit(self._budget(name)) * factor for name, factor in by]
+        limit = max(scaled_limits, default=self._limit(self._least_budget))
         lengths, counts = census.histogram(by)
-        kept = (lengths >= self.min_length) & ((lengths <= limit) | (self.too_long != "drop"))
-        variants = 1 if census.variants is None else int(np.count_nonzero(np.bincount(census.variants)))
+        is_kept = lengths >= self.min_length
+        if self.too_long == "drop":
+            is_kept &= lengths <= limit
+        variants = 1
+        if census.variants is not None:
+            variants = int(np.count_nonzero(np.bincount(census.variants)))
         if shapes < variants:
             raise Error(f"shapes={shapes} is too few for {variants} sources with different features.")
-        return optimal_tops(merged([(self._padded(lengths[kept], limit), counts[kept])]), shapes // variants)
+        padded = merged([(self._padded(lengths[is_kept], limit), counts[is_kept])])
+        return optimal_tops(padded, shapes // variants)
 
     def _form(self, census: Census, cells: Cells) -> Form:
-        limits, rows = self._limits(census), np.full(len(cells), self.max_rows or self._least_budget)
-        widths = {name: self._padded(cells.covering(most), limits[name]) for name, most in cells.maxima.items()}
-        if isinstance(self.shapes, Sequence) and widths:
-            widths = dict.fromkeys(widths, np.maximum.reduce(list(widths.values())))
-        for name, padded in (widths or {"": self._padded(np.ones_like(rows), self._limit(self._least_budget))}).items():
-            rows = np.minimum(rows, (self._budget(name) if widths else self._least_budget) // np.maximum(1, padded))
+        limits = self._limits(census)
+        widths = {name: self._padded(cells.covering(maxima), limits[name]) for name, maxima in cells.maxima.items()}
+        if isinstance(self.shapes, Sequence) and widths:  # A listed length holds for all features at once.
+            widest = np.maximum.reduce(list(widths.values()))
+            widths = dict.fromkeys(widths, widest)
         return Form(
-            rows=np.maximum(1, rows // self.row_multiple) * self.row_multiple,
+            rows=self._rows(widths, len(cells)),
             widths=self._static_widths(census, widths, len(cells)) if self.shapes else {},
             limits=limits if self.too_long in ("truncate", "crop") else {},
             multiple=self.length_multiple,
@@ -172,12 +188,24 @@ class Buckets(Policy):
             always_full=self.shapes is not None,
         )
 
+    def _rows(self, widths: dict[str, Ints], cells: int) -> Ints:
+        """The rows of a full batch from each cell, such that every feature keeps to its budget at these widths."""
+        rows: Ints = np.full(cells, self.max_rows or self._least_budget)
+        for name, width in widths.items():
+            rows = np.minimum(rows, self._budget(name) // np.maximum(1, width))
+        if not widths:  # There are only scalars, so an example counts as one token.
+            width = self._padded(np.ones_like(rows), self._limit(self._least_budget))
+            rows = np.minimum(rows, self._least_budget // np.maximum(1, width))
+        return np.maximum(1, rows // self.row_multiple) * self.row_multiple
+
     def _static_widths(self, census: Census, padded: dict[str, Ints], cells: int) -> dict[str, Ints]:
-        """A feature that does not form the cells is padded to its longest example of all."""
+        """With `shapes`, each varying feature's width by cell. One that is not batched by is padded to its longest."""
         widths = {}
         for name, feature in census.schema.items():
-            if is_variable(feature) and name in padded:
+            if not is_variable(feature):
+                continue
+            if name in padded:
                 widths[name] = padded[name]
-            elif is_variable(feature):
+            else:
                 widths[name] = np.full(cells, _rounded_up(census.greatest(name), self.length_multiple))
         return widths

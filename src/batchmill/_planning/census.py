@@ -1,14 +1,12 @@
-"""All that the planner knows about a dataset: how long its examples are."""
+"""The census: all that the planner knows about a dataset, which is how long its examples are."""
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import reduce
 from itertools import islice
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,10 +14,8 @@ from .._columns.column import Array
 from .._columns.lengths import Lengths, common_length
 from .._errors import Error, one_of
 from .._kernels.codes import Ints
-from .._machine import cores
-from .._progress import progress
 from .._schema import Schema, is_variable
-from .._threads import ThreadPool, check_stop
+from .slices import map_slices, slices_of
 
 # The features that count toward an example's length, each with a factor. The length is the largest product.
 By: TypeAlias = tuple[tuple[str, int], ...]
@@ -28,15 +24,15 @@ Histogram: TypeAlias = tuple[Ints, Ints]  # distinct lengths, ascending, and how
 Allocate: TypeAlias = Callable[[int, Any], Array]  # like `numpy.empty`, for arrays as long as the dataset
 Compute: TypeAlias = Callable[[Allocate], Sequence[Array]]
 
-T = TypeVar("T")
-
-_MERGED_AT_ONCE = 64
-_MOST_THREADS = 8
 MAX_EXAMPLES = 1 << 40
 MAX_LISTED_EXAMPLES = (1 << 32) - 1  # where there is an array as long in memory, as in a mixture
-_THREADED_FROM = 1 << 22  # examples
+_MERGED_AT_ONCE = 64  # histograms
 _COUNTED_UP_TO = 1 << 20  # Longer lengths are sorted to count them.
-_CHUNK = 1 << 17  # Working in chunks keeps temporary arrays small, and in the processor's cache.
+
+
+def by_feature(name: str, factor: int = 1) -> By:
+    """An example's length is that of this one feature."""
+    return ((name, factor),)
 
 
 def check_count(what: str, examples: int, limit: int = MAX_EXAMPLES) -> None:
@@ -45,40 +41,26 @@ def check_count(what: str, examples: int, limit: int = MAX_EXAMPLES) -> None:
         raise Error(f"{what} has {examples:,} examples; the limit is {limit:,}.")
 
 
-def chunks(count: int, multiple: int = 1) -> Iterator[slice]:
-    size = max(1, _CHUNK // multiple) * multiple
-    for start in range(0, count, size):
-        check_stop()
-        yield slice(start, min(count, start + size))
-
-
-def in_a_pass(label: str, count: int, work: Callable[[slice], T], multiple: int = 1) -> Iterator[T]:
-    """The result for each chunk, in order. For a large dataset, threads work a few chunks ahead."""
-    if count < _THREADED_FROM:
-        yield from map(work, chunks(count, multiple))
-        return
-    threads, coming = min(cores(), _MOST_THREADS), deque[Future[T]]()
-    with progress(label, count) as advance, ThreadPool(threads, "planning") as pool:
-        for part in chunks(count, multiple):
-            coming.append(pool.submit(work, part))
-            advance(part.stop - part.start)
-            if len(coming) > 2 * threads:
-                yield coming.popleft().result()
-        yield from (each.result() for each in coming)
-
-
-def in_memory(topic: Any, compute: Compute) -> Sequence[Array]:
+def _uncached(topic: Any, compute: Compute) -> Sequence[Array]:
     return compute(np.empty)
 
 
 @dataclass(frozen=True)
 class Census:
-    """`bounds(name)` gives each example's least and greatest length in any epoch. They differ only in mixtures.
+    """The lengths of `count` examples.
 
-    Examples of different `variants` have different schemas, and so never share a step.
-
-    `kept(topic, compute)` gives tables that take a pass over all lengths. Of a large dataset it may have them from an
-    earlier run, so the `topic`, in JSON values, must say all that they depend on beside the lengths.
+    Attributes:
+        bounds: For a feature, each example's least and greatest length in any epoch. They differ only in mixtures.
+        describe: Says where an example is, for an error's message.
+        variants: Which schema each example has, if there are several. Unlike ones never share a step.
+        cached: `cached(topic, compute)` gives tables that take reading all lengths. For a large dataset they may come
+            from an earlier run, so the `topic`, in JSON values, must say all that they depend on beside the lengths.
+        inexact: Why the lengths are only bounds, if they are.
+        is_computed: Whether the examples are made when they are read, and so may be shorter than planned.
+        unbounded: The features of which not even a bound is known.
+        known_histogram: Gives a histogram that follows from another census's, and so need not be counted.
+        alike: The features to cut alike, if a larger dataset has decided that.
+        counted: The feature whose elements count as tokens, if the user has chosen one.
     """
 
     schema: Schema
@@ -86,20 +68,19 @@ class Census:
     bounds: Callable[[str], tuple[Lengths, Lengths]]
     describe: Callable[[int], str]
     variants: Array | None = None
-    kept: Callable[[Any, Compute], Sequence[Array]] = in_memory
-    inexact: str = ""  # why the lengths are only bounds, if they are
-    is_computed: bool = False  # The examples are made when they are read, and may be shorter than planned.
-    unbounded: frozenset[str] = frozenset()  # the features of which not even a bound is known
-    known_histogram: Callable[[By], Histogram | None] = lambda by: None  # if it follows from another census's
-    alike: tuple[str, ...] | None = None  # the features to cut alike, if a larger dataset has decided that
-    counted: str | None = None  # the feature whose elements count as tokens, if the user has chosen one
+    cached: Callable[[Any, Compute], Sequence[Array]] = _uncached
+    inexact: str = ""
+    is_computed: bool = False
+    unbounded: frozenset[str] = frozenset()
+    known_histogram: Callable[[By], Histogram | None] = lambda by: None
+    alike: tuple[str, ...] | None = None
+    counted: str | None = None
     _histograms: dict[By, Histogram] = field(default_factory=dict, init=False)
 
     def sequences(self, names: str | Sequence[str] | None) -> By:
-        """The named features; by default those of variable length or, if there are none, all but scalars."""
+        """The features to batch by: the named ones, which are checked, or else the default ones."""
         if names is None:
-            known = {name: f for name, f in self.schema.items() if f.shape and name not in self.unbounded}
-            return tuple((name, 1) for name in [name for name, f in known.items() if is_variable(f)] or known)
+            return tuple((name, 1) for name in self._default_sequences())
         if not self.schema:  # Nothing is known of a dataset with no records.
             return ()
         chosen = [names] if isinstance(names, str) else list(names)
@@ -110,25 +91,38 @@ class Census:
         self.require_bounds(chosen)
         return tuple((name, 1) for name in chosen)
 
+    def _default_sequences(self) -> list[str]:
+        """The features of variable length or, if there are none, all but scalars."""
+        known = [name for name, feature in self.schema.items() if feature.shape and name not in self.unbounded]
+        variable = [name for name in known if is_variable(self.schema[name])]
+        return variable or known
+
     def require_bounds(self, names: Iterable[str]) -> None:
-        if lacking := self.unbounded.intersection(names):
+        lacking = self.unbounded.intersection(names)
+        if lacking:
             raise Error(
                 f"The policy needs the lengths of {min(lacking)!r}. Give map() upper bounds with lengths=, or a fixed "
                 "shape with features=."
             )
 
     def lengths(self, name: str) -> Lengths:
-        return self.bounds(name)[1]
+        """Each example's greatest length in one feature."""
+        _, greatest = self.bounds(name)
+        return greatest
 
     def longest(self, by: By, part: slice | Ints, *, least: bool = False) -> Ints:
-        """The lengths of some examples."""
+        """The lengths of some examples: each one's longest `by` feature. With `least`, in the epoch of its shortest."""
         if not by:
-            return np.ones(len(range(self.count)[part]) if isinstance(part, slice) else len(part), np.int64)
-        scaled = []
+            chosen = range(self.count)[part] if isinstance(part, slice) else part
+            return np.ones(len(chosen), np.int64)
+        by_name = []
         for name, factor in by:
-            lengths = self.bounds(name)[0 if least else 1][part]
-            scaled.append(lengths if factor == 1 else lengths * np.int64(factor))
-        return reduce(np.maximum, scaled).astype(np.int64)
+            lower, upper = self.bounds(name)
+            lengths = lower[part] if least else upper[part]
+            if factor != 1:
+                lengths = lengths * np.int64(factor)
+            by_name.append(lengths)
+        return reduce(np.maximum, by_name).astype(np.int64)
 
     def histogram(self, by: By) -> Histogram:
         if by not in self._histograms:
@@ -138,30 +132,49 @@ class Census:
     def _histogram(self, by: By) -> Histogram:
         if self.count and all(common_length(self.lengths(name)) is not None for name, _ in by):
             return self.longest(by, slice(0, 1)), np.array([self.count])
-        if known := self.known_histogram(by):
+        known = self.known_histogram(by)
+        if known:
             return known
-        counted = partial(in_a_pass, "counting lengths", self.count, lambda part: _counted(self.longest(by, part)))
-        lengths, counts = self.kept(["histogram", by], lambda _: merged(counted()))
+
+        def of_slice(part: slice) -> Histogram:
+            return _histogram_of(self.longest(by, part))
+
+        def compute(_: Allocate) -> Histogram:
+            return merged(map_slices("counting lengths", self.count, of_slice))
+
+        lengths, counts = self.cached(["histogram", by], compute)
         return lengths, counts
 
     def greatest(self, name: str) -> int:
-        return int(self.histogram(((name, 1),))[0].max(initial=0))
+        """The greatest length of one feature in any example."""
+        lengths, _ = self.histogram(by_feature(name))
+        return int(lengths.max(initial=0))
 
     def refuse_longer(self, by: By, limit: int, advice: str) -> None:
+        """If any example is over the limit, raise an error that names the first."""
         lengths, counts = self.histogram(by)
-        if over := int(counts[lengths > limit].sum()):
-            masks = ((part.start, self.longest(by, part) > limit) for part in chunks(self.count))
-            first = next(start + int(mask.argmax()) for start, mask in masks if mask.any())
-            own = {name: int(self.lengths(name)[first : first + 1][0]) for name, _ in by}
-            name = max(by, key=lambda item: own[item[0]] * item[1])[0]
-            raise Error(
-                f"{self.describe(first)}: feature {name!r} has length {own[name]:,}, over the limit "
-                f"of {limit:,}. In all {over:,} of {self.count:,} examples are too long, up to {lengths[-1]:,}. "
-                f"{advice}."
-            )
+        too_long = int(counts[lengths > limit].sum())
+        if not too_long:
+            return
+        first = self._first_longer(by, limit)
+        own_lengths = {name: int(self.lengths(name)[first : first + 1][0]) for name, _ in by}
+        scaled = {name: own_lengths[name] * factor for name, factor in by}
+        name = max(scaled, key=scaled.__getitem__)
+        raise Error(
+            f"{self.describe(first)}: feature {name!r} has length {own_lengths[name]:,}, over the limit "
+            f"of {limit:,}. In all {too_long:,} of {self.count:,} examples are too long, up to {lengths[-1]:,}. "
+            f"{advice}."
+        )
+
+    def _first_longer(self, by: By, limit: int) -> int:
+        for part in slices_of(self.count):
+            is_longer = self.longest(by, part) > limit
+            if is_longer.any():
+                return int(part.start + is_longer.argmax())
+        raise AssertionError("the histogram and the lengths disagree")
 
 
-def _counted(lengths: Ints) -> Histogram:
+def _histogram_of(lengths: Ints) -> Histogram:
     if lengths.max() > _COUNTED_UP_TO:
         return np.unique(lengths, return_counts=True)
     counts = np.bincount(lengths)
@@ -170,15 +183,23 @@ def _counted(lengths: Ints) -> Histogram:
 
 
 def merged(histograms: Iterable[Histogram]) -> Histogram:
-    """Their lengths may be in any order, and may repeat. Only a few are held at a time."""
-    total, rest = (np.zeros(0, np.int64), np.zeros(0, np.int64)), iter(histograms)
-    while parts := list(islice(rest, _MERGED_AT_ONCE)):
-        lengths, counts = (np.concatenate(each) for each in zip(total, *parts, strict=True))
-        is_short = lengths.max(initial=0) < 8 * len(lengths)  # Then a table is faster than sorting.
-        distinct, where = (
-            (np.arange(lengths.max() + 1), lengths) if is_short else np.unique(lengths, return_inverse=True)
-        )
-        sums = np.zeros(len(distinct), np.int64)
-        np.add.at(sums, where, counts)
-        total = distinct[sums > 0], sums[sums > 0]
+    """One histogram of them all. Their lengths may be in any order, and may repeat. Only a few are held at a time."""
+    total = (np.zeros(0, np.int64), np.zeros(0, np.int64))
+    remaining = iter(histograms)
+    while few := list(islice(remaining, _MERGED_AT_ONCE)):
+        total = _sum_of([total, *few])
     return total
+
+
+def _sum_of(histograms: list[Histogram]) -> Histogram:
+    lengths = np.concatenate([own_lengths for own_lengths, _ in histograms])
+    counts = np.concatenate([own_counts for _, own_counts in histograms])
+    if lengths.max(initial=0) < 8 * len(lengths):  # A table of every length is then faster than sorting.
+        candidates = np.arange(lengths.max() + 1)
+        places = lengths
+    else:
+        candidates, places = np.unique(lengths, return_inverse=True)
+    sums = np.zeros(len(candidates), np.int64)
+    np.add.at(sums, places, counts)
+    occurs = sums > 0
+    return candidates[occurs], sums[occurs]

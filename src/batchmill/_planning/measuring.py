@@ -10,17 +10,19 @@ from collections import Counter
 import numpy as np
 
 from .._kernels.codes import Ints
-from .census import By, Census, chunks
+from .census import By, Census, by_feature
 from .cutting.cutter import Cutter
 from .order import Order
 from .plan import Plan
 from .policy import Policy
+from .slices import slices_of
 
 LOSSES = ("dropped_too_short", "dropped_too_long", "truncated", "dropped_remainder", "lost_tokens")
 
 
 def _by(name: str | None) -> By:
-    return ((name, 1),) if name else ()
+    """With no feature to count, each example counts as 1."""
+    return by_feature(name) if name else ()
 
 
 def filtered(whole: Census, policy: Policy, cutter: Cutter) -> Counter[str]:
@@ -32,21 +34,23 @@ def filtered(whole: Census, policy: Policy, cutter: Cutter) -> Counter[str]:
 
     def count() -> Ints:
         sums = np.zeros(4, np.int64)
-        for part in chunks(census.count):
+        for part in slices_of(census.count):
             is_short, is_long = grouping.drops(census, part)
             is_dropped = is_short | is_long
             is_over = np.zeros_like(is_dropped)
             for name, limit in limits.items():
                 is_over |= census.lengths(name)[part] > np.int64(limit)
             tokens = census.longest(_by(counted), part)
-            kept = np.where(is_dropped, 0, np.minimum(tokens, limits.get(counted or "", tokens)))
+            kept = np.where(is_dropped, 0, tokens)
+            if counted in limits:
+                kept = np.minimum(kept, limits[counted])
             sums += [is_short.sum(), is_long.sum(), (is_over & ~is_dropped).sum(), (tokens - kept).sum()]
         return sums
 
     counts = Counter(dict.fromkeys(LOSSES, 0))
     if grouping.filters or limits:
         topic = ["filtered", grouping.by, grouping.shortest, grouping.limits, limits, counted]
-        (sums,) = census.kept(topic, lambda _: [count()])
+        (sums,) = census.cached(topic, lambda _: [count()])
         too_short, too_long, truncated, tokens = sums.tolist()
         counts.update(dropped_too_short=too_short, dropped_too_long=too_long, truncated=truncated, lost_tokens=tokens)
     return counts
@@ -101,8 +105,9 @@ def planned_positions(plan: Plan) -> int | None:
     steps = plan.steps
     lanes = plan.settings.lanes
     full_rows = form.rows[steps.lead]
-    used, lanes_with_one_more = np.divmod(steps.used, lanes)
-    rows = lanes_with_one_more * form.rows_for(full_rows, used + 1)
-    rows += (lanes - lanes_with_one_more) * form.rows_for(full_rows, used)
-    delivered_steps = np.diff(steps.firsts) * ~np.isin(steps.firsts[:-1], plan.omitted_steps)
+    rows_each, lanes_with_one_more = np.divmod(steps.used, lanes)
+    rows = lanes_with_one_more * form.rows_for(full_rows, rows_each + 1)
+    rows += (lanes - lanes_with_one_more) * form.rows_for(full_rows, rows_each)
+    is_omitted = np.isin(steps.firsts[:-1], plan.omitted_steps)
+    delivered_steps = np.diff(steps.firsts) * ~is_omitted
     return int((delivered_steps * rows) @ form.widths[form.counted][steps.lead])

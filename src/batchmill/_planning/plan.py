@@ -12,12 +12,12 @@ from .._kernels.codes import Ints
 from .._schema import Schema, element_shape, fixed_length
 from .._threads import cached_property
 from .cells import Cells, make_cells
-from .census import Census
+from .census import Census, by_feature
 from .cutting.choosing import cutter_for
 from .cutting.cutter import Cutter
 from .draw import BY_EXAMPLES, BatchShapes, Draw
 from .policy import Form, Settings
-from .steps import Steps, cut
+from .steps import Steps, make_steps
 
 ShapeList = list[dict[str, tuple[int, ...]]]  # each of the shapes that a batch can have, by feature
 
@@ -28,9 +28,13 @@ _UNEVEN = 32  # If the longest example is this many times the mean, it says litt
 
 @dataclass(frozen=True)
 class Plan:
-    """The steps that take each cell's members from its cursor on. Those are the items that `cutter` makes of `whole`.
+    """The steps that take each cell's members from its cursor on.
 
-    If it is `open_ended`, more examples are to come, so those that do not fill a step are left for later.
+    Attributes:
+        whole: The census of the examples, before any is cut.
+        cutter: It makes items of the examples, such as pieces or rows. Those items are the cells' members.
+        cursors: All 0, unless this is the rest of an epoch.
+        open_ended: Whether more examples are to come, so that those that do not fill a step are left for later.
     """
 
     whole: Census
@@ -44,6 +48,7 @@ class Plan:
     def of(
         whole: Census, settings: Settings, open_ended: bool = False, has_begun: bool = False, always_cuts: bool = False
     ) -> Plan:
+        """The plan of a whole epoch. The options are for `cutter_for`."""
         cutter = cutter_for(whole, settings, open_ended, has_begun, always_cuts)
         grouping = settings.policy._grouping(cutter.census).reduced(cutter.census)
         cells = make_cells(cutter.census, grouping)
@@ -68,6 +73,7 @@ class Plan:
 
     @cached_property
     def form(self) -> Form:
+        """The policy's, with what follows from the cutter and the settings."""
         policy = self.settings.policy
         form = policy._form(self.census, self.cells)
         cut = self.cutter.names
@@ -84,12 +90,14 @@ class Plan:
 
     @cached_property
     def steps(self) -> Steps:
-        return cut(self.form, self.cells, self.cursors, self.settings.lanes)
+        return make_steps(self.form, self.cells, self.cursors, self.settings.lanes)
 
     @cached_property
     def short(self) -> NDArray[np.bool_]:
         """Which series have fewer rows than they could. Each of those is a single step."""
-        return self.steps.used < self.form.rows[self.steps.lead] * self.settings.lanes
+        full_rows = self.form.rows[self.steps.lead] * self.settings.lanes
+        is_short: NDArray[np.bool_] = self.steps.used < full_rows
+        return is_short
 
     @cached_property
     def omitted_steps(self) -> Ints:
@@ -102,7 +110,9 @@ class Plan:
         """The most examples in one row."""
         if not self.form.fills_rows:
             return 1
-        return self.form.most_segments or int(np.diff(self.steps.templates.edges).max(initial=1))
+        if self.form.most_segments:
+            return self.form.most_segments
+        return int(np.diff(self.steps.templates.edges).max(initial=1))
 
     def __len__(self) -> int:
         return len(self.steps) - len(self.omitted_steps)
@@ -136,7 +146,8 @@ class Plan:
         return widest
 
     def _is_even(self, name: str) -> bool:
-        lengths, counts = self.census.histogram(((name, 1),))
+        """Whether no example is far longer than the mean."""
+        lengths, counts = self.census.histogram(by_feature(name))
         mean = int(lengths @ counts) // max(1, self.census.count)
         return self.census.greatest(name) <= _UNEVEN * (1 + mean)
 

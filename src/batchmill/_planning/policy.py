@@ -20,8 +20,18 @@ _LARGEST = 1 << 40  # so that products with lanes and lengths fit in int64
 class Form:
     """The shape of the batches in a step, by the cell that the step starts in.
 
-    `rows` is a full batch's. A feature without `widths` is padded to its longest member, rounded up to `multiple`.
-    Features are cut to their `limits`. With `packed`, rows hold several examples, up to the `limits`.
+    Attributes:
+        rows: Those of a full batch.
+        widths: The padded lengths of some features. Any other is padded to its longest example in the batch,
+            rounded up to `multiple`.
+        limits: These features are cut to these lengths. If rows are `packed`, this is a row's length.
+        always_full: Whether a short step gets filler rows up to `rows`, and not only up to a `row_multiple`.
+        spills: Whether a step that its cell cannot fill goes on into the next cell.
+        packed: Whether a row holds several examples, as under `Pack` and `Chunk`.
+        fills_rows: Whether the planner chooses which share a row, as under `Pack`: at most `most_segments`.
+        cut: The features of which a batch may hold a piece.
+        by: The features whose lengths decide the batches.
+        counted: The feature whose elements count as a step's tokens.
     """
 
     rows: Ints
@@ -29,27 +39,34 @@ class Form:
     limits: dict[str, int] = field(default_factory=dict)
     multiple: int = 1
     row_multiple: int = 1
-    always_full: bool = False  # a short step gets filler rows
-    spills: bool = True  # a step continues into the next cell
+    always_full: bool = False
+    spills: bool = True
     packed: bool = False
-    fills_rows: bool = False  # It is the planner that puts examples together in rows, at most `most_segments`.
+    fills_rows: bool = False
     most_segments: int | None = None
-    cut: tuple[str, ...] = ()  # the features of which a batch may hold a piece
-    by: tuple[str, ...] = ()  # the features whose lengths decide the batches
-    counted: str | None = None  # the feature whose elements count as a step's tokens
+    cut: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
+    counted: str | None = None
 
     def rows_for(self, full: Ints, used: Ints) -> Ints:
         """The rows of batches that could have `full` rows, and have examples in `used`. The rest are filler."""
-        return full if self.always_full else np.maximum(1, -(-used // self.row_multiple)) * self.row_multiple
+        if self.always_full:
+            return full
+        multiples = np.maximum(1, -(-used // self.row_multiple))
+        return multiples * self.row_multiple
 
 
 def check_numbers(policy: Policy, **least: int) -> None:
     """Refuse bad values, and make the rest plain ints: a hash of their JSON identifies a policy in saved states."""
     for name, minimum in least.items():
-        if (value := getattr(policy, name)) is not None or getattr(type(policy), name, 0) is not None:
-            object.__setattr__(policy, name, whole_number(name, value, minimum))
-            if value > _LARGEST:
-                raise Error(f"{name}={value:,} is over the limit of {_LARGEST:,}.")
+        value = getattr(policy, name)
+        defaults_to_none = getattr(type(policy), name, 0) is None
+        if value is None and defaults_to_none:
+            continue
+        number = whole_number(name, value, minimum)
+        if number > _LARGEST:
+            raise Error(f"{name}={number:,} is over the limit of {_LARGEST:,}.")
+        object.__setattr__(policy, name, number)
 
 
 class Policy(ABC):
@@ -60,7 +77,8 @@ class Policy(ABC):
         """Decide on the cells, or refuse the data."""
 
     @abstractmethod
-    def _form(self, census: Census, cells: Cells) -> Form: ...
+    def _form(self, census: Census, cells: Cells) -> Form:
+        """Decide on the shape of the batches from each cell."""
 
     @property
     def _too_long(self) -> str | None:

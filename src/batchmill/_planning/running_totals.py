@@ -12,79 +12,118 @@ import numpy as np
 from .._columns.column import Array, offsets_of, ranges_of
 from .._columns.lengths import SummedLengths, common_length, lengths_at
 from .._kernels.codes import Ints
-from .census import Census, in_a_pass
+from .census import Census
+from .slices import map_slices
 
 _EVERY_TOTAL = 1 << 20  # examples. A larger dataset keeps a total for each block, and adds up the block at hand.
 _LEAST_BLOCK = 32
 _MOST_BLOCKS = 1 << 21
+_HALVING_EVERY = 4  # rounds of a search
 
 
 class RunningTotals:
-    """Of a feature's lengths, or of what `counting` makes of them, which its `topic` then names."""
+    """The running totals of a feature's lengths, or of what `counting` makes of them, which `topic` then names.
+
+    They come from the cheapest of three places: from an index that stores them, from a product if all examples count
+    the same, or else from a table that is made once.
+    """
 
     def __init__(
         self, census: Census, name: str, counting: Callable[[Array], Array] | None = None, topic: str = ""
     ) -> None:
-        self._lengths, self._counting = census.lengths(name), counting or np.asarray
-        self._summed = self._lengths if counting is None and isinstance(self._lengths, SummedLengths) else None
-        self._common = (
-            None if (length := common_length(self._lengths)) is None else int(self._counting(np.array(length)))
-        )
-        self._block = 1 if census.count <= _EVERY_TOTAL else max(_LEAST_BLOCK, census.count // _MOST_BLOCKS)
-        if self._summed:
-            self.total = int(self._summed.known_totals()[1][-1])
-        elif self._common is not None:
-            self.total = self._common * census.count
+        self._lengths = census.lengths(name)
+        self._counting = counting or np.asarray
+
+        self._stored: SummedLengths | None = None
+        if counting is None and isinstance(self._lengths, SummedLengths):
+            self._stored = self._lengths
+        self._count_of_each: int | None = None
+        length = common_length(self._lengths)
+        if length is not None:
+            self._count_of_each = int(self._counting(np.array(length)))
+        self._block_size = 1
+        if census.count > _EVERY_TOTAL:
+            self._block_size = max(_LEAST_BLOCK, census.count // _MOST_BLOCKS)
+
+        if self._stored:
+            _, totals = self._stored.known_totals()
+            self.total = int(totals[-1])
+        elif self._count_of_each is not None:
+            self.total = self._count_of_each * census.count
         else:
-            (self._before,) = census.kept(["totals", name, topic, self._block], lambda _: [self._block_totals()])
-            self.total = int(self._before[-1])
+            full_topic = ["totals", name, topic, self._block_size]
+            (self._before_block,) = census.cached(full_topic, lambda _: [self._add_up_blocks()])
+            self.total = int(self._before_block[-1])
 
-    def _block_totals(self) -> Ints:
-        def sums(part: slice) -> Array:
+    def _add_up_blocks(self) -> Ints:
+        def block_sums(part: slice) -> Array:
             counts = self._counting(self._lengths[part])
-            return np.add.reduceat(counts, np.arange(0, len(counts), self._block), dtype=np.int64)
+            block_starts = np.arange(0, len(counts), self._block_size)
+            return np.add.reduceat(counts, block_starts, dtype=np.int64)
 
-        parts = in_a_pass("adding up lengths", len(self._lengths), sums, multiple=self._block)
-        return offsets_of(np.concatenate([np.zeros(0, np.int64), *parts]))
+        sums = map_slices("adding up lengths", len(self._lengths), block_sums, multiple=self._block_size)
+        return offsets_of(np.concatenate([np.zeros(0, np.int64), *sums]))
 
     def find(self, points: Ints) -> tuple[Ints, Ints]:
         """The example that each point lies in, and its offset there. All must be below the total."""
-        if self._summed:
-            return _searched(self._summed, points)
-        if self._common is not None:
-            return points // max(1, self._common), points % max(1, self._common)
-        blocks = ranges_of(self._before, points)
-        offsets = points - self._before[blocks]
-        if self._block == 1:
-            return blocks, offsets
-        counts = self._counting(self._blocks(blocks * self._block))
-        are_passed = counts.cumsum(axis=1) <= offsets[:, None]
-        return blocks * self._block + are_passed.sum(axis=1), offsets - (counts * are_passed).sum(axis=1)
+        if self._stored:
+            return _search(self._stored, points)
+        if self._count_of_each is not None:
+            count = max(1, self._count_of_each)
+            return points // count, points % count
+        blocks = ranges_of(self._before_block, points)
+        offsets_in_block = points - self._before_block[blocks]
+        if self._block_size == 1:
+            return blocks, offsets_in_block
+        block_starts = blocks * self._block_size
+        counts = self._counting(self._lengths_in_blocks(block_starts))
+        ends_before_point = counts.cumsum(axis=1) <= offsets_in_block[:, None]
+        examples = block_starts + ends_before_point.sum(axis=1)
+        offsets = offsets_in_block - (counts * ends_before_point).sum(axis=1)
+        return examples, offsets
 
-    def _blocks(self, firsts: Ints) -> Ints:
-        """A row of lengths for each block. What fills up the last does not matter."""
+    def _lengths_in_blocks(self, block_starts: Ints) -> Ints:
+        """A row of lengths for each block. What fills up the dataset's last block does not matter."""
         if not isinstance(self._lengths, SummedLengths):
-            examples = np.minimum(firsts[:, None] + np.arange(self._block), len(self._lengths) - 1)
+            examples = np.minimum(block_starts[:, None] + np.arange(self._block_size), len(self._lengths) - 1)
             return lengths_at(self._lengths, examples.ravel()).reshape(examples.shape)
-        rows = np.zeros((len(firsts), self._block), np.int64)
-        for row, first in zip(rows, firsts.tolist(), strict=True):
-            own = self._lengths[first : first + self._block]
-            row[: len(own)] = own
+        rows = np.zeros((len(block_starts), self._block_size), np.int64)
+        for row, start in zip(rows, block_starts.tolist(), strict=True):  # These lie in files: one read for each.
+            lengths = self._lengths[start : start + self._block_size]
+            row[: len(lengths)] = lengths
         return rows
 
 
-def _searched(lengths: SummedLengths, points: Ints) -> tuple[Ints, Ints]:
-    """Guessing by proportion takes a few reads where lengths are even. Halving in between bounds it where not."""
-    examples, totals = lengths.known_totals()
-    at = totals.searchsorted(points, "right") - 1
-    low, high, low_total, high_total = examples[at], examples[at + 1], totals[at], totals[at + 1]
-    turn = 0
-    while len(own := np.flatnonzero(high - low > 1)):
-        turn += 1
-        share = (points[own] - low_total[own]) / (high_total[own] - low_total[own]) if turn % 4 else 0.5
-        guess = np.clip(low[own] + (share * (high[own] - low[own])).astype(np.int64), low[own] + 1, high[own] - 1)
+def _search(lengths: SummedLengths, points: Ints) -> tuple[Ints, Ints]:
+    """As `RunningTotals.find`, where each total takes a read. Each point lies in an example from its low to its high.
+
+    Guessing by proportion takes a few reads where lengths are even. Halving in between bounds it where they are not.
+    """
+    known_examples, known_totals = lengths.known_totals()
+    below = known_totals.searchsorted(points, "right") - 1
+    low = known_examples[below]
+    high = known_examples[below + 1]
+    low_total = known_totals[below]
+    high_total = known_totals[below + 1]
+    rounds = 0
+    while True:
+        unsettled = np.flatnonzero(high - low > 1)
+        if not len(unsettled):
+            return low, points - low_total
+        rounds += 1
+        fraction: Array | float = 0.5
+        if rounds % _HALVING_EVERY:
+            fraction = (points[unsettled] - low_total[unsettled]) / (high_total[unsettled] - low_total[unsettled])
+        own_low = low[unsettled]
+        own_high = high[unsettled]
+        guess = own_low + (fraction * (own_high - own_low)).astype(np.int64)
+        guess = np.clip(guess, own_low + 1, own_high - 1)
         total = lengths.before(guess)
-        is_low = total <= points[own]
-        low[own[is_low]], low_total[own[is_low]] = guess[is_low], total[is_low]
-        high[own[~is_low]], high_total[own[~is_low]] = guess[~is_low], total[~is_low]
-    return low, points - low_total
+
+        is_low = total <= points[unsettled]
+        raised = unsettled[is_low]
+        low[raised] = guess[is_low]
+        low_total[raised] = total[is_low]
+        lowered = unsettled[~is_low]
+        high[lowered] = guess[~is_low]
+        high_total[lowered] = total[~is_low]

@@ -12,7 +12,7 @@ import numpy as np
 from .._errors import Error, one_of, whole_number
 from .._schema import is_variable
 from .cells import Cells
-from .census import Census
+from .census import By, Census, by_feature
 from .grouping import Grouping
 from .labelling import MAX_CELLS
 from .policy import Form, Policy
@@ -46,17 +46,30 @@ class BatchingScheme(Policy):
         if not census.schema:
             return Grouping()
         census.require_bounds(census.schema)
-        shapes = {name: feature.shape for name, feature in census.schema.items() if feature.shape}
-        by = tuple((name, shape[1] or 1 if len(shape) > 2 else 1) for name, shape in shapes.items())
+        by = _measured_by(census)
+        varying = [name for name, feature in census.schema.items() if is_variable(feature)]
         for name, length in self.padded_shapes.items():
-            one_of("feature of variable length", name, [n for n, f in census.schema.items() if is_variable(f)])
+            one_of("feature of variable length", name, varying)
             if length < self.max_length:
-                census.refuse_longer(((name, 1),), length, "Raise its padded shape, or drop long sequences")
-        return Grouping(by, "cuts", tuple(self.boundaries), self.min_length, ((by, self.max_length),))
+                census.refuse_longer(by_feature(name), length, "Raise its padded shape, or drop long sequences")
+        return Grouping(by, "cuts", tuple(self.boundaries), self.min_length, limits=((by, self.max_length),))
 
     def _form(self, census: Census, cells: Cells) -> Form:
-        rows = np.array(self.batch_sizes)[np.searchsorted(self.boundaries, cells.longest(), "right")]
-        return Form(rows, {name: np.full(len(cells), n) for name, n in self.padded_shapes.items()}, spills=False)
+        bucket_of_cell = np.searchsorted(self.boundaries, cells.longest(), "right")
+        rows = np.array(self.batch_sizes)[bucket_of_cell]
+        widths = {name: np.full(len(cells), length) for name, length in self.padded_shapes.items()}
+        return Form(rows, widths, spills=False)
+
+
+def _measured_by(census: Census) -> By:
+    """As in tensor2tensor, every feature but the scalars counts, and an image by its height times its width."""
+    by = []
+    for name, feature in census.schema.items():
+        if len(feature.shape) > 2:
+            by.append((name, feature.shape[1] or 1))
+        elif feature.shape:
+            by.append((name, 1))
+    return tuple(by)
 
 
 def batching_scheme(
@@ -99,16 +112,19 @@ def batching_scheme(
     """
     shards = whole_number("shard_multiplier", shard_multiplier)
     multiplier = whole_number("length_multiplier", length_multiplier)
-    if (batch_size is None) == (batch_sizes is None) or (batch_sizes is not None and boundaries is None):
+    has_one_kind_of_size = (batch_size is None) != (batch_sizes is None)
+    lacks_boundaries = batch_sizes is not None and boundaries is None
+    if lacks_boundaries or not has_one_kind_of_size:
         raise Error("Give either batch_size, or both boundaries and batch_sizes.")
     budget = _NO_LIMIT if batch_size is None else whole_number("batch_size", batch_size, 0)
-    longest = whole_number("max_length", max_length or (1024 if constant else budget))
+    default_length = 1024 if constant else budget
+    longest = whole_number("max_length", max_length or default_length)
     if whole_number("min_length", min_length, 0) > longest:
         raise Error(f"min_length={min_length} is above max_length={longest}.")
     if boundaries is None:
         boundaries = _boundaries(longest, whole_number("min_length_bucket", min_length_bucket), length_bucket_step)
     edges = [whole_number("a boundary", boundary) * multiplier for boundary in boundaries]
-    if any(a >= b for a, b in pairwise(edges)):
+    if any(lower >= upper for lower, upper in pairwise(edges)):
         raise Error(f"The boundaries must ascend, but are {list(boundaries)}.")
     longest *= multiplier
 
@@ -155,9 +171,10 @@ def _boundaries(max_length: int, first: int, step: float) -> list[int]:
     if not step > 1:
         raise Error(f"length_bucket_step must be above 1, not {step!r}.")
     boundaries = []
-    while first < max_length:
-        boundaries.append(first)
-        first = max(first + 1, int(first * step))
+    boundary = first
+    while boundary < max_length:
+        boundaries.append(boundary)
+        boundary = max(boundary + 1, int(boundary * step))
         if len(boundaries) >= MAX_CELLS:
             raise Error(f"length_bucket_step={step} makes more than {MAX_CELLS:,} buckets, which is the limit.")
     return boundaries

@@ -18,9 +18,12 @@ _ALL = slice(None)
 
 
 class Picks(NamedTuple):
-    """In the order of delivery: each pick's `cell`, that cell's cursor, and the examples delivered `before` it.
+    """Picks in the order of delivery.
 
-    `before` has one more entry, for the end.
+    Attributes:
+        cell: The cell that each takes from.
+        cursors: Where that cell's cursor then stands.
+        before: The examples that earlier picks deliver. One more entry has those of all.
     """
 
     cell: Ints
@@ -29,11 +32,11 @@ class Picks(NamedTuple):
 
     @staticmethod
     def between(earlier: Ints, later: Ints) -> Picks:
-        """All that lies between two sets of cursors."""
+        """All that lies between two sets of cursors, as one pick from each cell."""
         return Picks(np.arange(len(earlier)), earlier, offsets_of(later - earlier))
 
     def examples(self, cells: Cells, key: int, lows: Ints, highs: Ints) -> Ints:
-        """The examples delivered from each of the `lows` to its high, in the epoch with this key."""
+        """Of the examples that the picks deliver in the epoch with this key, those from each of `lows` to its high."""
         members = np.empty(int((highs - lows).sum()), np.int64)
         first_picks = self.before.searchsorted(lows, "right") - 1
         if kernels.draw(self.cell, self.cursors, self.before, cells.edges, first_picks, lows, highs, key, members) < 0:
@@ -46,7 +49,7 @@ class Picks(NamedTuple):
 
 @dataclass(frozen=True)
 class Batches:
-    """Batch b has `used[b]` of a stretch's rows from `first_row[b]` on, and the form of cell `lead[b]`."""
+    """Batch b has `used[b]` of a stretch's rows from `first_row[b]` on. Its step starts in cell `lead[b]`."""
 
     first_row: Ints
     used: Ints
@@ -59,49 +62,81 @@ class Batches:
         return Batches(self.first_row[batches], self.used[batches], self.lead[batches])
 
     def halved(self, wanted: int) -> Batches:
-        """With the largest batches cut in two, until there are that many more or all have one row."""
-        first_row, used, lead = self.first_row, self.used.copy(), self.lead
-        while (count := min(wanted + len(self) - len(used), int(np.count_nonzero(used > 1)))) > 0:
-            chosen = np.sort(np.argsort(-used, kind="stable")[:count])
-            halves = used[chosen] // 2
-            used[chosen] -= halves
-            first_row = np.insert(first_row, chosen + 1, (first_row + used)[chosen])
-            lead, used = np.insert(lead, chosen + 1, lead[chosen]), np.insert(used, chosen + 1, halves)
-        return Batches(first_row, used, lead)
+        """With the largest batches cut in two, until there are `wanted` more or all have one row."""
+        batches = self
+        while True:
+            missing = len(self) + wanted - len(batches)
+            divisible = int(np.count_nonzero(batches.used > 1))
+            if missing <= 0 or not divisible:
+                return batches
+            batches = batches._with_largest_halved(min(missing, divisible))
+
+    def _with_largest_halved(self, count: int) -> Batches:
+        chosen = np.sort(np.argsort(-self.used, kind="stable")[:count])
+        second_halves = self.used[chosen] // 2
+        used = self.used.copy()
+        used[chosen] -= second_halves
+        second_starts = self.first_row[chosen] + used[chosen]
+        return Batches(
+            first_row=np.insert(self.first_row, chosen + 1, second_starts),
+            used=np.insert(used, chosen + 1, second_halves),
+            lead=np.insert(self.lead, chosen + 1, self.lead[chosen]),
+        )
 
 
 class Stretch:
-    """Its steps are of these `series`, and their units have these `templates`. Any thread may draw from it."""
+    """Its steps are of these `series`, and their units have these `templates`. Any thread may draw from it.
+
+    Its rows are numbered through all its steps. `cursors` are those before its first step, and `cursors_after` those
+    after its last.
+    """
 
     def __init__(self, plan: Plan, key: int, series: Ints, templates: Ints, cursors: Ints) -> None:
-        self.plan, self._key = plan, key
-        self._lead, self._used = plan.steps.lead[series], plan.steps.used[series]
+        self.plan = plan
+        self._key = key
+        self._lead = plan.steps.lead[series]
+        self._used = plan.steps.used[series]
         self._first_rows = offsets_of(self._used)[:-1]
-        picks, unit_edges = plan.steps.templates.picks(templates)
-        self._row_edges = unit_edges if plan.form.fills_rows else None  # the examples before each row
-        cell, before = plan.steps.templates.cell.take(picks), offsets_of(plan.steps.templates.count.take(picks))
-        self._picks, self.cursors_after = Picks(cell, np.empty_like(cell), before), cursors.copy()
-        kernels.advance(cell, before, self.cursors_after, self._picks.cursors)
+
+        all_templates = plan.steps.templates
+        picks, unit_edges = all_templates.picks(templates)
+        # In packing, a unit is a row and a pick is one example. Otherwise each row has one example.
+        self._examples_before_row = unit_edges if plan.form.fills_rows else None
+        cell = all_templates.cell.take(picks)
+        before = offsets_of(all_templates.count.take(picks))
+        cursors_at_picks = np.empty_like(cell)
+        self.cursors_after = cursors.copy()
+        kernels.advance(cell, before, self.cursors_after, cursors_at_picks)
+        self._picks = Picks(cell, cursors_at_picks, before)
 
     def __len__(self) -> int:
         return len(self._lead)
 
     def batches(self, lanes: range, steps: slice | Ints = _ALL) -> Batches:
-        """Those of some lanes, step by step.
+        """The batches of some lanes, step by step.
 
-        Each lane takes a run of the step's rows, and the first lanes one more if they do not divide evenly.
+        Lanes take a step's rows in order, and the first lanes one more if they do not divide evenly: 4 lanes take 10
+        rows as 3 3 2 2.
         """
         lane = np.arange(lanes.start, lanes.stop)
-        share, rest = np.divmod(self._used[steps, None], self.plan.settings.lanes)
-        first_row = self._first_rows[steps, None] + lane * share + np.minimum(lane, rest)
-        return Batches(first_row.ravel(), (share + (lane < rest)).ravel(), self._lead[steps].repeat(len(lanes)))
+        rows_each, spare_rows = np.divmod(self._used[steps, None], self.plan.settings.lanes)
+        first_row = self._first_rows[steps, None] + lane * rows_each + np.minimum(lane, spare_rows)
+        used = rows_each + (lane < spare_rows)
+        lead = self._lead[steps].repeat(len(lanes))
+        return Batches(first_row.ravel(), used.ravel(), lead)
 
     def draw(self, batches: Batches) -> Draw:
-        lows, used = batches.first_row, batches.used
-        highs, row_of = lows + used, concatenated_ranges(np.zeros(len(used), np.int64), used)
-        if self._row_edges is not None:
+        """Look up which members of the cells are in these batches."""
+        used = batches.used
+        lows = batches.first_row
+        highs = lows + used
+        row_of = concatenated_ranges(np.zeros(len(used), np.int64), used)
+        before_row = self._examples_before_row
+        if before_row is not None:  # So far rows were counted, and each holds several examples.
             rows = concatenated_ranges(lows, used)
-            row_of = row_of.repeat(self._row_edges[rows + 1] - self._row_edges[rows])
-            lows, highs = self._row_edges[lows], self._row_edges[highs]
+            row_of = row_of.repeat(before_row[rows + 1] - before_row[rows])
+            lows = before_row[lows]
+            highs = before_row[highs]
         examples = self._picks.examples(self.plan.cells, self._key, lows, highs)
-        return Draw(self.plan.batch_shapes(batches.lead, used), examples, row_of, offsets_of(highs - lows))
+        shapes = self.plan.batch_shapes(batches.lead, used)
+        return Draw(shapes, examples, row_of, bounds=offsets_of(highs - lows))

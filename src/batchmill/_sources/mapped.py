@@ -15,7 +15,7 @@ from .._columns.lengths import Lengths, common_length
 from .._digest import digest, digest_of_parts
 from .._errors import Error, one_of
 from .._kernels.codes import Ints
-from .._planning.census import chunks
+from .._planning.slices import slices_of
 from .._schema import Feature, Schema, array_dtype, element_shape, fixed_length, is_text, is_variable
 from .._threads import cached_property
 from .blocks import FIRST_KEY, Example, Outcome, outcomes_of
@@ -40,16 +40,25 @@ def checked_bounds(base: Source, lengths: object) -> dict[str, Array]:
         values = np.asarray(given)
         if values.dtype.kind not in "iuf" or values.shape not in ((), (len(base),)):
             raise Error(f"lengths[{name!r}] must be a number, or {len(base):,} of them, not {given!r:.60}.")
-        if (unfit := ~((values >= 0) & (values.astype(np.float64) <= _LONGEST))).any():
-            where = f"{base.describe(int(unfit.argmax()))}: " if values.ndim else ""
-            raise Error(f"{where}lengths[{name!r}] is {values.flat[unfit.argmax()]}, but must be from 0 to 2^40.")
-        whole = np.ceil(values).astype(np.int64)
-        bounds[name] = compact(whole) if whole.ndim else constant(int(whole), len(base))
+        is_unfit = ~((values >= 0) & (values.astype(np.float64) <= _LONGEST))  # NaN is unfit too.
+        if is_unfit.any():
+            first = int(is_unfit.argmax())
+            where = f"{base.describe(first)}: " if values.ndim else ""
+            raise Error(f"{where}lengths[{name!r}] is {values.flat[first]}, but must be from 0 to 2^40.")
+        rounded = np.ceil(values).astype(np.int64)
+        if rounded.ndim:
+            bounds[name] = compact(rounded)
+        else:
+            bounds[name] = constant(int(rounded), len(base))
     return bounds
 
 
 class Mapped(SameExamples):
-    """Without `features`, the first result decides the schema."""
+    """What `caller` makes of each example of `base`. Without `features`, the first result decides the schema.
+
+    If it `skips`, an example on which the function fails is left out. `version` stands for the function in its
+    fingerprint.
+    """
 
     def __init__(
         self, base: Source, caller: Caller, bounds: dict[str, Array], features: Schema, skips: bool, version: str
@@ -57,10 +66,17 @@ class Mapped(SameExamples):
         if base.changes_by_epoch or len(base.schemas()) > 1:
             raise Error("This mixture changes by epoch, or has unlike sources. Map each source, and then mix them.")
         super().__init__(base)
-        self._caller, self._bounds, self._skips, self._version = caller, bounds, skips, version
-        self._guesses: dict[str, int] = {}
+        self._caller = caller
+        self._bounds = bounds
+        self._skips = skips
+        self._version = version
+        self._guessed_lengths: dict[str, int] = {}  # those of the first result
         self.schema = dict(features) or self._first_schema()
-        for name in bounds if self.schema else ():
+        if self.schema:
+            self._check_bounded_features()
+
+    def _check_bounded_features(self) -> None:
+        for name in self._bounds:
             one_of("feature in lengths", name, self.schema)
             if not is_variable(self.schema[name]):
                 raise Error(f"lengths= names {name!r}, but that does not vary in length: it is {self.schema[name]}.")
@@ -75,55 +91,68 @@ class Mapped(SameExamples):
         return frozenset(varying) - self._bounds.keys()
 
     def _first_schema(self) -> dict[str, Feature]:
-        """One result cannot show that a length is fixed, so every array counts as varying in its first axis."""
+        """That of the first example that is not skipped."""
         failures = []
         for example in range(min(len(self), _TRIED_EXAMPLES)):
-            (result,) = self._results(np.array([example]), np.array([FIRST_KEY]))
-            if isinstance(result, Error):
-                failures.append(result)
-                continue
-            schema = {}
-            for name, value in result.items():
-                try:
-                    column = column_of([_as_numpy(value)])
-                except UnfitValueError as error:
-                    raise error.at(self.describe(example), name) from None
-                shape, self._guesses[name] = column.feature.shape, len(column.values)
-                schema[name] = replace(column.feature, shape=(None, *shape[1:]) if shape else ())
-            return schema
+            (outcome,) = self._outcomes(np.array([example]), np.array([FIRST_KEY]))
+            if not isinstance(outcome, Error):
+                return self._schema_of(example, outcome)
+            failures.append(outcome)
         if failures:
             failures[0].add_note(f"The first {len(failures):,} examples all failed. If that is right, pass features=.")
             raise failures[0]
         return {}
 
+    def _schema_of(self, example: int, result: Example) -> dict[str, Feature]:
+        """One result cannot show that a length is fixed, so every array counts as varying in its first axis."""
+        schema = {}
+        for name, value in result.items():
+            try:
+                column = column_of([_as_numpy(value)])
+            except UnfitValueError as error:
+                raise error.at(self.describe(example), name) from None
+            self._guessed_lengths[name] = len(column.values)
+            feature = column.feature
+            if feature.shape:
+                feature = replace(feature, shape=(None, *feature.shape[1:]))
+            schema[name] = feature
+        return schema
+
     def fetch(self, examples: Ints, keys: Ints | None) -> Fetched:
         assert keys is not None
-        outcomes = []
-        for example, result in zip(examples.tolist(), self._results(examples, keys), strict=True):
-            outcomes.append(result if isinstance(result, Error) else self._checked(example, result))
+        outcomes = self._outcomes(examples, keys)
+        for place, example in enumerate(examples.tolist()):
+            outcome = outcomes[place]
+            if not isinstance(outcome, Error):
+                outcomes[place] = self._checked(example, outcome)
         return Results(self.schema, outcomes, lambda place: self.describe(int(examples[place])))
 
-    def _results(self, examples: Ints, keys: Ints) -> list[Outcome]:
+    def _outcomes(self, examples: Ints, keys: Ints) -> list[Outcome]:
+        """The function's result for each example, not yet checked. One that the base skips keeps its error."""
         outcomes = outcomes_of(self._base, examples, keys + _KEY_STEP)
-        places, calls = [], []
+        places = []  # of the calls, among the examples
+        calls = []
         for place, (outcome, example, key) in enumerate(zip(outcomes, examples.tolist(), keys.tolist(), strict=True)):
             if not isinstance(outcome, Error):
+                seed = [key % (1 << 64), example]
                 places.append(place)
-                calls.append(Call(outcome, [key % (1 << 64), example]))
+                calls.append(Call(outcome, seed))
         try:
             results = self._caller(calls)
         except WorkerDiedError as died:
-            first, others = self.describe(int(examples[places[died.start]])), died.stop - died.start - 1
+            first = int(examples[places[died.start]])
+            others = died.stop - died.start - 1
             where = f"this example or one of the {others:,} sent with it" if others else "this example"
             raise Error(
-                f"{first}: a worker died at {where}. It may have run out of memory, or crashed in a library. "
-                "With processes=0 the function runs in this process."
+                f"{self.describe(first)}: a worker died at {where}. It may have run out of memory, or crashed in a "
+                "library. With processes=0 the function runs in this process."
             ) from died.__cause__
         for place, result in zip(places, results, strict=True):
-            outcomes[place] = self._outcome(int(examples[place]), result)
+            outcomes[place] = self._outcome_of(int(examples[place]), result)
         return outcomes
 
-    def _outcome(self, example: int, result: Any) -> Outcome:
+    def _outcome_of(self, example: int, result: Any) -> Outcome:
+        """From whatever the function returned or raised."""
         if isinstance(result, Failure):
             error = Error(f"{self.describe(example)}: {result.summary}.")
             error.__cause__ = result.exception
@@ -138,31 +167,47 @@ class Mapped(SameExamples):
         return dict(result)
 
     def _checked(self, example: int, result: Example) -> Example:
-        if odd := [n for n in result.keys() ^ self.schema.keys() if n in result or self.schema[n].default is None]:
-            raise Error(
-                f"{self.describe(example)}: the function's result {'has' if min(odd) in result else 'lacks'} "
-                f"{min(odd)!r}, but its features are {list(self.schema)}. features= must name them all."
-            )
+        """The result with just the schema's features, each of its dtype and shape, and within its bound."""
+        if result.keys() != self.schema.keys():
+            result = self._with_defaults(example, result)
         checked = {}
         for name, feature in self.schema.items():
-            value = result[name] if name in result else _default(name, feature)
             try:
-                checked[name] = value = _conformed(value, feature)
+                value = _conformed(result[name], feature)
             except UnfitValueError as error:
                 cause = f"{error.cause}. It is taken to be {feature}; see features="
                 raise UnfitValueError(0, cause).at(self.describe(example), name) from None
-            if name in self._bounds and len(value) > (bound := int(self._bounds[name][example])):
-                raise Error(
-                    f"{self.describe(example)}: feature {name!r} has length {len(value):,}, over its bound of "
-                    f"{bound:,}. lengths= must allow for rounded durations and for augmentation."
-                )
+            if name in self._bounds:
+                bound = int(self._bounds[name][example])
+                if len(value) > bound:
+                    raise Error(
+                        f"{self.describe(example)}: feature {name!r} has length {len(value):,}, over its bound of "
+                        f"{bound:,}. lengths= must allow for rounded durations and for augmentation."
+                    )
+            checked[name] = value
         return checked
+
+    def _with_defaults(self, example: int, result: Example) -> Example:
+        """For a result whose names are not the schema's. It may only lack features that have a default."""
+        unknown = result.keys() - self.schema.keys()
+        absent = [name for name in self.schema if name not in result]
+        required = {name for name in absent if self.schema[name].default is None}
+        if unknown or required:
+            name = min(unknown | required)
+            verb = "has" if name in unknown else "lacks"
+            raise Error(
+                f"{self.describe(example)}: the function's result {verb} {name!r}, but its features are "
+                f"{list(self.schema)}. features= must name them all."
+            )
+        return result | {name: _default(name, self.schema[name]) for name in absent}
 
     def lengths(self, name: str) -> Lengths:
         if name in self._bounds:
             return self._bounds[name]
         length = fixed_length(self.schema[name])
-        return constant(self._guesses.get(name, _GUESSED_LENGTH) if length is None else length, len(self))
+        if length is None:
+            length = self._guessed_lengths.get(name, _GUESSED_LENGTH)
+        return constant(length, len(self))
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
         bounds = self._digests_of_every_bound if purpose == "old state" else self._digests_of_bounds
@@ -179,11 +224,12 @@ class Mapped(SameExamples):
 
     @cached_property
     def _digests_of_every_bound(self) -> dict[str, int | str]:
+        """As old states have them. That takes going through all examples, even for one bound."""
         return {name: _digest_of(bounds) for name, bounds in self._bounds.items()}
 
 
 def _digest_of(bounds: Array) -> str:
-    return digest_of_parts(bounds[part].astype("<i8").data for part in chunks(len(bounds)))
+    return digest_of_parts(bounds[part].astype("<i8").data for part in slices_of(len(bounds)))
 
 
 def _default(name: str, feature: Feature) -> Array:

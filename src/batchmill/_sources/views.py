@@ -11,7 +11,7 @@ from .._columns.column import Target, constant
 from .._columns.lengths import DerivedLengths, Lengths, common_length, lengths_at, sliced
 from .._digest import digest, digest_of_parts
 from .._kernels.codes import Ints
-from .._planning.census import chunks
+from .._planning.slices import slices_of
 from .._schema import Schema
 from .._storage.fileset import FileSet
 from .._threads import cached_property
@@ -92,7 +92,7 @@ class View(Source):
     def _digest_of_positions(self) -> str | None:
         if self._positions is None:
             return None
-        return digest_of_parts(self._in_base(np.arange(part.start, part.stop)).data for part in chunks(len(self)))
+        return digest_of_parts(self._in_base(np.arange(part.start, part.stop)).data for part in slices_of(len(self)))
 
     def describe(self, example: int) -> str:
         return self._base.describe(int(self._in_base(np.array([example]))[0]))

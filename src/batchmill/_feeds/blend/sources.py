@@ -11,7 +11,7 @@ from ..._planning.plan import Plan
 from ..._planning.policy import Settings
 from ..._schema import is_variable
 from ..._sources.source import Source
-from ..._sources.table_cache import kept_census
+from ..._sources.table_cache import cached_census
 from ..._threads import cached_property, check_stop
 from ..marks import settings_digest
 from .recipe import Blend
@@ -62,7 +62,7 @@ def _planned(blend: Blend, joined: Census, settings: Settings, is_by_rows: bool)
         check_stop()
         try:
             census = replace(
-                kept_census(source),
+                cached_census(source),
                 schema=joined.schema,
                 is_computed=joined.is_computed,
                 unbounded=joined.unbounded,

@@ -15,9 +15,9 @@ from ..._kernels.codes import Ints
 from ..._planning.draw import BatchShapes, Draw
 from ..._sources.source import Windows
 from ..._threads import ProcessLock, Stop, cached_property
+from ..ahead import ahead
 from ..feed import Course, Forecast, StepRange
 from ..marks import CountMark
-from ..piecemeal import ahead
 from .epochs import Epochs
 from .shares import WindowPlanner
 from .window import Window

@@ -13,8 +13,8 @@ from ..._planning.measuring import filtered
 from ..._planning.plan import ShapeList
 from ..._sources.source import Purpose, Source, Windows
 from ..feed import Feed, FeedOptions, Preview
+from ..in_parts import checked_mark, digest_in_parts
 from ..marks import CountMark, Mark
-from ..piecemeal import checked_mark, piecemeal_digest
 from .course import WindowCourse
 from .epochs import Epochs
 from .separate import SeparateSchedule
@@ -30,7 +30,7 @@ class WindowFeed(Feed):
 
     def __init__(self, source: Source, windows: Windows, options: FeedOptions) -> None:
         self.source = source
-        self.settings = piecemeal_digest(options.settings, windows.size)
+        self.settings = digest_in_parts(options.settings, windows.size)
         self._planner = WindowPlanner(source, windows, options)
         policy = options.settings.policy
         # This refuses unfit data before any is fetched.

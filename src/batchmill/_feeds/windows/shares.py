@@ -14,10 +14,10 @@ from ..._planning.keys import permutation
 from ..._planning.plan import Plan
 from ..._sources.census import census_of
 from ..._sources.source import Source, Windows
-from ..._sources.table_cache import kept_census
+from ..._sources.table_cache import cached_census
 from ..._sources.views import View
 from ..feed import FeedOptions
-from ..piecemeal import padded_to_longest, with_widths
+from ..in_parts import padded_to_longest, with_widths
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class WindowPlanner:
     def __init__(self, source: Source, windows: Windows, options: FeedOptions) -> None:
         self.source = source
         self.options = options
-        self.census = kept_census(source)
+        self.census = cached_census(source)
         self.windows = windows
         self._one_lane = replace(options.settings, lanes=1)
         self.cutter = cutter_for(self.census, self._one_lane)

@@ -7,9 +7,10 @@ import numpy as np
 from ..._errors import Error
 from ..._kernels.codes import Ints
 from ..._schema import fixed_length
-from ..census import Census, chunks
+from ..census import Census
 from ..policies import Chunk
 from ..policy import Settings
+from ..slices import slices_of
 from .chunker import Chunker
 from .cutter import Cropper, Cutter, Uncut
 from .splitter import Splitter
@@ -85,7 +86,7 @@ def _has_same_lengths(census: Census, one: str, other: str) -> bool:
 
 def _first_difference(census: Census, one: str, other: str) -> int | None:
     def search() -> Ints:
-        for part in chunks(census.count):
+        for part in slices_of(census.count):
             differs = census.lengths(one)[part] != census.lengths(other)[part]
             if differs.any():
                 return np.array([part.start + differs.argmax()])
@@ -93,5 +94,5 @@ def _first_difference(census: Census, one: str, other: str) -> int | None:
 
     if census.lengths(one) is census.lengths(other):
         return None
-    (found,) = census.kept(["difference", one, other], lambda _: [search()])
+    (found,) = census.cached(["difference", one, other], lambda _: [search()])
     return int(found[0]) if len(found) else None

@@ -55,8 +55,8 @@ class Splitter(Cutter):
             examples, _ = self._examples(np.array([item]))
             return whole.describe(int(examples[0]))
 
-        def kept(topic: Any, compute: Compute) -> Sequence[Array]:
-            return whole.kept([topic, "split", self.names, self._limit], compute)
+        def cached(topic: Any, compute: Compute) -> Sequence[Array]:
+            return whole.cached([topic, "split", self.names, self._limit], compute)
 
         variants = None
         if whole.variants is not None:
@@ -68,7 +68,7 @@ class Splitter(Cutter):
             bounds,
             describe,
             variants,
-            kept,
+            cached,
             known_histogram=self._histogram,
             alike=self.names,
             counted=whole.counted,

@@ -1,10 +1,11 @@
-"""What the feeds share that plan an epoch a part at a time."""
+"""What generators and windows have in common: an epoch is planned in parts, a buffer or a window at a time.
+
+No plan covers all the data. So a place is marked by its count of steps, and holds only under the same settings.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -15,28 +16,10 @@ from .._planning.census import Census
 from .._planning.draw import BatchShapes
 from .._planning.plan import Plan
 from .._planning.policy import Settings
-from .._threads import ThreadPool
 from .marks import CountMark, Mark, expected, settings_digest
 
-T = TypeVar("T")
 
-
-def ahead(items: Iterator[T], background: bool) -> Generator[T, None, None]:
-    """Make the next item while this one is in use. All are made on one thread, as database cursors demand."""
-    if not background:
-        yield from items
-        return
-    with ThreadPool(1, "source") as thread:
-        try:
-            coming = thread.submit(next, items, None)
-            while (item := coming.result()) is not None:
-                coming = thread.submit(next, items, None)
-                yield item
-        finally:
-            thread.submit(getattr(items, "close", list))
-
-
-def piecemeal_digest(settings: Settings, part_size: int) -> str:
+def digest_in_parts(settings: Settings, part_size: int) -> str:
     """Stands for the settings in marks. It refuses those that need all the data at once."""
     if isinstance(settings.policy, Buckets) and isinstance(settings.policy.shapes, int):
         raise Error(
@@ -57,8 +40,12 @@ def padded_to_longest(plan: Plan, census: Census) -> dict[str, int]:
     batched_by = set(form.by)
     if form.cut and form.cut[0] in form.widths:  # What is cut alike is padded alike.
         batched_by.update(form.cut)
-    multiple = form.multiple
-    return {name: -(-census.greatest(name) // multiple) * multiple for name in form.widths if name not in batched_by}
+    widths = {}
+    for name in form.widths:
+        if name not in batched_by:
+            multiples = -(-census.greatest(name) // form.multiple)
+            widths[name] = multiples * form.multiple
+    return widths
 
 
 def with_widths(shapes: BatchShapes, widths: dict[str, int]) -> BatchShapes:
@@ -68,7 +55,10 @@ def with_widths(shapes: BatchShapes, widths: dict[str, int]) -> BatchShapes:
 
 
 def checked_mark(mark: Mark | None, settings: str) -> CountMark:
-    own = CountMark(settings) if mark is None else expected(mark, CountMark)
+    """The mark, if it was made under these `settings`. Without one, that of an epoch's start."""
+    if mark is None:
+        return CountMark(settings)
+    own = expected(mark, CountMark)
     if own.settings != settings:
         raise Error(
             "The state was saved with another policy, batches_per_step (by default the world size), remainder, buffer "
