@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from .._building.engine import build
@@ -15,7 +16,10 @@ from .._building.output import Output
 from .._building.ranges import range_tasks
 from .._building.workers import Workers
 from .._errors import Error, one_of
+from .._formats.committed import as_committed
+from .._formats.folders.account import FolderAccount
 from .._formats.manifest import Manifest
+from .._formats.parquet import PARQUET
 from .._formats.request import Request
 from .._formats.stored import Stored
 from .._formats.tfrecord.finding import find_dataset
@@ -23,16 +27,23 @@ from .._formats.tfrecord.opening import open_files
 from .._formats.tfrecord.source import Records
 from .._formats.tfrecord.stream import RecordFile
 from .._formats.verifying import files_of
+from .._formats.written import origin_of
+from .._machine import cores
 from .._schema import Feature
 from .._sources.source import Source, tokenizers_of
 from .._storage.paths import Listing
 from .._storage.storage import File
+from .attempts import ByReference, with_shortcuts
 from .copying import copy_tasks
-from .formats import find_inputs
+from .formats import Inputs, find_inputs
 from .recipe import Recipe
 from .tables import table_tasks
+from .tokens.reference import Reference
+from .tokens.words import WordTable
 
 _HEAVY_BYTES, _HEAVY_BYTES_TO_TOKENISE = 32 << 20, 8 << 20
+_WORTH_PROCESSES_BYTES = 1 << 30
+_CORES_FOR_THREADS = 3
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,16 @@ def _stored(stored: Stored, recipe: Recipe) -> Source:
     return replace(stored, request=replace(request, features=declared)).open() if declared else source
 
 
+def _found(inputs: list[str], kind: str | None, request: Request, recipe: Recipe) -> Stored | Inputs:
+    """Parquet is read as a table, unless a build wrote it. Its manifest then has the features and the tokenizer."""
+    listing, kind = as_committed(Listing(inputs), request, kind)
+    found = find_inputs(listing, kind, request)
+    is_table = isinstance(found, Inputs) and found.kind == PARQUET.name
+    if is_table and not recipe.chats and all(origin_of(file.path, request) for file in found.listing.files()):
+        return Stored(PARQUET, FolderAccount(found.listing), request)
+    return found
+
+
 def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object) -> dict[str, Output]:
     """With several splits, each has a prefix of its own."""
     tokenizer = recipe.tokenizer.identity() if recipe.tokenizer else recorded
@@ -93,11 +114,19 @@ def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object
     return outputs
 
 
-def _releases_gil(recipe: Recipe, is_text: bool) -> bool:
-    """A Hugging Face tokenizer uses all cores by itself, but templates and the lookup of words are Python."""
-    if recipe.tokenizer and recipe.tokenizer.definition:
-        return not (recipe.chats or recipe.tokenizer.encoder.goes_by_words)
-    return not is_text
+def _runs_on_threads(recipe: Recipe, is_text: bool, size: int, workers: Workers) -> bool:
+    """Whether the work releases the GIL. Templates, parsers of text and the table of words are Python."""
+    tokenizer = recipe.tokenizer
+    if tokenizer is None or tokenizer.definition is None:
+        return not is_text
+    if recipe.chats:
+        return False
+    if tokenizer.by_reference or isinstance(tokenizer.encoder.engine, Reference):  # It uses all cores by itself.
+        return True
+    if isinstance(tokenizer.encoder.engine, WordTable):
+        return False
+    # With gigatoken, one thread tokenises while another parses. Only processes can use many more cores than that.
+    return size < _WORTH_PROCESSES_BYTES or (workers.count or cores()) <= _CORES_FOR_THREADS
 
 
 def convert(
@@ -110,7 +139,22 @@ def convert(
     overwrite: bool,
     workers: Workers,
 ) -> Converted:
-    found = find_inputs(Listing(inputs), kind, request)
+    found = _found(inputs, kind, request, recipe)
+    # It is the same for every attempt. What differs between them is in the keys of their tasks.
+    options = identify((request.split, request.tokens, recipe)).digest
+    return with_shortcuts(partial(_attempt, found, options, output, seed, overwrite, workers), recipe)
+
+
+def _attempt(
+    found: Stored | Inputs,
+    options: str,
+    output: Output,
+    seed: int,
+    overwrite: bool,
+    workers: Workers,
+    recipe: Recipe,
+    may_guess_types: bool,
+) -> Converted:
     listing = found.listing
     kind = found.format.name if isinstance(found, Stored) else found.kind
     files = [] if isinstance(found, Stored) and kind != "tfrecord" else listing.files()
@@ -127,12 +171,15 @@ def convert(
     if isinstance(found, Stored) and kind != "tfrecord":
         source = _stored(found, recipe)
         files, tasks = files_of(source), range_tasks(source, recipe.write)
-        recorded = next(({"name": name} for name in tokenizers_of(source)), None)
+        named = next(({"name": name} for name in tokenizers_of(source)), None)
+        recorded = found.format.recorded_tokenizer(listing) or named
     elif kind == "tfrecord":
         tasks, recorded = _record_tasks(listing, recipe, output, skipped)
     else:
-        tasks = table_tasks(listing, files, kind, recipe, workers)
+        tasks = table_tasks(listing, files, kind, recipe, workers, may_guess_types)
         recorded = None
+    if recipe.tokenizer and recipe.tokenizer.by_reference:
+        tasks = map(ByReference, tasks)
     outputs = _outputs(output, recipe, files, recorded)
     before, max_errors = len(skipped), recipe.reading.max_errors
     counts: Counter[str] = Counter()
@@ -148,13 +195,9 @@ def convert(
         skipped[before:] = [line for each in reports for line in each.get("skipped", ())]  # in the inputs' order
         return Summary({"skipped": len(skipped)})
 
-    identity = Identity(
-        identify(
-            (kind, request.split, request.tokens, recipe, [(file.path, file.size, file.stamp) for file in files])
-        ).digest,
-        [],
-    )
-    heavy = sum(file.size for file in files) > (_HEAVY_BYTES_TO_TOKENISE if recipe.tokenizer else _HEAVY_BYTES)
+    identity = Identity(identify((kind, options, [(file.path, file.size, file.stamp) for file in files])).digest, [])
+    size = sum(file.size for file in files)
+    heavy = size > (_HEAVY_BYTES_TO_TOKENISE if recipe.tokenizer else _HEAVY_BYTES)
     job = Job(
         outputs,
         tasks,
@@ -166,7 +209,7 @@ def convert(
         finish=finish,
         needs_records=True,
     )
-    built = build(job, replace(workers, threads=_releases_gil(recipe, is_text)))
+    built = build(job, replace(workers, threads=_runs_on_threads(recipe, is_text, size, workers)))
     assert built is not None
     schema = next(filter(None, built.schemas.values()), None)
     return Converted({outputs[name].prefix: count for name, count in built.records.items()}, skipped, schema, counts)

@@ -15,7 +15,7 @@ from .._columns.inferring import column_of
 from .._schema import Feature, array_dtype, element_shape
 from .forms import ANY_LIST, Form, as_text, form_of, held_or_none, kind_of, python_cells
 from .numbers import value_of
-from .rows import BadRowError, ColumnType, Rows, check_text, each_of
+from .rows import BadRowError, ColumnType, Rows, check_text, each_of, has_surrogates
 
 
 def fitted_block(rows: Rows, types: dict[str, ColumnType], most_bad: int) -> Block:
@@ -57,7 +57,7 @@ def _fits_whole(cells: Any, wanted: ColumnType) -> bool:
 def _all_fit(cells: list[Any], wanted: ColumnType) -> bool:
     """A quick check, for the usual case."""
     if wanted.dtype == "str":
-        return not wanted.shape and set(map(type, cells)) == {str} and all(map(str.isascii, cells))
+        return not wanted.shape and set(map(type, cells)) == {str} and not any(map(has_surrogates, cells))
     return wanted.is_uniform and kind_of(wanted.dtype) == "number"
 
 

@@ -12,7 +12,7 @@ from .._storage.storage import File
 from .._storage.text import is_garbled
 from .json_values import json_rows
 from .pieces import NOT_TEXT, in_pieces
-from .rows import BadRowError, Piece, Reading, Rows, Table
+from .rows import BadRowError, Piece, Reading, Rows, Table, has_surrogates
 from .survey import MOST_OPTIONAL_COLUMNS, too_many_keys
 
 
@@ -31,7 +31,7 @@ def _flat(row: dict[str, Any], whole: Collection[str], prefix: str = "") -> dict
 
 
 def _parsed(text: str, whole: Collection[str]) -> dict[str, Any]:
-    if is_garbled(text):
+    if has_surrogates(text):
         raise BadRowError(NOT_TEXT)
     try:
         row = json.loads(text)
@@ -39,6 +39,8 @@ def _parsed(text: str, whole: Collection[str]) -> dict[str, Any]:
             raise BadRowError(f"it is a JSON {type(row).__name__}, but a row must be an object")
         return _flat(row, whole)
     except (ValueError, RecursionError) as error:
+        if is_garbled(text):  # A null character is never JSON, so only such rows need this slower search.
+            raise BadRowError(NOT_TEXT) from None
         detail = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
         raise BadRowError(f"it is not JSON ({detail}); JSONL has a whole object on each line") from None
 

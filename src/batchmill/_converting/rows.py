@@ -28,8 +28,18 @@ class BadRowError(Exception):
     """A row cannot be used. The message is the cause; whoever knows the row's place reports it."""
 
 
+def has_surrogates(text: str) -> bool:
+    if text.isascii():
+        return False
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return True
+    return False
+
+
 def check_text(text: str) -> None:
-    if not text.isascii() and text.encode(errors="ignore").decode() != text:
+    if has_surrogates(text):
         raise BadRowError("the text has half of a surrogate pair")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +12,9 @@ from .._storage.partitions import partition_columns
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .formats import READERS
+from .guessing import Checked, guessed_types
 from .recipe import Recipe
-from .rows import Piece, Rows
+from .rows import ColumnType, Piece, Reading, Rows, Table
 from .survey import column_types, type_of
 from .tasks import ConvertPiece
 
@@ -32,7 +33,20 @@ class _Partitioned(Piece):
             yield rows
 
 
-def table_tasks(listing: Listing, files: list[File], kind: str, recipe: Recipe, workers: Workers) -> Iterator[Task]:
+def _guess(table: Table, recipe: Recipe, reading: Reading, partitions: Collection[str]) -> dict[str, ColumnType] | None:
+    """None where the first rows are not enough to go by. `reading` leaves out the `partitions`."""
+    if reading.chats and (not reading.columns or len(reading.chats) > 2):
+        return None
+    named = {*reading.columns, *reading.types, *recipe.renames, *recipe.tokenized, *recipe.split_by}
+    types = guessed_types(table, reading, named.difference(partitions))
+    if types and recipe.tokenizer and not recipe.chats and all(each.dtype != "str" for each in types.values()):
+        return None  # The text may only come in later rows.
+    return types
+
+
+def table_tasks(
+    listing: Listing, files: list[File], kind: str, recipe: Recipe, workers: Workers, may_guess_types: bool
+) -> Iterator[Task]:
     reading = recipe.reading
     partitions = {} if kind in ("text", "aligned") else partition_columns(listing, files)
     partitions = {name: values for name, values in partitions.items() if reading.takes_all or name in reading.columns}
@@ -42,7 +56,10 @@ def table_tasks(listing: Listing, files: list[File], kind: str, recipe: Recipe, 
         types={name: dtype for name, dtype in reading.types.items() if name not in partitions},
     )
     table = READERS[kind](files, in_files)
-    types = table.types
+    guess = None
+    if table.types is None and may_guess_types:
+        guess = _guess(table, recipe, in_files, partitions)
+    types = guess or table.types
     if types is None:  # Arrow releases the GIL, and the json module does not.
         types = column_types(table, in_files, Workers(workers.count, threads=kind == "parquet"))
     types = {name: type_of(name, values, reading.types.get(name), files) for name, values in partitions.items()} | types
@@ -50,6 +67,8 @@ def table_tasks(listing: Listing, files: list[File], kind: str, recipe: Recipe, 
     types = {name: types[name] for name in order if name in types}
     numbers = {file.path: number for number, file in enumerate(files)}
     for piece in table.pieces():
+        if guess:
+            piece = Checked(piece.path, piece, in_files, guess)
         if partitions:
             piece = _Partitioned(
                 piece.path, piece, {name: own[numbers[piece.path]] for name, own in partitions.items()}

@@ -26,6 +26,10 @@ class ConvertPiece(Task):
     types: dict[str, ColumnType]
     piece: Piece
 
+    def key(self) -> str:
+        """What was written with types that were guessed is kept only if the guess was right."""
+        return repr(self.types)
+
     def run(self, sink: Sink) -> dict[str, Any]:
         skipped: list[str] = []
         counts: Counter[str] = Counter()

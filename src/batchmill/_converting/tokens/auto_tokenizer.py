@@ -14,6 +14,7 @@ from .model_types import PLAIN, class_name
 # A special token that is new to the vocabulary gets the next id, so their order matters.
 _USUAL_TOKENS = ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"]
 _FLAGS = ["single_word", "lstrip", "rstrip", "normalized", "special"]
+_EMPTY_MODEL = {"type": "BPE", "vocab": {}, "merges": []}
 _NOT_FOLLOWED = [
     "split_special_tokens",
     "sanitize_control_tokens",
@@ -63,7 +64,7 @@ def assemble(written: Any, files: TokenizerFiles) -> tuple[Any, list[str]]:
 
     tokenizer = written
     if rules:
-        tokenizer = _rebuilt(definition, rules)
+        tokenizer = _rebuilt(written, definition, rules)
         settings = rules.default_tokens | settings
     if definition["padding"]:
         settings.setdefault("pad_token", definition["padding"]["pad_token"])
@@ -116,20 +117,25 @@ def _add_special_tokens(tokenizer: Any, settings: dict[str, Any], rules: Rules |
         tokenizer.add_tokens([_added_token(token.content, is_special=True) for token in special])
 
 
-def _rebuilt(definition: dict[str, Any], rules: Rules) -> Any:
+def _rebuilt(written: Any, definition: dict[str, Any], rules: Rules) -> Any:
     """The file's vocabulary under the rules of a class, with no added tokens yet."""
     normalizer = rules.normalizer
     if rules.keeps_character_map:
         own = definition["normalizer"] or {}
         steps = own.get("normalizers", [own])
         normalizer = next((step for step in steps if step.get("type") == "Precompiled"), None)
+    model = definition["model"] | rules.model
+    keeps_model = model == definition["model"]  # Then it is shared, since loading a vocabulary is slow.
     changes = {
-        "model": definition["model"] | rules.model,
+        "model": _EMPTY_MODEL if keeps_model else model,
         "normalizer": normalizer,
         "pre_tokenizer": rules.pre_tokenizer,
         "added_tokens": [],
     }
-    return require("tokenizers", "convert").Tokenizer.from_str(json.dumps(definition | changes))
+    tokenizer = require("tokenizers", "convert").Tokenizer.from_str(json.dumps(definition | changes))
+    if keeps_model:
+        tokenizer.model = written.model
+    return tokenizer
 
 
 def _set_around(tokenizer: Any, around: tuple[list[str], list[str]], settings: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ from .account import ARGUMENT, NO_MESSAGE, REASONING, TOOL, note, notes_of_losse
 from .chat_rows import ChatRow, says_something
 from .files import load_chat_settings
 from .messages import Chat, RefusedError, functions_called, quotes_arguments, unwrapped, with_other_arguments, wrapped
-from .tokenizing import Tokenizer, column_of_ids
+from .tokenizing import Tokenizer
 
 if TYPE_CHECKING:
     from .template import Rendered, Template
@@ -132,16 +132,17 @@ class Chats:
     def encode(self, rows: list[list[Rendered]], counts: Counter[str]) -> Block:
         block: Block = {}
         encoder = self.tokenizer.encoder
+        by_reference = self.tokenizer.by_reference
         columns = self.options.columns
         if self.options.is_prompt_only:
-            ids = column_of_ids(encoder.encode([row[0].text for row in rows]))
+            ids = encoder.encode([row[0].text for row in rows], by_reference)
             self.tokenizer.count_doubled(ids, ids.values[ids.offsets[:-1]].tolist(), counts)
             return {"input_ids": ids}
         for number, name in enumerate(columns):
-            encoded = [encoder.encode_with_spans(row[number].text, row[number].learned) for row in rows]
-            ids = column_of_ids([own for own, _ in encoded])
+            texts = [row[number].text for row in rows]
+            ids, spans = encoder.encode_with_spans(texts, [row[number].learned for row in rows], by_reference)
             labels, edges = np.full_like(ids.values, IGNORED_LABEL), set(ids.values[ids.offsets[:-1]].tolist())
-            for first, (_, learned) in zip(ids.offsets[:-1].tolist(), encoded, strict=True):
+            for first, learned in zip(ids.offsets[:-1].tolist(), spans, strict=True):
                 for start, stop in learned:
                     labels[first + start : first + stop] = ids.values[first + start : first + stop]
                     edges.add(int(ids.values[first + stop - 1]))

@@ -11,17 +11,19 @@ from typing import Any
 
 from jinja2 import TemplateError, TemplateSyntaxError, ext, nodes
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from ..._errors import Error
 from ..rows import BadRowError
-from .encoder import Span
 from .messages import Chat, Message, RefusedError, text_of
+from .reference import Span
 
 # Unicode keeps these for a program's own use, so text does not have them.
 MARK_START, MARK_END, STAND_IN = "\ufdd0", "\ufdd1", "\ufdd2"
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_COUNTERS = frozenset(["first", "last", "index", "index0", "length"])
 _CAPTURING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.CallBlock)
 
 
@@ -70,6 +72,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         """Jinja reaches the key of `message.role` only after an AttributeError, which takes much of its time."""
         if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute]
+        if type(obj) is LoopContext and attribute in _LOOP_COUNTERS:  # They are safe, and checking that is slow.
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
 
@@ -89,6 +93,7 @@ class Renderer:
             self._template = environment.from_string(tree)
         except TemplateSyntaxError as error:
             raise Error(f"Line {error.lineno} of the chat template is not valid Jinja: {error.message}") from None
+        self._template.globals = dict(self._template.globals)  # Each rendering copies them, which a ChainMap slows.
         self.words = frozenset(re.findall(r"\w+", source))
         self.variables = _names(tree)
         self.has_marks = "_mark_start" in self.variables

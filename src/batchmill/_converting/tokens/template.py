@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from ..._errors import Error
 from ..rows import BadRowError
 from .account import CALL, REASONING, Part, StandIn, after_last_part, left_out, note, noun_of, parts_in
-from .encoder import Span
 from .markup import TOKEN, Block, Markup, find_markup
 from .messages import Chat, function_of
 from .placing import Placement, inferred_runs, marked_runs
+from .reference import Span
 from .rendering import Renderer
 
 _REMEDY = "Pass --template with a copy that has {% generation %} and {% endgeneration %} around each answer"

@@ -9,20 +9,40 @@ from typing import Any
 
 import numpy as np
 
-from ..._columns.column import Column, offsets_of
+from ..._columns.column import Array, Column, Target, offsets_of
 from ..._errors import one_of
-from ..._schema import Feature
 from ..._vocabulary import EOS, RESERVED, RESERVED_NAMES
-from .encoder import ID_BYTES, Encoder, as_bytes, encoder_of
+from .encoder import Encoder, encoder_of
 from .files import digest_of, load_for_encoding
 from .locating import TokenizerFiles
+from .reference import IDS
 
 DOUBLED = "doubled "  # The counts with this prefix are of examples that have the named token twice in a row.
 
 
-def column_of_ids(examples: list[bytes]) -> Column:
-    lengths = np.fromiter(map(len, examples), np.int64, len(examples)) // ID_BYTES
-    return Column(Feature("int32"), np.frombuffer(b"".join(examples), np.int32), offsets_of(lengths))
+def _is_at_edge(column: Column, ids: list[int], at_end: bool) -> Array:
+    """Whether each example starts, or ends, with those ids."""
+    found = np.diff(column.offsets) >= len(ids)
+    firsts = column.offsets[1:] - len(ids) if at_end else column.offsets[:-1]
+    for number, token in enumerate(ids):
+        found[found] = column.values[firsts[found] + number] == token
+    return found
+
+
+def _extended(column: Column, ids: list[int], at_end: bool, once: bool = True) -> Column:
+    """With the ids before or after each example, except, if `once`, those that have them there."""
+    if not ids:
+        return column
+    lacks = ~_is_at_edge(column, ids, at_end) if once else np.ones(len(column), np.bool_)
+    lengths = np.diff(column.offsets)
+    added = lacks * len(ids)
+    offsets = offsets_of(lengths + added)
+    own_starts = offsets[:-1] if at_end else offsets[:-1] + added
+    added_starts = offsets[:-1] + lengths if at_end else offsets[:-1]
+    values = np.empty(offsets[-1], np.int32)
+    Target(values, own_starts, lengths).copy_from(column.values, column.offsets[:-1])
+    values[added_starts[lacks, None] + np.arange(len(ids))] = ids
+    return Column(IDS, values, offsets)
 
 
 @dataclass(frozen=True)
@@ -33,7 +53,7 @@ class Tokenizer:
     in that place already is not added again.
 
     For a model on the Hub, `name` ends in `@` and the `commit`, so that whatever else is loaded by that name comes
-    from the same commit. `given_name` is the user's.
+    from the same commit. `given_name` is the user's. `by_reference` rules out the fast engines.
     """
 
     name: str
@@ -42,6 +62,7 @@ class Tokenizer:
     adds_own: bool
     given_name: str
     commit: str | None = None
+    by_reference: bool = False
 
     @staticmethod
     def named(name: str, end: str | None, adds_own: bool) -> Tokenizer:
@@ -53,7 +74,9 @@ class Tokenizer:
         if end is not None and tokenizer.token_to_id(end) is None:
             one_of("token to append", end, [token.content for token in tokenizer.get_added_tokens_decoder().values()])
         end_id = None if end is None else tokenizer.token_to_id(end)
-        return Tokenizer(files.pinned_name, tokenizer.to_str(), end_id, adds_own, name, files.commit)
+        definition = tokenizer.to_str()
+        encoder_of(definition, tokenizer)  # Loading it again would take as long as tokenising 20 MB.
+        return Tokenizer(files.pinned_name, definition, end_id, adds_own, name, files.commit)
 
     @property
     def encoder(self) -> Encoder:
@@ -74,37 +97,31 @@ class Tokenizer:
         return identity
 
     def encode(self, texts: list[str], counts: Counter[str]) -> Column:
-        appended = as_bytes([] if self.end is None else [self.end])
+        appended = [] if self.end is None else [self.end]
         if self.definition is None:
             encoded = [text.encode() for text in texts]
             ids = np.frombuffer(b"".join(encoded), np.uint8).astype(np.int32) + RESERVED
-            offsets = offsets_of(list(map(len, encoded)))
-            if self.end is not None:
-                ids, offsets = np.insert(ids, offsets[1:], self.end), offsets + np.arange(len(offsets))
-            return Column(Feature("int32"), ids, offsets)
-        encoder, examples = self.encoder, []
-        start, end = (as_bytes(encoder.start), as_bytes(encoder.end)) if self.adds_own else (b"", b"")
-        is_special = self.end in self._special_ids()  # An ordinary token, such as a full stop, may well come twice.
-        for own in encoder.encode(texts):
-            own = own if own.endswith(end) else own + end
-            own = own if is_special and own.endswith(appended) else own + appended
-            examples.append(own if own.startswith(start) else start + own)
-        column = column_of_ids(examples)
+            column = Column(IDS, ids, offsets_of(list(map(len, encoded))))
+            return _extended(column, appended, at_end=True, once=False)
+        encoder = self.encoder
+        column = encoder.encode(texts, self.by_reference)
+        if self.adds_own:
+            column = _extended(column, encoder.end, at_end=True)
+        # An ordinary token, such as a full stop, may well come twice.
+        column = _extended(column, appended, at_end=True, once=self.end in encoder.special_ids)
+        if self.adds_own:
+            column = _extended(column, encoder.start, at_end=False)
         held = np.diff(column.offsets) > 0
         edges = np.append(column.values[column.offsets[:-1][held]], column.values[column.offsets[1:][held] - 1])
         self.count_doubled(column, edges.tolist(), counts)
         return column
 
-    def _special_ids(self) -> set[int]:
-        encoder = self.encoder
-        return {*encoder.tokenizer.get_added_tokens_decoder(), *encoder.start, *encoder.end}
-
     def count_doubled(self, column: Column, edges: Iterable[int], counts: Counter[str]) -> None:
         """Count the examples in which one of `edges`, the tokens that start or end something, comes twice in a row."""
-        ids = column.values
-        seconds = np.flatnonzero(ids[1:] == ids[:-1]) + 1
-        seconds = seconds[~np.isin(seconds, column.offsets)]
-        for token in self._special_ids().intersection(edges):
-            examples = np.unique(column.offsets.searchsorted(seconds[ids[seconds] == token], "right"))
+        for token in self.encoder.special_ids.intersection(edges):
+            places = np.flatnonzero(column.values == token)
+            owners = column.offsets.searchsorted(places, "right")
+            is_second = (np.diff(places) == 1) & (np.diff(owners) == 0)
+            examples = np.unique(owners[1:][is_second])
             if len(examples) and (name := self.encoder.tokenizer.id_to_token(token)).strip():
                 counts[DOUBLED + name] += len(examples)

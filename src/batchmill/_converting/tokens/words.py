@@ -1,0 +1,126 @@
+"""Looking words up in a table, for tokenizers that gigatoken refuses.
+
+Most language models' tokenizers never join a word to the space after it. Their ids for "to be or not to be" are
+those of "to", " be", " or", " not", " to" and " be", end to end. So each distinct word is tokenised once, and looked
+up after that.
+"""
+
+from __future__ import annotations
+
+import re
+from array import array
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._columns.column import Array, Column
+from .reference import Span, column_of_ids, first_token_after, first_token_at
+
+_ID_BYTES = 4  # Ids are kept as the bytes of int32 values, which are quick to join.
+_REMEMBERED_BYTES = 48 << 20
+_BYTES_PER_ENTRY = 160  # a dict's slot, a str and a bytes object
+_BYTES_PER_CHARACTER = 4
+
+# Any text may be a word, as long as the tokenizer is sure to cut where it ends. Short ones repeat most. Only ASCII is
+# looked into, since Python and the tokenizer may disagree on what else is a letter.
+_MARK, _NO_UNICODE = r"[!-/:-@\[-`{-~]", r"(?![^\x00-\x7f])"
+_WORD = re.compile(
+    "|".join(
+        [
+            rf" ?{_MARK}*+[A-Za-z]++{_NO_UNICODE}",  # to the end of the letters
+            rf" ?[0-9]++{_NO_UNICODE}",  # to the end of the digits
+            rf" ?{_MARK}++(?![^ 0-9])",  # punctuation, before a space or a digit
+            rf" ?{_MARK}*+[ \t\r\n]+(?= (?:[A-Za-z]|{_MARK}))",  # white space, but its last goes with what follows
+            rf" ?{_MARK}*+[ \t\r\n]++{_MARK}*+[A-Za-z]++{_NO_UNICODE}",  # the first letters of a line
+            r".[^ ]*+(?:(?<=[\s\u180e]) [^ ]*+)*+",  # anything, to the next space that follows something else
+        ]
+    ),
+    re.DOTALL,
+)
+# How Llama 3 and Qwen cut text. Like GPT-2's pattern, these cut at the end of every `_WORD`.
+_KNOWN_PATTERNS = [
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+    + digits
+    + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    for digits in (r"\p{N}{1,3}", r"\p{N}")
+]
+
+
+def keeps_words_apart(definition: dict[str, Any]) -> bool:
+    """Whether the tokenizer is made only of parts that are known to treat each word by itself."""
+    first = definition["pre_tokenizer"] or {"type": "none"}
+    steps = first["pretokenizers"] if first["type"] == "Sequence" else [first]
+    cuts = False
+    for step in steps:
+        if step["type"] == "ByteLevel" and not step["add_prefix_space"] and step is steps[-1]:
+            cuts |= step["use_regex"]
+        elif step.get("behavior") == "Isolated" and step.get("pattern", {}).get("Regex") in _KNOWN_PATTERNS:
+            cuts = True
+        elif step["type"] != "Digits":
+            return False
+    added, normalizer = definition["added_tokens"], definition["normalizer"]
+    reaches_over = any(token["lstrip"] or token["rstrip"] or token["single_word"] for token in added)
+    are_found_at_once = {token["normalized"] for token in added} in (set(), {False}, {normalizer is None})
+    is_plain = normalizer in (None, {"type": "NFC"}) and not definition["model"].get("dropout")
+    return cuts and is_plain and are_found_at_once and not reaches_over
+
+
+def _as_bytes(ids: list[int]) -> bytes:
+    return array("i", ids).tobytes()
+
+
+class _KnownWords(dict[str, bytes]):
+    """The ids of each word that was asked for. It forgets them all when it has grown too large."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._bytes = 0
+
+    def __missing__(self, word: str) -> bytes:
+        if self._bytes > _REMEMBERED_BYTES:
+            self.clear()
+            self._bytes = 0
+        self._bytes += _BYTES_PER_ENTRY + _BYTES_PER_CHARACTER * len(word)
+        ids = self[word] = _as_bytes(self._tokenizer.encode(word, add_special_tokens=False).ids)
+        return ids
+
+
+class WordTable:
+    """An `Engine` for a tokenizer that `keeps_words_apart`."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        added = sorted((token.content for token in tokenizer.get_added_tokens_decoder().values()), key=len)
+        self._added = re.compile(f"({'|'.join(map(re.escape, reversed(added))) or '(?!)'})")
+        self._known = _KnownWords(tokenizer)
+
+    def _parts(self, text: str) -> Iterator[tuple[int, list[str]]]:
+        """The text in parts, each as its length and its words. An added token, such as <|im_end|>, is a part."""
+        for number, part in enumerate(self._added.split(text)):
+            yield len(part), [part] if number % 2 else _WORD.findall(part)
+
+    def encode(self, texts: Sequence[str]) -> Column:
+        return column_of_ids([self.encode_with_spans(text, [])[0] for text in texts])
+
+    def encode_with_spans(self, text: str, spans: Sequence[Span]) -> tuple[Array, list[Span]]:
+        ends = deque(character for start, stop in spans for character in (start, stop - 1))
+        ids = bytearray()
+        edges: list[int] = []
+        part_end = 0
+        for length, words in self._parts(text):
+            rest = iter(words)
+            at = part_end
+            part_end += length
+            while ends and ends[0] < part_end:  # Go word by word while a span starts or stops in this part.
+                word = next(rest)
+                if ends[0] < at + len(word):
+                    offsets = self._tokenizer.encode(word, add_special_tokens=False).offsets
+                    while ends and ends[0] < at + len(word):
+                        find = first_token_after if len(edges) % 2 else first_token_at
+                        edges.append(len(ids) // _ID_BYTES + find(offsets, ends.popleft() - at))
+                ids += self._known[word]
+                at += len(word)
+            ids += b"".join(map(self._known.__getitem__, rest))
+        return np.frombuffer(ids, np.int32), list(zip(edges[::2], edges[1::2], strict=True))
