@@ -41,3 +41,10 @@ def test_a_view_of_a_mixture_follows_it_from_epoch_to_epoch(view, times, policy)
         assert batch["ids"].size <= 12
         tokens += batch["ids"][batch["ids"] >= 0].tolist()
     assert sorted(tokens) == sorted(np.concatenate(DOCUMENTS * times).tolist())
+
+
+def test_a_repeat_of_a_mixture_counts_the_drops_of_each_repeat():
+    loader = bm.Loader(CHANGING.repeat(3), bm.Buckets(12, max_length=6, too_long="drop"))
+    for _ in range(2):
+        delivered = sum(len(batch["ids"]) for batch in loader)
+        assert loader.stats()["dropped_too_long"] == 15 - delivered > 0
