@@ -22,6 +22,7 @@ nav:
       - pipelines.md
       - problems.md
       - command-line.md
+      - converting.md
       - tokenizers.md
       - formats.md
       - performance.md

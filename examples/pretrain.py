@@ -5,7 +5,6 @@
 It needs PyTorch, Transformers and `datasets`. The data is made up: "web" counts upwards and "code" downwards.
 """
 
-import struct
 import sys
 from pathlib import Path
 
@@ -23,11 +22,7 @@ VOCABULARY, TOKENS = 64, 80_000
 def write_data(folder):
     rng = np.random.default_rng(0)
     web = [(rng.integers(VOCABULARY) + np.arange(length)) % VOCABULARY for length in rng.integers(50, 500, 200)]
-    lengths = np.array([len(document) for document in web])
-    header = b"MMIDIDX\0\0" + struct.pack("<QBQQ", 1, 8, len(web), len(web) + 1)
-    tables = [lengths.astype(np.int32), 2 * (lengths.cumsum() - lengths), np.arange(len(web) + 1)]
-    (folder / "web.idx").write_bytes(header + b"".join(table.tobytes() for table in tables))
-    np.concatenate(web).astype(np.uint16).tofile(folder / "web.bin")
+    bm.write(folder / "web", ({"input_ids": document} for document in web), format="megatron")
     code = [(rng.integers(VOCABULARY) - np.arange(length)) % VOCABULARY for length in rng.integers(5, 40, 1000)]
     datasets.Dataset.from_dict({"input_ids": code}).save_to_disk(folder / "code")
 

@@ -27,8 +27,10 @@ def small_pieces(monkeypatch):
     monkeypatch.setattr("batchmill._building.arranging.SLICE_BYTES", 4000)
 
 
-@pytest.mark.parametrize("compression", [None, "gzip", "zlib"])
-def test_values_come_back_as_they_went_in(tmp_path, compression, storage_mode):
+@pytest.mark.parametrize(
+    ("format", "compression"), [("tfrecord", None), ("tfrecord", "gzip"), ("tfrecord", "zlib"), ("parquet", None)]
+)
+def test_values_come_back_as_they_went_in(tmp_path, format, compression, storage_mode):
     rng = np.random.default_rng(0)
     dtypes = [
         "bool",
@@ -41,15 +43,19 @@ def test_values_come_back_as_they_went_in(tmp_path, compression, storage_mode):
         "float64",
         "complex64",
         "datetime64[s]",
+        "datetime64[D]",
+        "datetime64[h]",
+        "timedelta64[s]",
     ]
 
     def example(i):
         arrays = {dtype: (rng.random((i % 3, 2, 3)) * 100).astype(int).astype(dtype) for dtype in dtypes}
         scalars = {"third": i / 3, "flag": i == 1, "text": f"音 {i}\0", "blob": b"\0" * i, "half": np.float16(i)}
+        scalars |= {"phase": 1j * i, "hour": np.datetime64(i, "h"), "never": np.datetime64("NaT", "s")}
         return {**arrays, **scalars, "huge": np.uint64([2**64 - 1 - i]), "words": ["a", "é"] * i, "nested": [[i, 1]]}
 
     examples = [example(i) for i in range(7)]
-    bm.write(tmp_path / "data", examples, shards=2, compression=compression)
+    bm.write(tmp_path / "data", examples, format=format, shards=2, compression=compression)
     dataset = bm.read(tmp_path / "data")
     list(bm.Loader(dataset, bm.Fixed(7)))
     assert plain(dataset) == plain(examples)
@@ -73,8 +79,9 @@ def test_shards_are_even_in_order_and_alone_under_their_name(tmp_path, small_pie
 
 @pytest.mark.parametrize("count", [0, 2])
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_fewer_examples_than_shards(tmp_path, count, shuffle):
-    paths = bm.write(tmp_path / "data", numbered(count), shards=3, shuffle=shuffle)
+@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+def test_fewer_examples_than_shards(tmp_path, count, shuffle, format):
+    paths = bm.write(tmp_path / "data", numbered(count), format=format, shards=3, shuffle=shuffle)
     assert sorted(xs(paths)) == sorted(xs(bm.write(tmp_path / "copy", bm.read(paths), shards=4))) == list(range(count))
 
 
@@ -120,10 +127,11 @@ def test_a_generator_may_reuse_its_buffers(tmp_path):
     assert plain(bm.read(bm.write(tmp_path / "data", reusing()))) == [{"array": [i], "list": [[i]]} for i in range(3)]
 
 
-def test_types_settle_across_blocks(tmp_path, small_pieces):
+@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+def test_types_settle_across_blocks(tmp_path, small_pieces, format):
     examples = [{"late": [], "number": 0.5, "wider": np.int8(1)}] * 20
     examples += [{"late": ["word"], "number": 2, "wider": np.int32(70_000)}] * 30
-    assert plain(bm.read(bm.write(tmp_path / "data", examples, shards=2))) == plain(examples)
+    assert plain(bm.read(bm.write(tmp_path / "data", examples, format=format, shards=2))) == plain(examples)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Any
 from .._columns.column import constant, offsets_of
 from .._columns.foreign import held_column
 from .._errors import Error, require
+from .._schema import Feature
 from .._storage import storage
 from .._storage.fileset import FileSet
 from .._storage.partitions import partition_columns
@@ -90,6 +91,13 @@ def _partition_column(name: str, files: list[File], values: list[Any], counts: l
     return joined_column(name, FileSet([PlainFile(file, 0) for file in files]), indexes, f"partition {values}")
 
 
+def _as_written(name: str, column: SpanColumn, feature: Feature) -> SpanColumn:
+    """Parquet has no type for some features. Seconds, for one, come back as milliseconds."""
+    if as_in_parquet(feature) != feature:
+        return column.viewed(feature)
+    return column.declared(name, feature)
+
+
 def _open(listing: Listing, request: Request) -> SpanSource:
     listed = listing.files()
     written.check_whole(listing, listed, request)
@@ -106,9 +114,9 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     for name in set(names) - set(in_files):
         columns[name] = _partition_column(name, files, partitions[name], counts)
     columns = {name: columns[name] for name in names}
-    # Parquet has no type for some dtypes, such as seconds, so the manifest says what the columns were.
-    recorded = {name: as_in_parquet(feature) for name, feature in written.recorded_schema(listed, request).items()}
-    request = replace(request, features={**recorded, **request.features})
+    for name, feature in written.recorded_schema(listed, request).items():
+        if name in columns:
+            columns[name] = _as_written(name, columns[name], replace(feature, raw=False))
     return SpanSource(files, offsets_of(counts), columns, request, tokenizer=written.tokenizer_name(listed, request))
 
 

@@ -10,6 +10,7 @@ from .._errors import Error, one_of, warn
 from .._schema import Schema
 from .._storage.staging import stages
 from .._storage.storage import File
+from .manifest import Manifest
 
 ALL = "all"  # As a split, it joins the others.
 
@@ -33,7 +34,7 @@ class Request:
     and columns that cannot be features are left out. `indexes` are those to "trust", to build and keep "beside" the
     data if they are not there, to "replace" there, or to "distrust". The files whose indexes were `built` are noted.
     So are the columns that were `left_out`, with the reasons, and the `index_faults` that distrust finds beside the
-    data, each as a path and a message.
+    data, each as a path and a message. `manifests` are those that were looked for, by prefix.
 
     A command that `takes_all` splits and configurations, to look at them, joins them with no warning. Its `flags` say
     how it spells the options of `read`. `corrections` are those of the folders' account.
@@ -53,6 +54,7 @@ class Request:
     built: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     index_faults: list[tuple[str, str]] = field(default_factory=list)
+    manifests: dict[str, Manifest | None] = field(default_factory=dict)
     takes_all: bool = False
     flags: Mapping[str, str] | None = None
     corrections: tuple[str, ...] = ()

@@ -24,6 +24,7 @@ from .._sources.source import corrections_of
 from .framework import Framework
 from .iterator import DeliveryOptions, EpochIterator
 from .ranks import RankShare, data_loader_workers
+from .rereading import warn_of_rereading
 from .run_transform import Batch
 from .state import InsideStep, Place, State, decode_state, encode_state
 from .stats import Stats
@@ -42,6 +43,7 @@ class LoaderCore:
         self.options = options
         self.share = share
         self.feed = feed_of(data, options)
+        warn_of_rereading(data, options.settings.policy, stacklevel=3)
         self.iterator = EpochIterator(self.feed.course(0), 0, share)
         self.stats = Stats(list(data._sources) if isinstance(data, Blend) else [])
         self.has_set_epoch = False

@@ -60,12 +60,14 @@ class Provenance:
         damaged_records: Those that `on_corrupt="skip"` passed over.
         damaged_bytes: Their size.
         corrections: How to open them as an earlier release did, if that was in another way.
+        read_whole: Their prefixes or paths, if a piece of an example can be had only by reading all of it.
     """
 
     tokenizer: str | None = None
     damaged_records: int = 0
     damaged_bytes: int = 0
     corrections: tuple[str, ...] = ()
+    read_whole: tuple[str, ...] = ()
 
 
 class Source(ABC):

@@ -152,6 +152,14 @@ class Listing:
         listing._below = {}
         return listing
 
+    def with_found(self, path: str, found: Found, below: list[File] | None = None) -> Listing:
+        """A copy in which one path stands for other files, and perhaps has others `below` it."""
+        listing = Listing.of(self.found | {path: found})
+        listing._below = {other: files for other, files in self._below.items() if other != path}
+        if below is not None:
+            listing._below[path] = below
+        return listing
+
     @property
     def paths(self) -> list[str]:
         return list(self.found)

@@ -149,7 +149,8 @@ class _FolderAccount:
         files = [each.file for each in choice.chosen]
         self._check_subfolders_belong_together(choice.chosen)
         self._account.warnings += choice.warnings + self._contents.doubts
-        if not self._rules.counts_own_shards:
+        names_one_pair = [file.path for file in files] == [f"{self._path}.idx"]
+        if not (self._rules.counts_own_shards or names_one_pair):
             self._account.warnings += missing_shards(files)
         self._enter(choice.data, {file.path for file in files})
         self._name_attachments(files)

@@ -59,6 +59,13 @@ class SpanColumn:
             return replace(self, feature=feature)
         return self._reshaped(feature, self.lengths[:] * np.int64(element_values(own)), 1)
 
+    def viewed(self, feature: Feature) -> SpanColumn:
+        """The bytes of its numbers, taken as those of another dtype and shape."""
+        dtype = array_dtype(feature)
+        element_bytes = element_values(self.feature) * array_dtype(self.feature).itemsize
+        column = replace(self, dtypes=[dtype], dtype_of=np.zeros_like(self.dtype_of))
+        return column._reshaped(feature, self.lengths[:] * np.int64(element_bytes), dtype.itemsize)
+
     def _reshaped(self, feature: Feature, items: Array, unit: int) -> SpanColumn:
         if (wrong := wrong_size(items, replace(feature, default=None), unit)) is not None:
             raise UnfitValueError(

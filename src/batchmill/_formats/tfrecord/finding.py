@@ -61,9 +61,9 @@ def _with_moving_shards(files: list[File], manifests: dict[str, Manifest]) -> di
     replaced: dict[str, list[RecordFile]] = {}
     for prefix, own in chosen.items():
         manifest = manifests[prefix]
-        if (moving := manifest.moving) is None:
+        if (moving := manifest.moving) is None or manifest.format != "tfrecord":
             raise unfinished(prefix)
-        new = {name: with_promise(_wherever(prefix, moving, name), prefix, manifest, name) for name in moving.shards}
+        new = {name: with_promise(wherever(prefix, moving, name), prefix, manifest, name) for name in moving.shards}
         if {file.path for file in own} >= {file.path for file in shards_of(prefix)}:
             replaced |= {file.path: [] for file in own} | {own[0].path: list(new.values())}
         elif all(file.name in new for file in own):
@@ -73,7 +73,7 @@ def _with_moving_shards(files: list[File], manifests: dict[str, Manifest]) -> di
     return replaced
 
 
-def _wherever(prefix: str, moving: Moving, name: str) -> File:
+def wherever(prefix: str, moving: Moving, name: str) -> File:
     """A new shard, whether it has been moved yet or not."""
     unmoved, file_id = moving.shards[name]
     for path in (f"{moving.folder_beside(prefix)}/{unmoved}", posixpath.join(posixpath.dirname(prefix), name)):

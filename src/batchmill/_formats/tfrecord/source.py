@@ -11,6 +11,7 @@ from ..._schema import Schema, fixed_length
 from ..._sources.blocks import fill_from_whole
 from ..._sources.source import Provenance, Purpose, StoredSource, Windows
 from ..._storage.fileset import FileSet
+from ..frames import RecordChunk
 from .decoding import Decoder
 from .encoding import encode_payloads
 from .fields import Catalogue, Field
@@ -35,7 +36,12 @@ class Records(StoredSource):
     @staticmethod
     def of_payloads(payloads: list[bytes], features: Schema) -> Records:
         """Serialised Examples in memory. `features` describes some that they may have."""
-        chunk, indexer = encode_payloads(payloads), Indexer("examples")
+        return Records.of_chunk(encode_payloads(payloads), features)
+
+    @staticmethod
+    def of_chunk(chunk: RecordChunk, features: Schema) -> Records:
+        """Likewise, in frames that fill the chunk's data."""
+        indexer = Indexer("examples")
         indexer.add(chunk)
         store = Store.in_memory("examples", chunk, index := indexer.finish())
         catalogue = Catalogue([index], store.describe)

@@ -98,7 +98,9 @@ class Store:
 
     def provenance(self, tokenizer: str | None = None) -> Provenance:
         damaged_records = sum(loss.records for loss in self._losses)
-        return Provenance(tokenizer, damaged_records, damaged_bytes=sum(loss.size for loss in self._losses))
+        damaged_bytes = sum(loss.size for loss in self._losses)
+        prefixes = tuple(dict.fromkeys(shard.file.prefix or shard.file.path for shard in self._shards))
+        return Provenance(tokenizer, damaged_records, damaged_bytes, read_whole=prefixes)
 
     def read_in_portions(self, records: Ints, read: Callable[[slice], None]) -> None:
         """Have `read` fetch the records in portions of moderate size: the features wanted may be a small part of them.
