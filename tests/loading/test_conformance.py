@@ -147,7 +147,7 @@ def test_what_does_not_go_together_is_refused(tmp_path, make, name):
         case.loaders(make(case.examples(name), tmp_path), name)
 
 
-@pairs(SOURCES)
+@pairs(SOURCES, quick=[conforming.columns, conforming.unlike_sources, conforming.mapped, generator, conforming.windows])
 @settings(max_examples=3)
 @given(case=CASES)
 @example(case=Case([], ranks=2))
@@ -188,7 +188,7 @@ def test_all_that_holds_on_the_paths_of_large_data(tmp_path, make, name, monkeyp
     check_all(make(case.examples(name), tmp_path), make, name, case)
 
 
-@pairs([conforming.arrays, generator, conforming.windows])
+@pairs([conforming.arrays, generator, conforming.windows], quick=[conforming.arrays, conforming.windows])
 @pytest.mark.parametrize("options", list(OPTIONS)[1:])
 def test_all_that_holds_under_each_option(tmp_path, make, name, options):
     case = Case(DISTINCT + EQUAL[:9], size=3, ranks=2, options=options)
