@@ -18,32 +18,42 @@ _LAUNCHED = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_CO
 
 
 def checked_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """The loader's two options as numbers. With neither, this process is the only one."""
     if rank is None and world_size is None:
         _check_launcher()
     ranks = 1 if world_size is None else whole_number("world_size", world_size)
-    if (rank is None and ranks > 1) or (rank and world_size is None):
+    lacks_rank = rank is None and ranks > 1
+    lacks_world_size = bool(rank) and world_size is None
+    if lacks_rank or lacks_world_size:
         raise Error("Pass rank= and world_size= together.")
-    if whole_number("rank", rank or 0, 0) >= ranks:
+    own_rank = whole_number("rank", rank or 0, 0)
+    if own_rank >= ranks:
         raise Error(f"rank must be below world_size={ranks}, not {rank}.")
-    return int(rank or 0), ranks
+    return own_rank, ranks
 
 
 def _check_launcher() -> None:
+    """If a launcher started several processes, each would train on all the data."""
     advice = "pass rank= and world_size= of its data-parallel group, or rank=0 and world_size=1 for all of it."
-    several = {name: os.environ[name] for name in ("WORLD_SIZE", *_LAUNCHED) if os.environ.get(name, "") not in _ALONE}
-    if "WORLD_SIZE" in several:
-        raise Error(
-            f"WORLD_SIZE is {several['WORLD_SIZE']}, so say which share of the data this process takes: {advice}"
-        )
-    if several:
-        name, count = several.popitem()
-        warn(f"{name} is {count}, and each of those processes takes all the data. To give this one a share, {advice}")
+    world_size = os.environ.get("WORLD_SIZE", "")
+    if world_size not in _ALONE:
+        raise Error(f"WORLD_SIZE is {world_size}, so say which share of the data this process takes: {advice}")
+    for name in reversed(_LAUNCHED):
+        count = os.environ.get(name, "")
+        if count not in _ALONE:
+            warn(
+                f"{name} is {count}, and each of those processes takes all the data. To give this one a share, {advice}"
+            )
+            return
 
 
 def data_loader_workers() -> int:
-    """How many workers PyTorch's DataLoader has, if this process is one of them."""
-    get_worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
-    worker = get_worker_info and get_worker_info()
+    """How many workers PyTorch's DataLoader has, if this process is one of them, and otherwise 0."""
+    module = sys.modules.get("torch.utils.data")  # If that is not imported, there is no DataLoader.
+    get_worker_info = getattr(module, "get_worker_info", None)
+    if get_worker_info is None:
+        return 0
+    worker = get_worker_info()
     return worker.num_workers if worker else 0
 
 
@@ -89,4 +99,5 @@ def _check_divides(world_size: int, batches_per_step: int) -> None:
 
 def default_threads() -> int:
     """The cores that fall to this process, if a launcher started several on the machine."""
-    return max(1, min(_MOST_THREADS, cores() // int(os.environ.get("LOCAL_WORLD_SIZE") or 1)))
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    return max(1, min(_MOST_THREADS, cores() // processes))
