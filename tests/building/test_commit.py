@@ -90,11 +90,14 @@ def test_the_old_or_the_new_dataset_reads_whole_after_a_kill_at_any_point(tmp_pa
 
 @pytest.mark.network
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "change", [(2, 2, "tfrecord", "tfrecord"), (1, 1, "parquet", "megatron"), (1, 1, "megatron", "parquet")], ids=str
-)
-def test_and_so_it_does_on_s3(s3, change):
-    stop_everywhere(s3.url, *change)
+def test_and_so_it_does_on_s3(s3):
+    stop_everywhere(s3.url, 2, 2, "tfrecord", "tfrecord")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("formats", [("parquet", "megatron"), ("megatron", "parquet")], ids=str)
+def test_and_between_formats_where_a_move_is_a_copy(tmp_path, formats):
+    stop_everywhere(f"memory://{tmp_path.name}", 1, 1, *formats)
 
 
 def test_megatron_itself_never_finds_new_values_under_an_old_index(tmp_path):

@@ -123,6 +123,12 @@ def test_what_a_format_cannot_hold_is_refused_with_the_way_out(tmp_path, example
     assert not list(tmp_path.glob("web*"))
 
 
+def test_a_complex_number_is_a_pair_in_parquet(tmp_path):
+    (path,) = bm.write(tmp_path / "web", [{"phase": 1 + 2j}, {"phase": 3j}], format="parquet")
+    assert pq.read_table(path)["phase"].to_pylist() == [[1, 2], [0, 3]]
+    assert [example["phase"] for example in bm.read(path)] == [1 + 2j, 3j]
+
+
 def test_pyarrow_reads_plain_columns(tmp_path):
     examples = [
         {"ids": np.int32(ids), "text": f"é{n}", "score": n / 2, "frames": np.full((n % 3, 2), n, np.float32)}
@@ -234,6 +240,15 @@ def test_an_object_store(tmp_path, cli, format):
     bm.write(url, EXAMPLES, format=format, shards=2, shuffle=True)
     assert in_any_order(bm.read(url)) == in_any_order(EXAMPLES)
     assert "300 sound records" in cli("verify", url).out
+
+
+@pytest.mark.network
+@pytest.mark.filterwarnings("ignore")
+def test_one_format_replaces_another_on_s3(s3, cli):
+    for format, count in zip(FORMATS, (300, 100), strict=True):
+        bm.write(f"{s3.url}/web", EXAMPLES[:count], format=format, shards=2, overwrite=True)
+        assert plain(bm.read(f"{s3.url}/web")) == EXAMPLES[:count]
+        assert f"{count} sound records" in cli("verify", s3.url).out
 
 
 @pytest.mark.slow

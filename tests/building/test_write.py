@@ -51,7 +51,7 @@ def test_values_come_back_as_they_went_in(tmp_path, format, compression, storage
     def example(i):
         arrays = {dtype: (rng.random((i % 3, 2, 3)) * 100).astype(int).astype(dtype) for dtype in dtypes}
         scalars = {"third": i / 3, "flag": i == 1, "text": f"音 {i}\0", "blob": b"\0" * i, "half": np.float16(i)}
-        scalars |= {"phase": 1j * i, "hour": np.datetime64(i, "h"), "never": np.datetime64("NaT", "s")}
+        scalars |= {"hour": np.datetime64(i, "h"), "never": np.datetime64("NaT", "s")}
         return {**arrays, **scalars, "huge": np.uint64([2**64 - 1 - i]), "words": ["a", "é"] * i, "nested": [[i, 1]]}
 
     examples = [example(i) for i in range(7)]

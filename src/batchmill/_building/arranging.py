@@ -16,6 +16,7 @@ from .. import _kernels as kernels
 from .._columns.column import Target, offsets_of
 from .._errors import Error
 from .._formats.frames import RecordChunk, frames_in
+from .._formats.manifest import Digest
 from .._formats.tfrecord.stream import RecordFile, read_chunks
 from .._kernels.codes import Bytes, Ints
 from .._planning.keys import key_of, permutation
@@ -131,8 +132,8 @@ class WriteShards:
         edges = self.arrangement.shard_edges.tolist()
         read = self._in_runs if self.arrangement.output.order == "runs" else self._in_slices
         chunks = iter(read(folder))
-        files = {}
-        digests = {}
+        files: dict[str, int] = {}
+        digests: dict[str, Digest] = {}
         chunk: RecordChunk | None = None
         for shard in self.shards:
             stem = f"{name}-{shard}"

@@ -102,7 +102,9 @@ def _warnings(counts: Counter[str]) -> list[str]:
 
 def convert(
     inputs: Annotated[list[str], typer.Argument(help="Files, folders, globs or URLs.")],
-    out: Annotated[str, typer.Option(metavar="PREFIX", help="The shards are PREFIX-00000-of-0000N.")],
+    out: Annotated[
+        str, typer.Option(metavar="PREFIX", help="The shards are named after it, as in PREFIX-00000-of-0000N.")
+    ],
     to: Annotated[str, typer.Option(metavar="FORMAT", help="tfrecord, megatron or parquet.")] = "tfrecord",
     kind: Annotated[
         str | None,
@@ -156,7 +158,9 @@ def convert(
     skip_rows: Annotated[int | None, typer.Option(min=0, help="Lines above the header.  [default: detected]")] = None,
     encoding: Annotated[str, typer.Option(help="Of text inputs.")] = "utf-8",
     shards: Annotated[int, typer.Option(help="Files for each split.")] = 1,
-    compression: options.Compression = None,
+    compression: Annotated[
+        str | None, typer.Option(help="gzip or zlib for TFRecords. For Parquet, zstd (the default), snappy or gzip.")
+    ] = None,
     shuffle: options.Shuffle = False,
     seed: options.Seed = 0,
     on_error: options.OnError = "raise",

@@ -36,8 +36,8 @@ def as_committed(listing: Listing, request: Request, format_name: str | None) ->
                 listing = listing.with_found(path, Found(_new_files(path, manifest)))
                 format_name = format_name or manifest.format
                 continue
-            if not found.files and (files := _shards_with_endings(listing, path, manifest)):
-                listing = listing.with_found(path, Found(files))
+            if not found.files and (shards := _shards_with_endings(listing, path, manifest)):
+                listing = listing.with_found(path, Found(shards))
                 continue
         looks_below = not found.is_glob and all(map(side_kind, found.files))
         files, first_format = _with_new_files(listing.below(path) if looks_below else found.files, request)
