@@ -15,6 +15,7 @@ import pytest
 
 import batchmill as bm
 from batchmill._building.sink import Sink
+from batchmill._formats import committed
 
 from support import DATA, plain
 
@@ -212,6 +213,20 @@ def test_a_missing_or_exchanged_shard_is_an_error(tmp_path, format):
     for path in tmp_path.glob("other/web-00001*"):
         shutil.copy(path, tmp_path)
     with pytest.raises(bm.Error, match="web-00001-of-00002.* is not as it was written"):
+        bm.read(tmp_path / "web")
+
+
+def test_new_files_are_not_read_by_the_manifest_of_the_old(tmp_path, monkeypatch):
+    bm.write(tmp_path / "web", EXAMPLES, format="megatron", shards=2)
+    files_at = committed.files_at
+
+    def replaced_just_before(prefix, formats):
+        others = [{"others": ids[::-1]} for ids in DOCUMENTS]  # The files keep their sizes.
+        bm.write(prefix, others, format="megatron", shards=2, overwrite=True)
+        return files_at(prefix, formats)
+
+    monkeypatch.setattr(committed, "files_at", replaced_just_before)
+    with pytest.raises(bm.Error, match="was rewritten while it was being opened"):
         bm.read(tmp_path / "web")
 
 

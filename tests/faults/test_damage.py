@@ -122,8 +122,8 @@ def test_a_name_in_a_manifest_reaches_nothing(tmp_path):
 def test_a_manifest_from_a_later_release_is_refused(tmp_path):
     bm.write(tmp_path / "data", ROWS)
     path = tmp_path / "_batchmill" / "data.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
-    with pytest.raises(bm.Error, match="version 2. Upgrade batchmill"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 3}))
+    with pytest.raises(bm.Error, match="version 3. Upgrade batchmill"):
         bm.read(tmp_path)
 
 

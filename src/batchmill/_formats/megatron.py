@@ -141,6 +141,7 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     columns = {name: index.column(data, [file.dtype for file in files]) for name in names}
     tokenizer = written.tokenizer_name(indexes, request)
     located = [written.located(each.path, request, each) for each in indexes]
+    written.check_not_replaced(indexes, request)
     return SpanSource(data, index.firsts, columns, request, companions=located, tokenizer=tokenizer)
 
 

@@ -117,6 +117,7 @@ def _open(listing: Listing, request: Request) -> SpanSource:
     for name, feature in written.recorded_schema(listed, request).items():
         if name in columns:
             columns[name] = _as_written(name, columns[name], replace(feature, raw=False))
+    written.check_not_replaced(listed, request)
     return SpanSource(files, offsets_of(counts), columns, request, tokenizer=written.tokenizer_name(listed, request))
 
 

@@ -116,6 +116,16 @@ def check_whole(listing: Listing, shards: Sequence[File], request: Request) -> N
         raise Error(f"{gaps[0]} To read the rest, name them with a glob.")
 
 
+def check_not_replaced(shards: Sequence[File], request: Request) -> None:
+    """For the end of opening. A commit that began meanwhile may have left some shards old, and others new."""
+    if request.indexes == "distrust":  # `verify` opens each file alone, and compares it with its digest.
+        return
+    manifests = dict(origin for file in shards if (origin := origin_of(file.path, request)))
+    for prefix, manifest in manifests.items():
+        if read_manifest(prefix) != manifest:
+            raise Error(f"{prefix} was rewritten while it was being opened. Read it again.")
+
+
 def _agreed(values: list[Any]) -> Any:
     return values[0] if values and all(value == values[0] for value in values) else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections import defaultdict
+from collections.abc import Mapping
 
 from ..._errors import Error, warn
 from ..._storage import storage
@@ -18,9 +19,10 @@ def unfinished(prefix: str) -> Error:
     return Error(f"{prefix} is unfinished: its build is running or was interrupted. Run it again.")
 
 
-def manifests_of(prefixes: set[str]) -> dict[str, Manifest]:
-    """The manifests of those datasets that have one."""
-    return {prefix: manifest for prefix in sorted(prefixes) if (manifest := read_manifest(prefix))}
+def manifests_of(prefixes: set[str], known: Mapping[str, Manifest | None]) -> dict[str, Manifest]:
+    """The manifests of those datasets that have one. Those that are `known` are not fetched again."""
+    found = {prefix: known[prefix] if prefix in known else read_manifest(prefix) for prefix in sorted(prefixes)}
+    return {prefix: manifest for prefix, manifest in found.items() if manifest}
 
 
 def with_promise(file: File, prefix: str, manifest: Manifest | None, name: str | None = None) -> RecordFile:
@@ -29,14 +31,16 @@ def with_promise(file: File, prefix: str, manifest: Manifest | None, name: str |
     return RecordFile(file.path, file.size, file.stamp, promised, prefix, access=file.access, version=file.version)
 
 
-def find_dataset(listing: Listing, salvage: bool = False) -> tuple[list[RecordFile], dict[str, Manifest]]:
+def find_dataset(
+    listing: Listing, salvage: bool = False, known: Mapping[str, Manifest | None] | None = None
+) -> tuple[list[RecordFile], dict[str, Manifest]]:
     """The files, and their manifests by prefix.
 
     A dataset named by its prefix or folder must have all the shards in its manifest, unless it is to be salvaged.
     Other gaps get a warning, unless each file was chosen by name.
     """
     files, names = listing.files(), listing.paths
-    manifests = manifests_of({prefix_of(file.path) for file in files})
+    manifests = manifests_of({prefix_of(file.path) for file in files}, known or {})
     replaced = _with_moving_shards(files, manifests)
     settled = [file for file in files if file.path not in replaced]
     whole = {prefix for prefix in manifests if prefix in names or posixpath.dirname(prefix) in names}

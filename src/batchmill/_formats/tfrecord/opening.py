@@ -39,14 +39,14 @@ class Opened:
 
 
 def open_files(listing: Listing, request: Request) -> Opened:
-    files, manifests = find_dataset(listing, request.salvage)
+    files, manifests = find_dataset(listing, request.salvage, request.manifests)
     stage = request.stages(files)
     prefixes = {file.prefix for file in files}
     allowance = cache.Allowance() if request.keeps_copies else None
 
     shards = for_each_file("opening", files, lambda i: Shard.of(files[i], request.salvage, stage), light=True)
     indexes = indexes_from([ShardIndexing(shard, allowance) for shard in shards], request)
-    if manifests_of(prefixes) != manifests:
+    if manifests_of(prefixes, known={}) != manifests:
         raise Error(f"{min(prefixes)} was rewritten while it was being opened. Read it again.")
     opened = Opened(shards, indexes, _written_schema(manifests, request.columns), manifests)
     if losses := opened.losses():
