@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ._errors import Error, require, warn
@@ -92,7 +92,13 @@ class Loader(seam.FrameworkLoader):
     """
 
     def __init__(
-        self, dataset: Any, policy: Policy, *, pin_memory: bool = False, device: Any = None, **options: Any
+        self,
+        dataset: Any,
+        policy: Policy | Sequence[tuple[int, Policy]],
+        *,
+        pin_memory: bool = False,
+        device: Any = None,
+        **options: Any,
     ) -> None:
         follows_group = options.get("rank") is None and options.get("world_size") is None
         if follows_group:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from .._errors import Error, whole_number
 from .._feeds.balance.waiting import POSITION_COST_BY_WIDTH, Waiting, waiting_under
+from .._feeds.choosing import feed_of
 from .._loading.loader import Loader
 from .plotting import plot_waiting
 from .rendering import say, show_json, show_table
@@ -21,9 +23,12 @@ def show_waiting(loader: Loader, model_width: int, picture: str | None, as_json:
         raise Error("One rank waits for no other. Pass --world-size with --model-width.")
     if not len(loader):
         raise Error("The epoch has no steps.")
-    found = waiting_under(core.feed, core.options, core.epoch, ranks, width)
+    if core.options.later:
+        raise Error("--model-width is for one policy and size of step. Ask for each stage of the schedule by itself.")
+    unbalanced = feed_of(core.data, replace(core.options, balance=None))
+    found = waiting_under(unbalanced, core.options, core.epoch, ranks, width)
     plain = found[0]
-    steps = len(plain.costs) // len(core.share.lanes)
+    steps = len(plain.costs) // (core.options.settings.lanes // ranks)
     position_cost = POSITION_COST_BY_WIDTH * width
     if picture:
         plot_waiting(picture, plain, _chosen(found, core.options.balance))

@@ -11,10 +11,21 @@ from .blend.recipe import Blend
 from .dataset import DatasetFeed
 from .feed import Feed, FeedOptions
 from .generator import GeneratorFeed
+from .leaving_out import NOTHING, LeftOut, ReducedFeed
+from .scheduled import ScheduledFeed
 from .windows import WindowFeed
 
 
-def feed_of(data: object, options: FeedOptions) -> Feed:
+def feed_of(data: object, options: FeedOptions, left_out: LeftOut = NOTHING) -> Feed:
+    full = _full_feed_of(data, options)
+    return full if left_out is NOTHING else ReducedFeed(full, options, left_out)
+
+
+def _full_feed_of(data: object, options: FeedOptions) -> Feed:
+    if options.later:
+        if not isinstance(data, Blend):
+            raise Error("A schedule goes by the tokens of a run, so it needs a blend. One source is enough for that.")
+        return ScheduledFeed(data, options)
     if options.balance is None:
         return _plain_feed_of(data, options)
     rows_in_a_step(options)  # A policy is refused before it is planned.

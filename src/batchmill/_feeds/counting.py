@@ -5,7 +5,7 @@ Tokens are the elements of the feature that the policy counts, or examples if th
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -16,7 +16,7 @@ from .._planning.draw import Draw
 from .._planning.measuring import LOSSES
 from .._schema import Feature
 from .._sources.source import Source
-from .._threads import Stop
+from .._threads import Stop, check_stop
 from .feed import NO_LANES, Course, Feed, StepRange
 from .summary import Contents, Summary
 
@@ -31,23 +31,24 @@ def tokens_of(source: Source, draw: Draw) -> Ints:
     return draw.takes(counted, lambda name: source.lengths_of(name, draw.examples))
 
 
-def step_totals(step_range: StepRange, steps: range, lanes: int) -> Table:
-    """A row for each of these steps, with its tokens and its examples over all the `lanes`."""
-    draw = step_range.draw(steps, range(lanes))
-    examples_before = draw.bounds[::lanes]
+def step_totals(step_range: StepRange, steps: range) -> Table:
+    """A row for each of these steps, with its tokens and its examples over all lanes."""
+    draw = step_range.draw(steps, range(step_range.lanes))
+    examples_before = draw.bounds[:: step_range.lanes]
     tokens_before = offsets_of(tokens_of(step_range.source, draw))[examples_before]
     return np.stack([np.diff(tokens_before), np.diff(examples_before)], axis=1)
 
 
 def range_with(course: Course, step: int) -> StepRange | None:
-    """None if the epoch ends before that step. Only a generator has to read for this."""
+    """None if that step is not delivered. Only a generator has to read for this."""
     with closing(course.ranges(step, NO_LANES, Stop())) as ranges:
-        return next(ranges, None)
+        found = next(ranges, None)
+    return found if found and step in found.steps else None
 
 
-def pieces_in(step_range: StepRange, step: int, lanes: int) -> list[dict[str, int]]:
-    """Each example, or piece of one, that a step holds over all the `lanes`."""
-    draw = step_range.draw(range(step, step + 1), range(lanes))
+def pieces_in(step_range: StepRange, step: int) -> list[dict[str, int]]:
+    """Each example, or piece of one, that a step holds over all lanes."""
+    draw = step_range.draw(range(step, step + 1), range(step_range.lanes))
     origins = step_range.source.origins()
     columns = {
         "source": np.zeros_like(draw.examples) if origins is None else origins[draw.examples],
@@ -59,14 +60,44 @@ def pieces_in(step_range: StepRange, step: int, lanes: int) -> list[dict[str, in
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def contents_of(ranges: Iterable[StepRange], lanes: int) -> Contents:
+def _draws(step_range: StepRange, steps: range) -> Iterator[tuple[int, Draw]]:
+    """All the batches of these steps, some at a time, with the number of the first step in each draw."""
+    steps_at_once = max(1, _BATCHES_AT_ONCE // step_range.lanes)
+    for first in steps[::steps_at_once]:
+        check_stop()
+        yield first, step_range.draw(range(first, min(steps.stop, first + steps_at_once)), range(step_range.lanes))
+
+
+def pieces_of(course: Course, example: int) -> list[dict[str, int]]:
+    """Each piece of an example in the course, in the order of the steps and then of their offsets."""
+    found: list[tuple[int, int, int]] = []
+    for wanted in course.steps_to_search(example):
+        with closing(course.ranges(wanted.start, NO_LANES, Stop())) as ranges:
+            for step_range in ranges:
+                steps = range(max(wanted.start, step_range.steps.start), min(wanted.stop, step_range.steps.stop))
+                found += _pieces_among(step_range, steps, example)
+                if step_range.steps.stop >= wanted.stop:
+                    break
+    return [{"step": step, "offset": offset, "length": length} for step, offset, length in sorted(found)]
+
+
+def _pieces_among(step_range: StepRange, steps: range, example: int) -> Iterator[tuple[int, int, int]]:
+    """The step, offset and length of each."""
+    for first, draw in _draws(step_range, steps):
+        places = np.flatnonzero(draw.examples == example)
+        if len(places):
+            batches = draw.bounds.searchsorted(places, "right") - 1
+            own_steps = first + batches // step_range.lanes
+            lengths = tokens_of(step_range.source, draw)[places]
+            yield from zip(own_steps.tolist(), draw.offsets[places].tolist(), lengths.tolist(), strict=True)
+
+
+def contents_of(ranges: Iterable[StepRange]) -> Contents:
     """By drawing every batch."""
     tokens = 0
     positions = 0
-    steps_at_once = max(1, _BATCHES_AT_ONCE // lanes)
     for step_range in ranges:
-        for first in range(0, len(step_range.steps), steps_at_once):
-            draw = step_range.draw(step_range.steps[first : first + steps_at_once], range(lanes))
+        for _, draw in _draws(step_range, step_range.steps):
             counted = draw.shapes.form.counted
             feature = step_range.source.schema[counted] if counted else Feature("int64", ())
             own_tokens = tokens_of(step_range.source, draw)
@@ -93,13 +124,15 @@ def summary_of(feed: Feed, course: Course, lanes: int) -> Summary | None:
     preview = feed.preview()
     if preview is None or course.end is None:
         return None
-    contents = course.contents() or contents_of(course.ranges(course.first_step, NO_LANES, Stop()), lanes)
+    contents = course.contents() or contents_of(course.ranges(course.first_step, NO_LANES, Stop()))
     return Summary(
         steps=course.end - course.first_step,
-        batches_per_step=lanes,
+        batches_per_step=course.spans(lanes)[0].lanes,
         feature=preview.form.counted,
         tokens=contents.tokens,
         positions=contents.positions,
         counts=counts_of(feed, course),
         shares=contents.shares,
+        stages=contents.stages,
+        unfinished=contents.unfinished,
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,13 +27,19 @@ NO_LANES = range(0)
 
 @dataclass(frozen=True)
 class FeedOptions:
-    """With `background`, a feed may prepare what comes next on a thread of its own. `balance` is the loader's."""
+    """The loader's options that decide its steps.
+
+    Attributes:
+        background: Whether a feed may prepare what comes next on a thread of its own.
+        later: For a blend on a schedule, the settings that follow, each with its first token.
+    """
 
     settings: Settings
     seed: int
     shuffle: bool
     background: bool
     balance: int | None = None
+    later: tuple[tuple[int, Settings], ...] = ()
 
     def key(self, *parts: int | str) -> int:
         """The key of a shuffle, or 0 for none."""
@@ -52,7 +58,7 @@ class Forecast(NamedTuple):
 
 @dataclass(frozen=True)
 class StepRange:
-    """Some `steps` in a row, all from one `source`. Any thread may draw from it.
+    """Some `steps` in a row, all from one `source` and with so many `lanes`. Any thread may draw from it.
 
     Attributes:
         draw: Given some of its steps and some lanes, it returns their batches, step by step.
@@ -64,10 +70,18 @@ class StepRange:
 
     source: Source
     steps: range
+    lanes: int
     draw: Callable[[range, range], Draw]
     ends_epoch: bool
     forecast: Callable[[range], Forecast] | None = None
     lease: object = None
+
+
+class Span(NamedTuple):
+    """Steps in a row that each have so many lanes."""
+
+    steps: range
+    lanes: int
 
 
 class Course(ABC):
@@ -98,6 +112,16 @@ class Course(ABC):
     def contents(self) -> Contents | None:
         """What all its steps hold, if there is a quicker way to tell than drawing each."""
         return None
+
+    def spans(self, lanes: int) -> list[Span]:
+        """Its steps, which must be known ahead. They have the feed's `lanes`, unless those change on a schedule."""
+        assert self.end is not None
+        return [Span(range(self.first_step, self.end), lanes)]
+
+    def steps_to_search(self, example: int) -> Iterable[range]:
+        """Ascending runs of steps, outside which no piece of that example is."""
+        assert self.end is not None
+        return [range(self.first_step, self.end)]
 
 
 class Preview(NamedTuple):

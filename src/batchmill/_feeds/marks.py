@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import MISSING, dataclass
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from .._digest import digest
 from .._errors import Error
@@ -53,10 +53,28 @@ class CountMark:
 
 
 @dataclass(frozen=True)
+class Taken:
+    """So many `units` of a pool were delivered, under these settings of a source's plan."""
+
+    settings: Settings
+    units: int
+
+
+@dataclass(frozen=True)
+class PoolPlace:
+    """A pass of so many `pools` is in the one with that `number`. Each of `taken` is of what the one before left."""
+
+    pools: int
+    number: int
+    taken: tuple[Taken, ...]
+
+
+@dataclass(frozen=True)
 class SourcePlace:
     """A source of a blend has had so many whole `passes`, and `done` units of the next under these `settings`.
 
     `data` is its fingerprint. Where the units are batches, their `cursors` let the pass go on under other settings.
+    If the pass began with pools, `pool` says how far it is, and `done` is 0.
     """
 
     data: str
@@ -64,6 +82,7 @@ class SourcePlace:
     done: int
     settings: str
     cursors: CursorMark | None
+    pool: PoolPlace | None = None
 
 
 @dataclass(frozen=True)
@@ -118,9 +137,26 @@ def expected(mark: Mark, kind: type[M]) -> M:
     return mark
 
 
-def settings_digest(settings: Settings) -> str:
-    """Options go by their public names. Defaults are left out, so that a policy can gain options."""
+def planned_from(mark: Mark) -> int:
+    """The step at which the plan that a mark is in was made, as far as the mark shows."""
+    if isinstance(mark, CursorMark):
+        return mark.first_step
+    return mark.scheduled_at.step if isinstance(mark, BlendMark) else 0
+
+
+def described(settings: Settings) -> list[Any]:
+    """As JSON values. Options go by their public names. Defaults are left out, so that a policy can gain options."""
     policy = settings.policy
     word = next(word for kind, word in _POLICY_WORDS.items() if isinstance(policy, kind))
     chosen = {name: value for name, value in vars(policy).items() if value != getattr(type(policy), name, MISSING)}
-    return digest([word, chosen, settings.lanes, settings.remainder])
+    return [word, chosen, settings.lanes, settings.remainder]
+
+
+def settings_from(description: list[Any]) -> Settings:
+    word, chosen, lanes, remainder = description
+    kinds = {word: kind for kind, word in _POLICY_WORDS.items()}
+    return Settings(kinds[word](**chosen), int(lanes), remainder)
+
+
+def settings_digest(settings: Settings) -> str:
+    return digest(described(settings))

@@ -49,4 +49,4 @@ class OrderedSteps:
 
         steps = range(first, first + len(stretch))
         ends_epoch = steps.stop == self.end and not plan.open_ended
-        return StepRange(self.source, steps, draw, ends_epoch, forecast)
+        return StepRange(self.source, steps, plan.settings.lanes, draw, ends_epoch, forecast)

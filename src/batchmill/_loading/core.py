@@ -16,17 +16,20 @@ from .._dataset import Dataset
 from .._errors import Error, warn, whole_number
 from .._feeds.blend.recipe import Blend
 from .._feeds.choosing import feed_of
-from .._feeds.counting import pieces_in, range_with, summary_of
-from .._feeds.feed import Course, Feed, FeedOptions
+from .._feeds.counting import counts_of, pieces_in, pieces_of, range_with, summary_of
+from .._feeds.feed import Course, Feed, FeedOptions, Span
+from .._feeds.leaving_out import NOTHING, LeftOut, ReducedFeed
 from .._feeds.summary import Summary
 from .._sources.generator import Stream
 from .._sources.source import corrections_of
 from .framework import Framework
+from .history import History
 from .iterator import DeliveryOptions, EpochIterator
 from .ranks import RankShare, data_loader_workers
 from .rereading import warn_of_rereading
 from .run_transform import Batch
-from .state import InsideStep, Place, State, decode_state, encode_state
+from .stages import Stages
+from .state import Change, InsideStep, Place, State, decode_state, encode_state
 from .stats import Stats
 
 
@@ -34,35 +37,68 @@ class LoaderCore:
     def __init__(
         self,
         data: Dataset | Stream | Blend,
+        stages: Stages,
         options: FeedOptions,
+        left_out: LeftOut,
         delivery: DeliveryOptions,
         share: RankShare,
         framework: Framework,
     ) -> None:
         self.data = data
+        self.stages = stages
         self.options = options
         self.share = share
-        self.feed = feed_of(data, options)
+        self.feed = feed_of(data, options, left_out)
         warn_of_rereading(data, options.settings.policy, stacklevel=3)
-        self.iterator = EpochIterator(self.feed.course(0), 0, share)
         self.stats = Stats(list(data._sources) if isinstance(data, Blend) else [])
         self.has_set_epoch = False
         self.is_adopted = False  # by a trainer's adapter
+        self._left_out = left_out
         self._delivery = delivery
         self._framework = framework
         self._made_by = os.getpid()
+        self._history = History.at(Place(0), self.feed)
+        self._change: Change | None = None  # the one that the iterator's course goes back to
+        self.iterator = EpochIterator(self._history.course, 0, share, options.settings.lanes)
         can_tell_filler = bool({"index", "valid"} & set(delivery.batch_options.extras))
         self._warns_of_filler = options.settings.remainder == "keep" and not can_tell_filler
+        if isinstance(self.feed, ReducedFeed) and self.feed.makes_filler and not can_tell_filler:
+            warn(
+                'To keep the shapes, an excluded example leaves a filler row. Ask for the extra "index" or "valid" to '
+                "tell such rows from real ones.",
+                stacklevel=3,
+            )
 
     @property
     def epoch(self) -> int:
         return self.iterator.epoch + self.iterator.is_finished
 
+    def batches_in(self, spans: list[Span]) -> int:
+        """Those that this rank gets."""
+        skipped = self._left_out.steps
+        return sum(skipped.count_kept(span.steps) * span.lanes // self.share.world_size for span in spans)
+
+    def _spans_of_epoch(self) -> list[Span] | None:
+        """Of a whole epoch, or of a blend's run as it now stands. A generator's are not known."""
+        lanes = self.options.settings.lanes
+        if not self.feed.is_one_run:
+            return None if self.feed.steps is None else [Span(range(self.feed.steps), lanes)]
+        course = self._history.since_change if self.options.later else self.iterator.course
+        first, *later = course.spans(lanes)
+        return [Span(range(first.steps.stop), first.lanes), *later]
+
     def batch_count(self) -> int | None:
-        """This rank's, in a whole epoch or in a blend's run as it now stands. A generator's is not known."""
         self.follow_group()
-        steps = self.iterator.course.end if self.feed.is_one_run else self.feed.steps
-        return None if steps is None else steps * len(self.share.lanes)
+        spans = self._spans_of_epoch()
+        return None if spans is None else self.batches_in(spans)
+
+    def batches_left(self) -> int:
+        """Those that the iterator has yet to deliver, which must be known ahead."""
+        iterator = self.iterator
+        spans = iterator.course.spans(self.options.settings.lanes)
+        coming = [Span(range(max(iterator.step, steps.start), steps.stop), lanes) for steps, lanes in spans]
+        is_skipped = self._left_out.steps.first_kept(iterator.step) != iterator.step
+        return self.batches_in(coming) - (0 if is_skipped else iterator.batches_into_step)
 
     def batches(self, with_totals: bool = False) -> Generator[tuple[Batch, int], None, None]:
         """Those of the current epoch, each with the number of its examples."""
@@ -71,6 +107,7 @@ class LoaderCore:
         self._check_worker()
         if self.iterator.has_started:
             self.move_to(self.epoch)
+        self._check_skipped_steps()
         convert = self._framework.convert
         with closing(self.iterator.batches(self._delivery, self.stats, with_totals)) as batches:
             for batch, examples in batches:
@@ -103,66 +140,116 @@ class LoaderCore:
             stacklevel=4,
         )
 
-    def _replace_iterator(self, iterator: EpochIterator) -> None:
-        self.iterator.close()
-        self.iterator = iterator
+    def _check_skipped_steps(self) -> None:
+        """Only now is the epoch's end known, since a state may have moved it."""
+        starts = self._left_out.steps.starts
+        end = self.iterator.course.end
+        if starts and end is not None and starts[-1] >= end:
+            message = f"skip_steps has step {starts[-1]:,}, but the steps end before {end:,}."
+            self._delivery.batch_options.warnings.give("skip_steps", message)
 
-    def move_to(self, epoch: int, delivered: int = 0) -> None:
-        """To a batch of an epoch that was never resumed."""
-        self._replace_iterator(EpochIterator(self.feed.course(epoch), epoch, self.share, delivered))
+    def _start_at(self, course: Course, epoch: int, change: Change | None, step: int = 0, batches: int = 0) -> None:
+        self.iterator.close()
+        self.iterator = EpochIterator(course, epoch, self.share, self.options.settings.lanes, step, batches)
+        self._change = change
+
+    def move_to(self, epoch: int) -> None:
+        """To the start of an epoch that was never resumed."""
+        self._history = History.at(Place(epoch), self.feed)
+        self._start_at(self._history.course, epoch, None)
+
+    def go_to_batch(self, number: int) -> None:
+        """To that one of this rank's batches, in an epoch that was never resumed."""
+        self.follow_group()
+        self.move_to(self.epoch)
+        lanes = self.options.settings.lanes
+        for span in self._spans_of_epoch() or [Span(range(1 << 62), lanes)]:
+            own_lanes = span.lanes // self.share.world_size
+            for steps in self._left_out.steps.kept(span.steps):
+                step, batches = divmod(number, own_lanes)
+                if step < len(steps):
+                    self._start_at(self._history.course, self.epoch, None, steps[step], batches)
+                    return
+                number -= len(steps) * own_lanes
+        raise Error("There is no such batch in the epoch.")
+
+    def _current_history(self) -> History:
+        self.follow_group()
+        return History.at(Place(self.epoch), self.feed) if self.iterator.is_finished else self._history
 
     def seek(self, step: int) -> None:
-        course = self._course_with(step, may_be_the_end=True)
-        self._replace_iterator(EpochIterator(course, self.epoch, self.share, int(step) * len(self.share.lanes)))
+        history = self._current_history()
+        course, change = history.course_with(whole_number("step", step, 0))
+        _check_step(step, course, may_be_the_end=True)
+        self._history = history
+        self._start_at(course, history.epoch, change, int(step))
 
     def locate(self, step: int) -> list[dict[str, int]]:
-        step_range = range_with(self._course_with(step), int(step))
-        assert step_range is not None
-        return pieces_in(step_range, int(step), self.share.all_lanes)
+        course, _ = self._current_history().course_with(whole_number("step", step, 0))
+        _check_step(step, course, may_be_the_end=False)
+        step_range = range_with(course, int(step))
+        return [] if step_range is None else pieces_in(step_range, int(step))
 
-    def _course_with(self, step: int, may_be_the_end: bool = False) -> Course:
-        """A step before the one that the epoch was resumed at is that of an unbroken epoch under these settings."""
-        self.follow_group()
-        course = self.iterator.course
-        if whole_number("step", step, 0) < course.first_step or self.iterator.is_finished:
-            course = self.feed.course(self.epoch)
-        if course.end is not None and step >= course.end + may_be_the_end:
-            raise Error(f"There is no step {step:,}: the epoch has {course.end:,}.")
-        return course
+    def find(self, example: int) -> list[dict[str, int]]:
+        history = self._current_history()
+        if history.since_change.first_step:
+            history.warn_of_earlier_steps("They were not searched.", stacklevel=3)
+        return pieces_of(history.since_change, example)
+
+    def counts(self, course: Course) -> dict[str, int]:
+        """All that the course's epoch leaves out, by reason."""
+        counts = counts_of(self.feed, course)
+        if self._left_out is not NOTHING:
+            steps = range(self.iterator.step if course.end is None else course.end)
+            counts["skipped_steps"] = len(steps) - self._left_out.steps.count_kept(steps)
+            counts["excluded"] = len(self._left_out.examples)
+        return counts
 
     def summary(self) -> Summary:
         self.follow_group()
         is_under_way = self.feed.is_one_run and not self.iterator.is_finished
         course = self.iterator.course if is_under_way else self.feed.course(self.epoch)
-        summary = summary_of(self.feed, course, self.share.all_lanes)
+        summary = summary_of(self.feed, course, self.options.settings.lanes)
         if summary is None:
             raise Error("A generator's steps and tokens are known only once it has run. See stats() after an epoch.")
-        return replace(summary, balance=self.options.balance)
+        steps = self._left_out.steps.count_kept(range(course.first_step, course.first_step + summary.steps))
+        return replace(summary, steps=steps, counts=self.counts(course), balance=self.options.balance)
 
     def follow_group(self) -> None:
         """Take another share of the data if the framework says so. A state that was just loaded still holds."""
         group = self._framework.group()
         if group is not None and group != (self.share.rank, self.share.world_size):
-            self.take_share(RankShare.of(*group, self.share.batches_per_step, self.share.take_turns))
+            self.take_share(RankShare(*group, self.share.take_turns), self.stages)
 
-    def take_share(self, share: RankShare) -> None:
+    def take_share(self, share: RankShare, stages: Stages) -> None:
         place = Place(self.epoch) if self.iterator.has_started else self._place()
-        options = replace(self.options, settings=replace(self.options.settings, lanes=share.all_lanes))
-        feed = self.feed if options == self.options else feed_of(self.data, options)
-        self._replace_iterator(_iterator_at(place, feed, share))  # If making it fails, nothing has changed.
+        options = stages.applied_to(self.options, share.world_size)
+        feed = self.feed if options == self.options else feed_of(self.data, options, self._left_out)
+        history = _history_at(place, feed, share)  # If this fails, nothing has changed.
         self.share = share
+        self.stages = stages
         self.options = options
         self.feed = feed
+        self._resume(history, place)
+
+    def _resume(self, history: History, place: Place) -> None:
+        self._history = history
+        batches = place.inside.batches if place.inside else 0
+        self._start_at(history.course, place.epoch, history.change, place.step, batches)
 
     def _place(self) -> Place:
         iterator = self.iterator
         is_between_epochs = iterator.is_finished and not self.feed.is_one_run
-        if is_between_epochs or not iterator.delivered:
+        if is_between_epochs or iterator.is_at_the_start:
             return Place(self.epoch)
         inside = None
         if iterator.batches_into_step:
             inside = InsideStep(iterator.batches_into_step, self.share.world_size, self.feed.settings)
-        return Place(iterator.epoch, iterator.step, iterator.course.mark(iterator.step), inside)
+        mark = iterator.course.mark(iterator.step)
+        settings = None if mark.settings == self.feed.settings else self.feed.settings
+        # The mark of a plain dataset goes back to the last change by itself.
+        change = self._change if self.feed.is_one_run or self.options.balance else None
+        return Place(iterator.epoch, iterator.step, mark, inside, settings, change)
 
     def state_dict(self) -> dict[str, Any]:
         return encode_state(State(self.feed.fingerprint(), self.options.seed, self.options.shuffle, self._place()))
@@ -173,32 +260,39 @@ class LoaderCore:
         try:
             saved = decode_state(state)
             saved.check_matches(self.feed.fingerprint, self.options.seed, self.options.shuffle, advice)
-            iterator = _iterator_at(saved.place, self.feed, self.share)
+            history = _history_at(saved.place, self.feed, self.share)
         except (ValueError, TypeError, LookupError, OverflowError, zlib.error) as error:
             raise Error(f"The loader state is damaged ({error}).") from error
-        self._replace_iterator(iterator)
+        self._resume(history, saved.place)
 
     def __getstate__(self) -> dict[str, Any]:
         """Launchers that spawn their processes send them a copy. It has the position, and plans for itself."""
-        return vars(self) | {"feed": None, "iterator": (self._place(), self.iterator.has_started)}
+        left_out = None if self._left_out is NOTHING else self._left_out
+        position = (self._place(), self.iterator.has_started)
+        return vars(self) | {"feed": None, "_history": None, "_left_out": left_out, "iterator": position}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         place, has_started = state["iterator"]
-        self.feed = feed_of(self.data, self.options)
-        self.iterator = _iterator_at(place, self.feed, self.share)
+        self._left_out = state["_left_out"] or NOTHING
+        self.feed = feed_of(self.data, self.options, self._left_out)
+        history = _history_at(place, self.feed, self.share)
+        self.iterator = EpochIterator(history.course, place.epoch, self.share, self.options.settings.lanes)
+        self._resume(history, place)
         self.iterator.has_started = has_started
 
 
-def _iterator_at(place: Place, feed: Feed, share: RankShare) -> EpochIterator:
-    delivered = place.step * len(share.lanes)
+def _check_step(step: int, course: Course, may_be_the_end: bool) -> None:
+    if course.end is not None and step >= course.end + may_be_the_end:
+        raise Error(f"There is no step {step:,}: the epoch has {course.end:,}.")
+
+
+def _history_at(place: Place, feed: Feed, share: RankShare) -> History:
     inside = place.inside
-    if inside:
-        if (inside.world_size, inside.settings) != (share.world_size, feed.settings):
-            raise Error(
-                f"The state was saved inside step {place.step:,}, when each of {inside.world_size:,} ranks had taken "
-                f"{inside.batches:,} of its batches. That resumes only with the same world size and settings. To "
-                "change them, save between steps."
-            )
-        delivered += inside.batches
-    return EpochIterator(feed.course(place.epoch, place.step, place.mark), place.epoch, share, delivered)
+    if inside and (inside.world_size, inside.settings) != (share.world_size, feed.settings):
+        raise Error(
+            f"The state was saved inside step {place.step:,}, when each of {inside.world_size:,} ranks had taken "
+            f"{inside.batches:,} of its batches. That resumes only with the same world size and settings. To "
+            "change them, save between steps."
+        )
+    return History.at(place, feed)

@@ -9,6 +9,7 @@ from numpy.random import default_rng  # Not on a thread: a fork in mid-import wo
 from .._errors import Error
 from .._feeds.counting import step_totals
 from .._planning.draw import Draw
+from .._planning.keys import key_of
 from .._threads import Stop
 from .filling import Filled, size_of
 from .run_transform import Batch
@@ -22,14 +23,18 @@ class Delivery:
     """The batches of a run, up to the first that failed.
 
     Attributes:
-        ends_epoch_after: If the run ends its epoch, the number of the rank's batches in that.
+        first: The step of its first batch, and how many of the rank's come before that one in the step.
+        batches_in_a_step: The rank's.
+        ends_epoch: Whether no batch follows these.
         counts: For each batch, as `batch_counts` gives them.
         error: It is raised when the batches have been handed out.
         step_totals: By the number of each step that the run completes, its tokens and examples, if they were asked for.
         skipped: Why a mapped dataset left examples out.
     """
 
-    ends_epoch_after: int | None
+    first: tuple[int, int]
+    batches_in_a_step: int
+    ends_epoch: bool = False
     size: int = 0
     batches: list[Batch] = field(default_factory=list)
     counts: list[list[int]] = field(default_factory=list)
@@ -49,17 +54,17 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Deliverer:
-    """A step has `all_lanes` batches. The rank has one for each of `lane_keys`, which key the transforms' numbers."""
+    """The transforms' random numbers go by the `seed`, the `epoch`, and each batch's step and lane."""
 
     transforms: list[Transform]
-    lane_keys: list[int]
-    all_lanes: int
+    seed: int
+    epoch: int
     with_totals: bool
     stop: Stop
 
     def __call__(self, run: Run) -> Delivery:
         draw = run.draw()
-        delivery = Delivery(run.numbers.stop if run.ends_epoch else None)
+        delivery = Delivery(run.lineup.place_of(run.start), len(run.lineup.lanes))
         if self.with_totals:
             delivery.step_totals = self._step_totals(run)
         try:
@@ -68,15 +73,17 @@ class Deliverer:
             delivery.error = error
         if self.transforms:
             self._transform(run, delivery)
+        delivery.ends_epoch = run.ends_epoch and len(delivery.batches) == run.stop - run.start
         return delivery
 
     def _step_totals(self, run: Run) -> dict[int, list[int]]:
         """A step's are needed only when its last batch is handed out."""
-        own_lanes = len(self.lane_keys)
-        steps = range(run.numbers.start // own_lanes, run.numbers.stop // own_lanes)
+        first_step, _ = run.lineup.place_of(run.start)
+        next_step, _ = run.lineup.place_of(run.stop)
+        steps = range(first_step, next_step)
         if not steps:
             return {}
-        totals = step_totals(run.lineup.step_range, steps, self.all_lanes)
+        totals = step_totals(run.lineup.step_range, steps)
         return dict(zip(steps, totals.tolist(), strict=True))
 
     def _transform(self, run: Run, delivery: Delivery) -> None:
@@ -84,13 +91,14 @@ class Deliverer:
         delivery.batches = []
         delivery.size = 0
         try:
-            for number, batch in zip(run.numbers, filled, strict=False):
+            for number, batch in enumerate(filled, run.start):
                 if self.stop.is_set():
                     return
-                step, lane = divmod(number, len(self.lane_keys))
-                result = transformed(batch, self.transforms, default_rng([self.lane_keys[lane], step]))
+                step, batches_before = run.lineup.place_of(number)
+                lane_key = key_of(self.seed, self.epoch, run.lineup.lanes[batches_before])
+                result = transformed(batch, self.transforms, default_rng([lane_key, step]))
                 delivery.batches.append(result)
-                delivery.size += size_of(result) or run.size // len(run.numbers)
+                delivery.size += size_of(result) or run.size // (run.stop - run.start)
         except Exception as error:
             delivery.error = error
 

@@ -61,6 +61,7 @@ class Batcher:
 
     def __init__(self, source: Source, form: Form, options: BatchOptions) -> None:
         self.source = source
+        self._form = form
         self._options = options
         self._packed = list(form.limits) if form.packed else []
         for option, value in (("pad", options.pad), ("int_dtype", options.int_dtype)):
@@ -75,6 +76,12 @@ class Batcher:
         learning = options.run_transform.learning(source.schema) if options.run_transform else None
         self._has_packed_tokens = learning is not None and learning.tokens in self._packed
         self._cut_watcher = CutWatcher(source, list(form.limits), learning, options.warnings)
+
+    def serves(self, source: Source, form: Form) -> bool:
+        return source is self.source and (form.packed, form.limits.keys()) == (
+            self._form.packed,
+            self._form.limits.keys(),
+        )
 
     def element_bytes(self, variant: int) -> dict[str, int]:
         """The size of one element of each feature in a batch, with what is added to it."""

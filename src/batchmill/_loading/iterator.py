@@ -8,7 +8,6 @@ from functools import partial
 
 from .._errors import Error
 from .._feeds.feed import Course
-from .._planning.keys import key_of
 from .._sources.fetched import warn_of_skipped
 from .._threads import Stop
 from .delivery import Deliverer, Delivery
@@ -43,32 +42,34 @@ class DeliveryOptions:
 
 
 class EpochIterator:
-    """A rank's way through the `course` of one `epoch`. It has `delivered` so many batches."""
+    """A rank's way through the `course` of one `epoch`. Its first step has so many lanes over all ranks.
 
-    def __init__(self, course: Course, epoch: int, share: RankShare, delivered: int = 0) -> None:
+    It has delivered the steps before `step`, and so many `batches_into_step` of that one.
+    """
+
+    def __init__(
+        self, course: Course, epoch: int, share: RankShare, all_lanes: int, step: int = 0, batches_into_step: int = 0
+    ) -> None:
         self.course = course
         self.epoch = epoch
-        self.delivered = delivered
+        self.step = step
+        self.batches_into_step = batches_into_step
         self.has_started = False
         self.is_finished = False
         self.step_totals: dict[int, list[int]] = {}
         self._share = share
+        self._all_lanes = all_lanes
         self._prefetcher: Prefetcher[Run, Delivery] | None = None
         self._batcher: Batcher | None = None
 
     @property
-    def step(self) -> int:
-        """The whole steps that have been delivered."""
-        return self.delivered // len(self._share.lanes)
-
-    @property
-    def batches_into_step(self) -> int:
-        return self.delivered % len(self._share.lanes)
+    def is_at_the_start(self) -> bool:
+        return not (self.step or self.batches_into_step)
 
     @property
     def is_resuming(self) -> bool:
         """Whether it is yet to start, and will do so in the middle of its epoch."""
-        return self.delivered > 0 and not self.has_started
+        return not (self.is_at_the_start or self.has_started)
 
     def batches(
         self, options: DeliveryOptions, stats: Stats, with_totals: bool
@@ -80,11 +81,15 @@ class EpochIterator:
         try:
             prefetcher.start()
             while delivery := self._take(prefetcher, stats):
+                step, batches_before = delivery.first
+                last = batches_before + len(delivery.batches) if delivery.ends_epoch else None
                 for batch, counts in zip(delivery.batches, delivery.counts, strict=False):
                     stats.add_batch(*counts)
                     examples = counts[0]
-                    self.delivered += 1
-                    if self.delivered == delivery.ends_epoch_after:  # Some trainers never ask for StopIteration.
+                    batches_before += 1
+                    self.step = step + batches_before // delivery.batches_in_a_step
+                    self.batches_into_step = batches_before % delivery.batches_in_a_step
+                    if batches_before == last:  # Some trainers never ask for StopIteration.
                         self.close()
                         self.is_finished = True
                         yield batch, examples
@@ -100,17 +105,17 @@ class EpochIterator:
 
     def _prefetcher_for(self, options: DeliveryOptions, with_totals: bool) -> Prefetcher[Run, Delivery]:
         stop = Stop()
-        lanes = self._share.lanes
-        lineups = lineups_of(self.course, self.step, lanes, options.threads > 0, stop)
-        runs = runs_of(lineups, partial(self._batcher_for, options), self.delivered, options.run_limits)
-        lane_keys = [key_of(options.seed, self.epoch, lane) for lane in lanes]
-        deliver = Deliverer(options.transforms, lane_keys, self._share.all_lanes, with_totals, stop)
+        lineups = lineups_of(self.course, self.step, self._share, self._all_lanes, options.threads > 0, stop)
+        first = (self.step, self.batches_into_step)
+        runs = runs_of(lineups, partial(self._batcher_for, options), first, options.run_limits)
+        deliver = Deliverer(options.transforms, options.seed, self.epoch, with_totals, stop)
         return Prefetcher(runs, deliver, options.threads, options.prefetch, stop)
 
     def _batcher_for(self, options: DeliveryOptions, lineup: Lineup) -> Batcher:
         source = lineup.step_range.source
-        if self._batcher is None or self._batcher.source is not source:
-            self._batcher = Batcher(source, lineup.forecast.shapes.form, options.batch_options)
+        form = lineup.forecast.shapes.form
+        if self._batcher is None or not self._batcher.serves(source, form):
+            self._batcher = Batcher(source, form, options.batch_options)
         return self._batcher
 
     def _take(self, prefetcher: Prefetcher[Run, Delivery], stats: Stats) -> Delivery | None:

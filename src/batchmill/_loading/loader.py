@@ -13,17 +13,18 @@ from .. import _kernels as kernels
 from .._dataset import Dataset
 from .._errors import Error, names_in, one_of, whole_number
 from .._feeds.blend.recipe import Blend
-from .._feeds.counting import counts_of
 from .._feeds.feed import FeedOptions
-from .._planning.policy import Policy, Settings
+from .._planning.policy import Policy
 from .._sources.generator import Stream
 from .core import LoaderCore
 from .extras import EXTRAS
 from .filling import Batcher, BatchOptions
 from .framework import Framework
 from .iterator import DeliveryOptions
+from .omitting import example_to_find, left_out_of
 from .ranks import RankShare, checked_ranks, default_threads
 from .run_transform import Batch
+from .stages import Stages
 from .transforming import Transform, split_transforms, transform_list, warn_of_hidden_padding
 
 
@@ -45,15 +46,18 @@ class Loader:
 
     Args:
         dataset: A dataset, a generator from `from_generator`, or a run from `blend`.
-        policy: How examples become batches: `Fixed`, `Buckets`, `Pack`, `Chunk` or a `batching_scheme`.
+        policy: How examples become batches: `Fixed`, `Buckets`, `Pack`, `Chunk` or a `batching_scheme`. For a
+            blend, a list of `(token, policy)` is a schedule.
         shuffle: Whether to shuffle, over the whole dataset and anew in each epoch.
         seed: Decides the order, and the random numbers of crops and transforms.
         rank: This process's place in the data-parallel group, from 0.
         world_size: The number of processes in that group.
         batches_per_step: The batches that all ranks together take for one step; by default one each. The steps are
-            the same on every world size that divides it.
+            the same on every world size that divides it. For a blend, a list of `(token, batches)` is a schedule.
         balance: Even out the cost of attention between ranks, under `Pack` or `Chunk`. With 1, each step keeps its
             examples. With more, rows also move among that many steps.
+        skip_steps: Steps that are not delivered, in any epoch. The others keep their numbers.
+        exclude: The positions of examples to leave out, or for a blend a mapping of those by source.
         remainder: What becomes of the short last step: "keep" it, "drop" it, or "pad" it with filler rows.
         pad: The value to pad with, or a mapping by feature.
         int_dtype: The dtype for all integer features, or a mapping by feature.
@@ -73,14 +77,16 @@ class Loader:
     def __init__(
         self,
         dataset: Dataset | Stream | Blend,
-        policy: Policy,
+        policy: Policy | Sequence[tuple[int, Policy]],
         *,
         shuffle: bool = True,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
-        batches_per_step: int | None = None,
+        batches_per_step: int | Sequence[tuple[int, int]] | None = None,
         balance: int | None = None,
+        skip_steps: Iterable[int] | None = None,
+        exclude: Any = None,
         remainder: Literal["keep", "drop", "pad"] = "keep",
         pad: Any = 0,
         int_dtype: Any = None,
@@ -89,14 +95,13 @@ class Loader:
         threads: int | None = None,
         prefetch: int | None = None,
     ) -> None:
-        if not isinstance(policy, Policy):
-            raise Error(f"Expected a policy such as Fixed(32) or Buckets(max_tokens=4096), found {policy!r:.80}.")
+        stages = Stages.of(policy, batches_per_step)
         extras = tuple(names_in("extras", extras or ()))
         for extra in extras:
             one_of("extra", extra, EXTRAS)
         if balance is not None:
             balance = whole_number("balance", balance)
-        share = RankShare.of(*checked_ranks(rank, world_size), batches_per_step, take_turns=balance is not None)
+        share = RankShare(*checked_ranks(rank, world_size), take_turns=balance is not None)
         run_transform, transforms = split_transforms(transform_list(transform))
         is_blend = isinstance(dataset, Blend)
         delivery = DeliveryOptions(
@@ -106,10 +111,11 @@ class Loader:
             threads=default_threads() if threads is None else whole_number("threads", threads, 0),
             prefetch=None if prefetch is None else whole_number("prefetch", prefetch),
         )
-        settings = Settings(policy, share.all_lanes, remainder)
-        options = FeedOptions(settings, delivery.seed, bool(shuffle), background=delivery.threads > 0, balance=balance)
+        (_, settings), *later = stages.settings(share.world_size, remainder)
+        options = FeedOptions(settings, delivery.seed, bool(shuffle), delivery.threads > 0, balance, tuple(later))
+        left_out = left_out_of(dataset, skip_steps, exclude)
         kernels.load()
-        self._core = LoaderCore(dataset, options, delivery, share, self._framework)
+        self._core = LoaderCore(dataset, stages, options, left_out, delivery, share, self._framework)
         preview = self._core.feed.preview()
         if preview is not None:
             Batcher(preview.source, preview.form, delivery.batch_options)  # It refuses options that do not fit.
@@ -190,7 +196,8 @@ class Loader:
     def locate(self, step: int) -> list[dict[str, int]]:
         """What a step of the current epoch holds, over all ranks. On a dataset nothing is read.
 
-        Each example, or piece of one, gets a dict with its "source", "index", "offset" and "length".
+        Each example, or piece of one, gets a dict with its "source", "index", "offset" and "length". A step that is
+        skipped has none.
 
         Args:
             step: Counted from 0.
@@ -200,6 +207,21 @@ class Loader:
         [{'source': 0, 'index': 0, 'offset': 3, 'length': 2}]
         """
         return self._core.locate(step)
+
+    def find(self, index: int, *, source: str | None = None) -> list[dict[str, int]]:
+        """Where an example comes in the current epoch, or in the run of a blend. Nothing is read.
+
+        Each piece of it gets a dict with its "step", "offset" and "length".
+
+        Args:
+            index: Its position in the dataset, or in its source.
+            source: The name of that source, in a blend.
+
+        >>> loader = bm.Loader(bm.from_arrays({"input_ids": [[1, 2], [3, 4, 5]]}), bm.Chunk(3, 1), shuffle=False)
+        >>> loader.find(1)
+        [{'step': 0, 'offset': 0, 'length': 1}, {'step': 1, 'offset': 1, 'length': 2}]
+        """
+        return self._core.find(example_to_find(self._core.data, index, source))
 
     def summary(self) -> str:
         """The steps, tokens, padding and losses of the current epoch, as text. Nothing is read.
@@ -285,7 +307,7 @@ class Loader:
         6
         """
         core = self._core
-        return {"epoch": core.epoch, **core.stats.as_dict(), **counts_of(core.feed, core.iterator.course)}
+        return {"epoch": core.epoch, **core.stats.as_dict(), **core.counts(core.iterator.course)}
 
     def close(self) -> None:
         """Stop the threads of a running iterator. The position stays, and the loader can be used again.

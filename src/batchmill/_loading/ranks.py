@@ -59,35 +59,23 @@ def data_loader_workers() -> int:
 
 @dataclass(frozen=True)
 class RankShare:
-    """A rank takes an equal share of the batches in each step: its `lanes`. `batches_per_step` is as it was given.
+    """A rank takes an equal share of the batches in each step.
 
-    The lanes are a run, unless ranks `take_turns`. Then batches that lie side by side in a step are trained on at once.
+    Its lanes are a run, unless ranks `take_turns`. Then batches that lie side by side in a step are trained on at once.
     """
 
     rank: int
     world_size: int
-    batches_per_step: int | None
     take_turns: bool
-    lanes: range
 
-    @staticmethod
-    def of(rank: int, world_size: int, batches_per_step: int | None, take_turns: bool) -> RankShare:
-        if batches_per_step is not None:
-            batches_per_step = whole_number("batches_per_step", batches_per_step)
-            _check_divides(world_size, batches_per_step)
-        own_batches = (batches_per_step or world_size) // world_size
-        if take_turns:
-            lanes = range(rank, own_batches * world_size, world_size)
-        else:
-            lanes = range(rank * own_batches, (rank + 1) * own_batches)
-        return RankShare(rank, world_size, batches_per_step, take_turns, lanes)
-
-    @property
-    def all_lanes(self) -> int:
-        return len(self.lanes) * self.world_size
+    def lanes_of(self, all_lanes: int) -> range:
+        if self.take_turns:
+            return range(self.rank, all_lanes, self.world_size)
+        own_batches = all_lanes // self.world_size
+        return range(self.rank * own_batches, (self.rank + 1) * own_batches)
 
 
-def _check_divides(world_size: int, batches_per_step: int) -> None:
+def check_divides(world_size: int, batches_per_step: int) -> None:
     if batches_per_step > MOST_BATCHES_PER_STEP:
         raise Error(f"batches_per_step={batches_per_step:,} is over the limit of {MOST_BATCHES_PER_STEP:,}.")
     if batches_per_step % world_size:

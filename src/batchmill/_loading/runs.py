@@ -35,11 +35,6 @@ class Run:
     size: int
 
     @property
-    def numbers(self) -> range:
-        """Of its batches, among the rank's in the epoch."""
-        return range(self.lineup.first + self.start, self.lineup.first + self.stop)
-
-    @property
     def ends_epoch(self) -> bool:
         return self.lineup.step_range.ends_epoch and self.stop == len(self.lineup)
 
@@ -48,13 +43,16 @@ class Run:
 
 
 def runs_of(
-    lineups: Generator[Lineup, None, None], batcher_for: Callable[[Lineup], Batcher], first: int, limits: RunLimits
+    lineups: Generator[Lineup, None, None],
+    batcher_for: Callable[[Lineup], Batcher],
+    first: tuple[int, int],
+    limits: RunLimits,
 ) -> Generator[Run, None, None]:
-    """The runs from the rank's batch number `first` on."""
+    """The runs from the place `first` on, which is a step and the rank's batches that have come of it."""
     cutter = _RunCutter(limits)
     with closing(lineups):
         for lineup in lineups:
-            yield from cutter.runs(lineup, batcher_for(lineup), start=max(0, first - lineup.first))
+            yield from cutter.runs(lineup, batcher_for(lineup), start=max(0, lineup.batch_at(*first)))
             del lineup  # It can keep staged files alive, and the wait for the next may be long.
 
 

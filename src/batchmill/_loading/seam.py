@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._errors import Error
+from .._feeds.feed import Span
 from .._planning.policies import Chunk, Pack
-from .._planning.policy import Policy
 from .._sources.generator import Stream
 from .framework import Framework
 from .loader import Loader
-from .ranks import RankShare, checked_ranks
+from .ranks import checked_ranks
 from .transforming import transform_list
 
 __all__ = [
@@ -31,31 +31,35 @@ __all__ = [
 
 
 class FrameworkLoader(Loader):
-    def __init__(self, framework: Framework, dataset: Any, policy: Policy, **options: Any) -> None:
+    def __init__(self, framework: Framework, dataset: Any, policy: Any, **options: Any) -> None:
         self._framework = framework
         super().__init__(dataset, policy, **options)
 
 
 def go_to_batch(loader: Loader, number: int) -> None:
     """Make the next iterator start at that one of this rank's batches, as in an epoch that was never resumed."""
-    core = loader._core
-    core.follow_group()
-    core.move_to(core.epoch, delivered=number)
+    loader._core.go_to_batch(number)
 
 
 def adopt(loader: FrameworkLoader, accumulation: int) -> None:
     """Make a step of the loader one step of an optimizer that accumulates so many batches on each rank."""
     core = loader._core
     core.follow_group()
-    share = core.share
-    wanted = accumulation * share.world_size
-    if share.batches_per_step not in (None, wanted) and not core.is_adopted:
+    world_size = core.share.world_size
+    wanted = accumulation * world_size
+    if len(core.stages.batch_counts) > 1:
         raise Error(
-            f"The loader has batches_per_step={share.batches_per_step}, but the trainer accumulates {accumulation} "
-            f"batches on each of {share.world_size} ranks. Leave batches_per_step out, or make them agree."
+            "The loader's batches_per_step changes on a schedule, but this trainer accumulates the same number of "
+            "batches in every step. Schedule the policy's rows instead, or loop over loader.steps() yourself."
         )
-    if len(share.lanes) != accumulation:
-        core.take_share(RankShare.of(share.rank, share.world_size, wanted, share.take_turns))
+    (given,) = core.stages.batch_counts
+    if given not in (None, wanted) and not core.is_adopted:
+        raise Error(
+            f"The loader has batches_per_step={given}, but the trainer accumulates {accumulation} "
+            f"batches on each of {world_size} ranks. Leave batches_per_step out, or make them agree."
+        )
+    if core.options.settings.lanes != wanted:
+        core.take_share(core.share, core.stages.with_batches_per_step(wanted))
     core.is_adopted = True
 
 
@@ -86,8 +90,8 @@ def batches_behind(loader: Loader) -> int:
     if not iterator.is_resuming:
         return 0
     if iterator.course.end is None:
-        return iterator.delivered
-    left = iterator.course.end * len(core.share.lanes) - iterator.delivered
+        return core.batches_in([Span(range(iterator.step), core.options.settings.lanes)]) + iterator.batches_into_step
+    left = core.batches_left()
     if left > len(loader):
         raise Error(
             f"Under the new settings the rest of the epoch has {left:,} batches, but the trainer will take only the "

@@ -17,14 +17,27 @@ import numpy as np
 
 from .._digest import digest
 from .._errors import Error, whole_number
-from .._feeds.marks import BlendMark, CountMark, CursorMark, Delivered, GroupMark, Mark, RunPoint, SourcePlace
+from .._feeds.marks import (
+    BlendMark,
+    CountMark,
+    CursorMark,
+    Delivered,
+    GroupMark,
+    Mark,
+    PoolPlace,
+    RunPoint,
+    SourcePlace,
+    Taken,
+    described,
+    settings_from,
+)
 from .._kernels.codes import Ints
 from .._planning.census import By
 from .._planning.grouping import Grouping
 from .._planning.labelling import MAX_CELLS
 from .._sources.source import Purpose, is_same_data
 
-VERSION = 3  # Only a `GroupMark` needs it. Other states are written as version 2, which earlier releases load too.
+VERSION = 3  # Only balance and pools need it. Other states are written as version 2, which earlier releases load too.
 PLANNER = 1  # A change to the order that given settings make needs a new number, and the old order for old states.
 
 
@@ -38,13 +51,26 @@ class InsideStep:
 
 
 @dataclass(frozen=True)
+class Change:
+    """The place at which an epoch was last resumed under other settings, with the mark that was made before that."""
+
+    step: int
+    mark: Mark
+
+
+@dataclass(frozen=True)
 class Place:
-    """`step` steps of `epoch` have been delivered. `mark` is the feed's record of what they held."""
+    """`step` steps of `epoch` have been delivered. `mark` is the feed's record of what they held.
+
+    `settings` are the feed's, if the mark has only those of a feed inside it.
+    """
 
     epoch: int
     step: int = 0
     mark: Mark | None = None
     inside: InsideStep | None = None
+    settings: str | None = None
+    change: Change | None = None
 
 
 @dataclass(frozen=True)
@@ -69,8 +95,12 @@ def encode_state(state: State) -> dict[str, Any]:
     mark = None if place.mark is None else {"planner": PLANNER, **_encode_mark(place.mark)}
     if mark and (inside := place.inside):
         mark["inside"] = {"batches": inside.batches, "world_size": inside.world_size, "settings": inside.settings}
+    if mark and place.settings:
+        mark["feed"] = place.settings
+    if mark and place.change:
+        mark["change"] = {"step": place.change.step, "mark": _encode_mark(place.change.mark)}
     body = {
-        "version": VERSION if isinstance(place.mark, GroupMark) else 2,
+        "version": VERSION if _needs_version_3(place) else 2,
         "data": state.data,
         "seed": state.seed,
         "shuffle": state.shuffle,
@@ -79,6 +109,12 @@ def encode_state(state: State) -> dict[str, Any]:
         "mark": json.dumps(mark, separators=(",", ":")),
     }
     return {**body, "checksum": digest(body)}
+
+
+def _needs_version_3(place: Place) -> bool:
+    marks = [place.mark, place.change.mark if place.change else None]
+    sources = [source for mark in marks if isinstance(mark, BlendMark) for source in mark.sources.values()]
+    return isinstance(place.mark, GroupMark) or any(source.pool for source in sources)
 
 
 def decode_state(stored: Mapping[str, Any]) -> State:
@@ -95,10 +131,19 @@ def decode_state(stored: Mapping[str, Any]) -> State:
     epoch, step = (whole_number(f"The state's {name}", stored[name], 0) for name in ("epoch", "step"))
     if step and not mark:
         raise ValueError("it has a step but no mark")
-    own = mark.get("inside") if mark else None
-    inside = InsideStep(int(own["batches"]), int(own["world_size"]), own["settings"]) if own else None
-    place = Place(epoch, step, _decode_mark(mark) if mark else None, inside)
+    place = _decode_place(epoch, step, mark) if mark else Place(epoch)
     return State(stored["data"], stored["seed"], stored["shuffle"], place)
+
+
+def _decode_place(epoch: int, step: int, mark: dict[str, Any]) -> Place:
+    inside = None
+    if mark.get("inside"):
+        own = mark["inside"]
+        inside = InsideStep(int(own["batches"]), int(own["world_size"]), own["settings"])
+    change = None
+    if mark.get("change"):
+        change = Change(int(mark["change"]["step"]), _decode_mark(mark["change"]["mark"]))
+    return Place(epoch, step, _decode_mark(mark), inside, mark.get("feed"), change)
 
 
 def _encode_mark(mark: Mark) -> dict[str, Any]:
@@ -164,19 +209,33 @@ def _decode_point(stored: dict[str, Any]) -> RunPoint:
 
 def _encode_source(place: SourcePlace) -> dict[str, Any]:
     cursors = None if place.cursors is None else _encode_mark(place.cursors)
+    pool = {} if place.pool is None else {"pool": _encode_pool(place.pool)}
     return {
         "data": place.data,
         "passes": place.passes,
         "done": place.done,
         "settings": place.settings,
         "cursors": cursors,
+        **pool,
     }
+
+
+def _encode_pool(place: PoolPlace) -> dict[str, Any]:
+    taken = [[described(each.settings), each.units] for each in place.taken]
+    return {"of": place.pools, "number": place.number, "taken": taken}
+
+
+def _decode_pool(stored: dict[str, Any]) -> PoolPlace:
+    taken = [Taken(settings_from(settings), whole_number("The state's units", n)) for settings, n in stored["taken"]]
+    pools = whole_number("The state's pools", stored["of"])
+    return PoolPlace(pools, whole_number("The state's pool", stored["number"], 0), tuple(taken))
 
 
 def _decode_source(stored: dict[str, Any]) -> SourcePlace:
     cursors = None if stored["cursors"] is None else _decode_cursor_mark(stored["cursors"])
     passes, done = (whole_number(f"The state's {name}", stored[name], 0) for name in ("passes", "done"))
-    return SourcePlace(stored["data"], passes, done, stored["settings"], cursors)
+    pool = _decode_pool(stored["pool"]) if "pool" in stored else None
+    return SourcePlace(stored["data"], passes, done, stored["settings"], cursors, pool)
 
 
 def _encode_grouping(grouping: Grouping) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._dataset import Dataset
-from .._errors import Error, one_of, warn, whole_number
-from .._feeds.blend.recipe import Blend, Stage
+from .._errors import Error, one_of, warn
+from .._feeds.blend.recipe import Blend, Stage, checked_stages, token_count
 from .._schema import merge_as_read
 from .._sources.mixture import Mixture, with_one_schema
 from .._sources.shares import Share
@@ -25,6 +25,7 @@ def blend(
     weights: Weights | Sequence[tuple[int, Weights]],
     tokens: int,
     max_passes: float | None = None,
+    pool: int | None = None,
     by: str | None = None,
 ) -> Blend:
     """A training run of so many tokens, taken from the sources in given shares. Its one epoch is the run.
@@ -40,6 +41,8 @@ def blend(
             that token of the run. A source that a stage leaves out rests.
         tokens: The length of the run. It is rounded up to whole steps.
         max_passes: Refuse a run that would go through a source more often.
+        pool: Shuffle about so many tokens of the run together, and plan only those at a time. Rows are then cut anew in
+            each pass, and their length may change in mid-run.
         by: The feature whose tokens the weights and `tokens` count. By default that is "input_ids", or else the first
             that the policy batches by.
 
@@ -54,7 +57,9 @@ def blend(
     checked = {name: _checked_source(name, dataset) for name, dataset in sources.items()}
     _check_features(checked)
     _warn_of_tokenizers(checked)
-    tokens = whole_number("tokens", _as_whole(tokens))
+    tokens = token_count("tokens", tokens)
+    if pool is not None:
+        pool = token_count("pool", pool)
     if max_passes is not None and not (_is_number(max_passes) and max_passes > 0):
         raise Error(f"max_passes must be a number above 0, not {max_passes!r}.")
     stages = _stages([(0, weights)] if isinstance(weights, Mapping) else weights, checked)
@@ -62,16 +67,11 @@ def blend(
     if by is not None:
         sequences = [name for name, feature in joined.schema.items() if feature.shape and name not in joined.unbounded]
         one_of("sequence feature with known lengths, for by=,", by, sequences)
-    return Blend(checked, joined, stages, tokens, max_passes, by)
+    return Blend(checked, joined, stages, tokens, max_passes, pool, by)
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-
-
-def _as_whole(value: Any) -> Any:
-    """People write 1e12."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _checked_source(name: object, dataset: object) -> Source:
@@ -127,10 +127,7 @@ def _stages(given: Any, sources: dict[str, Source]) -> list[Stage]:
             f"weights= takes a mapping from names to numbers, or a list of (token, mapping), not {given!r:.60}."
         )
     stages: list[Stage] = []
-    for token, weights in given:
-        start = whole_number("A stage's first token", _as_whole(token), 0)
-        if start <= stages[-1].start if stages else start:
-            raise Error(f"Stages must be in order and start at token 0, but stage {len(stages)} starts at {start:,}.")
+    for start, weights in checked_stages("weights=", given):
         for name, weight in weights.items():
             one_of("source in weights", name, sources)
             if not (_is_number(weight) and weight >= 0):

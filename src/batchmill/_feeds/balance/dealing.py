@@ -36,22 +36,30 @@ class Rows:
             squares += lengths * lengths
         return np.diff(offsets_of(squares)[self.edges])
 
-    def in_batches(self, rows: Table) -> Draw:
-        """A draw with a batch for each line of `rows`. The batches that those are from must be of one size."""
+    def in_batches(self, batches: Ints, rows: Ints, counts: Ints) -> Draw:
+        """The draw's `batches`, each holding its count of the `rows` in place of its own."""
         draw = self._draw
         sizes = self.edges[rows + 1] - self.edges[rows]
-        old_batches = self._batch_of_row[rows]
-        shapes = replace(draw.shapes[old_batches[:, 0]], segments=draw.shapes.segments[old_batches].max(axis=1))
-        examples = concatenated_ranges(self.edges[rows].ravel(), sizes.ravel())
-        taken = draw.taking(examples, shapes, offsets_of(sizes.sum(axis=1)))
-        places_in_batch = np.tile(np.arange(rows.shape[1]), len(rows))
-        return replace(taken, row_of=places_in_batch.repeat(sizes.ravel()))
+        batch_of = np.arange(len(batches)).repeat(counts)
+        segments = np.ones_like(batches)
+        np.maximum.at(segments, batch_of, draw.shapes.segments[self._batch_of_row[rows]])
+        shapes = draw.shapes[batches]
+        shapes = replace(shapes, segments=np.where(counts > 0, segments, shapes.segments))
+        examples = concatenated_ranges(self.edges[rows], sizes)
+        taken = draw.taking(examples, shapes, offsets_of(sizes)[offsets_of(counts)])
+        places_in_batch = concatenated_ranges(np.zeros_like(counts), counts)
+        return replace(taken, row_of=places_in_batch.repeat(sizes))
+
+    def used_from(self, first_batch: int) -> tuple[Ints, Ints]:
+        """The rows that have examples in the batches from that one on, and how many of them each batch has."""
+        used = np.flatnonzero((np.diff(self.edges) > 0) & (self._batch_of_row >= first_batch))
+        return used, np.bincount(self._batch_of_row[used] - first_batch, minlength=len(self._draw) - first_batch)
 
 
-def dearest_first(costs: Ints, group_rows: int) -> Ints:
-    """The rows in order of falling cost, within each run of so many. Rows of equal cost keep their order."""
-    groups = np.arange(len(costs)) // group_rows
-    return np.lexsort((-costs, groups))
+def dearest_first(rows: Ints, costs: Ints, group_rows: int) -> Ints:
+    """These rows in order of falling cost, within each run of so many. Rows of equal cost keep their order."""
+    groups = np.arange(len(rows)) // group_rows
+    return rows[np.lexsort((-costs[rows], groups))]
 
 
 def dealt(steps: Table, costs: Ints, lanes: int) -> Ints:
@@ -60,7 +68,7 @@ def dealt(steps: Table, costs: Ints, lanes: int) -> Ints:
     A step's batches come dearest first too, so that neighbouring lanes cost about the same.
     """
     batch_rows = steps.shape[1] // lanes
-    if batch_rows == 1 or lanes == 1:
+    if batch_rows == 1 or lanes == 1 or not len(steps):
         return steps.reshape(len(steps), lanes, batch_rows)
     return np.stack([rows[_places_by_batch(costs[rows].tolist(), lanes)] for rows in steps])
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
 
+from ..._columns.column import concatenated_ranges, offsets_of
 from ..._digest import digest
 from ..._errors import Error
 from ..._kernels.codes import Ints
@@ -71,17 +72,31 @@ class BalancedFeed(Feed):
         return self.plain.shapes()
 
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> Course:
-        if isinstance(mark, GroupMark):
-            if mark.settings != self.settings:
-                raise mark.refusal()
-            if not mark.first_step < step < mark.next_step:
-                raise ValueError("the step is outside its group")
-            step = mark.first_step
-            mark = mark.at_first_step
-        plain = self.plain.course(epoch, step, mark)
-        # A group starts at `step`. If one would have anyway, the steps before it can still be sought.
-        is_in_line = (step - plain.first_step) % self.group_steps == 0
-        return _BalancedCourse(self, epoch, plain, plain.first_step if is_in_line else step)
+        step, mark = self.start_of_group(step, mark)
+        return _BalancedCourse(self, epoch, self.plain.course(epoch, step, mark), step)
+
+    def start_of_group(self, step: int, mark: Mark | None) -> tuple[int, Mark | None]:
+        """The step that the plain feed has to go on from, and its mark there."""
+        if not isinstance(mark, GroupMark):
+            return step, mark
+        if mark.settings != self.settings:
+            raise mark.refusal()
+        if not mark.first_step < step < mark.next_step:
+            raise ValueError("the step is outside its group")
+        return mark.first_step, mark.at_first_step
+
+    def over(self, epoch: int, plain: Course) -> Course:
+        return _BalancedCourse(self, epoch, plain, plain.first_step)
+
+    def groups_with(self, runs: Iterable[range], steps: range) -> Iterator[range]:
+        """These ascending runs of steps, widened to whole groups, each once. The groups are those of `steps`."""
+        done = steps.start
+        for run in runs:
+            start = max(done, run.start - (run.start - steps.start) % self.group_steps)
+            stop = min(steps.stop, run.stop + (steps.start - run.stop) % self.group_steps)
+            if start < stop:
+                yield range(start, stop)
+                done = stop
 
 
 class _BalancedCourse(Course):
@@ -114,6 +129,9 @@ class _BalancedCourse(Course):
     def losses(self) -> Counter[str]:
         return self._plain.losses()
 
+    def steps_to_search(self, example: int) -> Iterable[range]:
+        return self._feed.groups_with(self._plain.steps_to_search(example), range(self.first_step, self._end))
+
     def contents(self) -> Contents | None:
         return self._plain.contents() if self.first_step == self._plain.first_step else None
 
@@ -135,41 +153,40 @@ class _BalancedCourse(Course):
 
     def _balanced(self, source: Source, steps: range, plain: Draw, wanted_from: int) -> StepRange:
         """`plain` has all the batches of these steps, which are whole groups."""
-        lanes = self._lanes
         rows = Rows(source, plain)
-        movable = steps[:-1] if self._ends_short(steps, rows) else steps
-        dealt_rows = self._dealt_rows(movable, rows)
+        dealt_rows, counts = self._dealt_rows(steps, rows)
+        firsts = offsets_of(counts)
 
-        def draw(wanted: range, own_lanes: range) -> Draw:
-            lane_numbers = np.array(own_lanes)
-            chosen = dealt_rows[wanted.start - steps.start : wanted.stop - steps.start, lane_numbers]
-            draws = []
-            if len(chosen):
-                draws.append(rows.in_batches(chosen.reshape(-1, chosen.shape[2])))
-            if wanted.stop > movable.stop:
-                draws.append(plain[len(movable) * lanes + lane_numbers])
-            return Draw.concatenated(draws)
+        def draw(wanted: range, lanes: range) -> Draw:
+            first_batches = (np.array(wanted) - steps.start) * self._lanes
+            batches = (first_batches[:, None] + np.array(lanes)).ravel()
+            own_rows = dealt_rows[concatenated_ranges(firsts[batches], counts[batches])]
+            return rows.in_batches(batches, own_rows, counts[batches])
 
-        return StepRange(source, range(wanted_from, steps.stop), draw, ends_epoch=steps.stop == self._end)
+        return StepRange(source, range(wanted_from, steps.stop), self._lanes, draw, steps.stop == self._end)
 
-    def _ends_short(self, steps: range, rows: Rows) -> bool:
-        """Whether the last of these steps ends the epoch with too few rows. Trainers expect it last, and as it is."""
-        step_rows = self._feed.step_rows
-        examples_by_row = np.diff(rows.edges[(len(steps) - 1) * step_rows :])
-        return steps.stop == self._end and np.count_nonzero(examples_by_row) < step_rows
+    def _dealt_rows(self, steps: range, rows: Rows) -> tuple[Ints, Ints]:
+        """The rows of these steps, batch by batch, and how many each batch has.
 
-    def _dealt_rows(self, steps: range, rows: Rows) -> Ints:
-        """The rows of these steps, by step, lane and place in the batch."""
+        Trainers expect a short step to come last. So it keeps its place and its shapes, and gets the cheapest rows.
+        """
         feed = self._feed
-        if not steps:
-            return np.zeros((0, self._lanes, 1), np.int64)
-        costs = rows.attention_costs()[: len(steps) * feed.step_rows]
-        by_step = dearest_first(costs, feed.group_steps * feed.step_rows).reshape(len(steps), feed.step_rows)
+        short_rows, short_counts = rows.used_from((len(steps) - 1) * self._lanes)
+        full_steps = len(steps) - 1
+        if steps.stop < self._end or len(short_rows) == feed.step_rows:
+            full_steps = len(steps)
+            short_rows = short_counts = np.zeros(0, np.int64)
+        full_rows = full_steps * feed.step_rows
+        costs = rows.attention_costs()
+        ranked = dearest_first(np.append(np.arange(full_rows), short_rows), costs, feed.group_steps * feed.step_rows)
+
+        by_step = ranked[:full_rows].reshape(full_steps, feed.step_rows)
         if feed.group_steps > 1 and feed.options.shuffle:
-            for first in range(0, len(steps), feed.group_steps):
+            for first in range(0, full_steps, feed.group_steps):
                 group = by_step[first : first + feed.group_steps]
                 group[:] = group[permutation(len(group), feed.options.key("balance", self._epoch, steps[first]))]
-        return dealt(by_step, costs, self._lanes)
+        full_counts = np.full(full_steps * self._lanes, feed.step_rows // self._lanes)
+        return np.append(dealt(by_step, costs, self._lanes), ranked[full_rows:]), np.append(full_counts, short_counts)
 
 
 class _StepReader:

@@ -36,9 +36,8 @@ class Waiting:
         return 1 - 1 / self.imbalance
 
 
-def waiting_under(feed: Feed, options: FeedOptions, epoch: int, ranks: int, width: int) -> list[Waiting]:
+def waiting_under(plain: Feed, options: FeedOptions, epoch: int, ranks: int, width: int) -> list[Waiting]:
     """Without balance, and then with a few values and the one in `options`. Each is of the epoch's first steps."""
-    plain = feed.plain if isinstance(feed, BalancedFeed) else feed
     step_rows = rows_in_a_step(options)
     values = sorted({*_TRIED, options.balance or 1})
     values = [value for value in values if value * step_rows <= MOST_GROUP_ROWS]

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..._planning.measuring import planned_positions
+from ..._planning.measuring import planned_positions, planned_tokens
 from ..._planning.order import Order
 from ..counting import contents_of, range_with
 from ..feed import NO_LANES, Course
@@ -32,36 +32,40 @@ def shares_of(sources: list[PlannedSource], schedule: Schedule, units: range) ->
         for source, count in as_given:
             if count:
                 tokens = count * source.unit_tokens
-                passes = count / len(source.plan)
+                passes = count / source.averages.units
                 shares.append(SourceShare(stage.token, source.name, round(tokens), tokens / total, passes))
     return shares
 
 
-def positions_in(course: Course, units: Units, sources: list[PlannedSource], taken: list[int], tokens: int) -> int:
-    """The room for the course's `tokens`, where it has `taken` so many units of each source."""
+def positions_in(
+    course: Course, steps: range, units: Units, sources: list[PlannedSource], taken: list[int], tokens: int
+) -> int:
+    """The room for the `tokens` in these steps of the course, which have `taken` so many units of each source."""
     if units.rows and not sources[0].plan.form.packed:
-        return _sampled_positions(course, units.lanes, tokens)
+        return _sampled_positions(course, steps, tokens)
     used = [(source, count) for source, count in zip(sources, taken, strict=True) if count]
-    return sum(count * _positions_in_a_pass(source) // len(source.plan) for source, count in used)
+    return sum(_positions_of(source, count) for source, count in used)
 
 
-def _positions_in_a_pass(source: PlannedSource) -> int:
+def _positions_of(source: PlannedSource, units: int) -> int:
+    """They are taken to be as full as those of its first pool."""
     plan = source.plan
     positions = planned_positions(plan)
-    if positions is not None:
-        return positions
-    any_pass = OrderedSteps(source.source, Order(plan, key=1), 0, partial(plan.pieces, key=1))
-    return contents_of(any_pass.ranges(0, NO_LANES), plan.settings.lanes).positions
+    if positions is None:
+        pieces = partial(source.first_pool.pieces, chance_key=1)
+        any_order = OrderedSteps(source.source, Order(plan, key=1), 0, pieces)
+        positions = contents_of(any_order.ranges(0, NO_LANES)).positions
+    if source.pools is None or (plan.form.packed and len(plan)):
+        return units * positions // len(plan)
+    return round(units * source.unit_tokens * max(1, positions) / max(1, planned_tokens(plan)))
 
 
-def _sampled_positions(course: Course, lanes: int, tokens: int) -> int:
+def _sampled_positions(course: Course, steps: range, tokens: int) -> int:
     """A fixed batch is padded to its longest row, from whichever source, so this goes by a sample of steps."""
-    assert course.end is not None
-    count = min(_SAMPLED_STEPS, course.end - course.first_step)
     sampled = []
-    for step in map(int, np.linspace(course.first_step, course.end - 1, count)):
+    for step in map(int, np.linspace(steps.start, steps.stop - 1, min(_SAMPLED_STEPS, len(steps)))):
         step_range = range_with(course, step)
         assert step_range is not None
         sampled.append(replace(step_range, steps=range(step, step + 1)))
-    contents = contents_of(sampled, lanes)
+    contents = contents_of(sampled)
     return tokens * contents.positions // max(1, contents.tokens)

@@ -15,9 +15,10 @@ from ..._sources.census import census_of
 from ..._sources.source import Purpose
 from ..feed import Feed, FeedOptions, Preview
 from ..marks import BlendMark, Mark, expected, settings_digest
-from .course import BlendCourse, PlannedBlend
+from .course import BlendCourse, PlannedBlend, Start
+from .pools import cuts_into_pieces
 from .recipe import Blend
-from .sources import planned_sources
+from .sources import UnitSettings, planned_sources
 from .units import Units
 
 
@@ -29,8 +30,9 @@ class BlendFeed(Feed):
         policy = options.settings.policy
         joined = census_of(blend._joined)
         units = Units.under(options.settings)
-        sources = planned_sources(blend, replace(joined, counted=blend._by), units.settings, units.rows is not None)
-        self._plans = [source.plan for source in sources if len(source.plan)]
+        unit_settings = UnitSettings(units.settings, are_rows=units.rows is not None)
+        sources = planned_sources(blend, replace(joined, counted=blend._by), unit_settings, options)
+        self._plans = [source.plan for source in sources if source.averages.units]
         self._form = self._plans[0].form
         if isinstance(policy, Chunk) and blend._by not in (None, *self._form.cut):
             raise Error(
@@ -38,7 +40,8 @@ class BlendFeed(Feed):
             )
 
         unit_tokens = [[source.name, source.unit_tokens] for source in sources]
-        self.settings = digest([settings_digest(options.settings), unit_tokens, blend._stages, blend._tokens])
+        pool = [] if blend._pool is None else [blend._pool]
+        self.settings = digest([settings_digest(options.settings), unit_tokens, blend._stages, blend._tokens, *pool])
         self._implied_feature = _implied_feature(policy, joined)
         self._planned = PlannedBlend(
             blend,
@@ -48,7 +51,7 @@ class BlendFeed(Feed):
             self.settings,
             by=None if self._form.counted == self._implied_feature else self._form.counted,
         )
-        self._whole_run = BlendCourse(self._planned, 0, 0, None)
+        self._whole_run = BlendCourse.from_the_start(self._planned, 0)
 
     @property
     def steps(self) -> int:
@@ -61,14 +64,43 @@ class BlendFeed(Feed):
         return Preview(self._blend._joined, self._form)
 
     def shapes(self) -> ShapeList | None:
+        if self._blend._pool is not None and not self._has_the_same_shapes_in_all_pools():
+            return None
         return self._planned.units.shapes(self._plans, self._blend._joined.schema)
+
+    def _has_the_same_shapes_in_all_pools(self) -> bool:
+        form = self._form
+        has_columns_for_segments = form.packed and self._blend._joined.schema.keys() != form.limits.keys()
+        return self._planned.units.rows is not None and (form.most_segments is not None or not has_columns_for_segments)
 
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> BlendCourse:
         if mark is None:
-            return BlendCourse(self._planned, epoch, step, None) if epoch else self._whole_run
+            return BlendCourse.from_the_start(self._planned, epoch) if epoch else self._whole_run
         own = expected(mark, BlendMark)
+        if own.now.step != step:
+            raise ValueError("the step and the mark disagree")
         self._check_counts_alike(own)
-        return BlendCourse(self._planned, epoch, step, own)
+        return BlendCourse.from_mark(self._planned, epoch, own)
+
+    def course_from(self, epoch: int, start: Start) -> BlendCourse:
+        """As from the mark that another feed's course would make there."""
+        return BlendCourse(self._planned, epoch, start)
+
+    def obstacle_to(self, other: BlendFeed) -> str | None:
+        """Why a run could not go on at just any step under the `other` feed's settings."""
+        if self._form.counted != other._form.counted:
+            return f"it would count the tokens of {other._form.counted!r}, and not {self._form.counted!r}. Pass by="
+        units = self._planned.units
+        other_units = other._planned.units
+        if self._blend._pool is not None:
+            if cuts_into_pieces(units.settings.policy) and not cuts_into_pieces(other_units.settings.policy):
+                return 'it could not take the pieces of examples that are left. Only Chunk or too_long="split" can'
+            return None
+        are_batches = units.rows is None and other_units.rows is None
+        cut_alike = [plan.cutter.places for plan in self._plans] == [plan.cutter.places for plan in other._plans]
+        if units.settings == other_units.settings or (are_batches and cut_alike):
+            return None
+        return "it makes other rows, which needs pool= in blend()"
 
     def _check_counts_alike(self, mark: BlendMark) -> None:
         """The tokens so far, and so the run's stages and its end, are in the feature that was counted then."""

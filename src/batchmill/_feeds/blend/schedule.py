@@ -85,13 +85,14 @@ class Schedule:
         return self.start.tokens + round(math.fsum(count * tokens for count, tokens in by_source))
 
     def whose(self, units: Ints) -> tuple[Ints, Ints]:
-        """For ascending units of the run, each one's source, and that source's units from the start up to it."""
+        """For units of the run, each one's source, and that source's units from the start up to it."""
         sources = np.empty_like(units)
         numbers = np.empty_like(units)
-        edges = [*units.searchsorted([stage.first_unit for stage in self.stages]).tolist(), len(units)]
-        for stage, low, high in zip(self.stages, edges, edges[1:], strict=False):
-            if low < high:
-                own_sources, turns = stage.interleaver.whose(units[low:high])
-                sources[low:high] = own_sources
-                numbers[low:high] = turns + stage.shift[own_sources]
+        stage_of = np.searchsorted([stage.first_unit for stage in self.stages], units, "right") - 1
+        for number in np.flatnonzero(np.bincount(stage_of)):
+            stage = self.stages[number]
+            is_own = stage_of == number
+            own_sources, turns = stage.interleaver.whose(units[is_own])
+            sources[is_own] = own_sources
+            numbers[is_own] = turns + stage.shift[own_sources]
         return sources, numbers

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..._columns.column import concatenated_ranges
+from ... import _kernels as kernels
 from ..._kernels.codes import Ints
 from ..._planning.buckets import Buckets
 from ..._planning.draw import Draw
@@ -50,18 +50,28 @@ class Units:
     def in_a_step(self) -> int:
         return 1 if self.are_steps else self.lanes * (self.rows or 1)
 
-    def of_lanes(self, first_unit: int, steps: int, lanes: range) -> Ints:
-        """The units that some lanes take in the steps from that unit on."""
+    def of_lanes(self, first_unit: int, steps: int, lanes: range, turning_key: int | None) -> Ints:
+        """The units that some lanes take in the steps from that unit on.
+
+        Sources take turns in a pattern, which could leave a lane with only one. So with a key, each step's units are
+        turned around the lanes by a random amount.
+        """
         step_starts = first_unit + np.arange(steps) * self.in_a_step
         if self.are_steps:
             return step_starts
         in_a_batch = self.rows or 1
-        return concatenated_ranges(step_starts + lanes.start * in_a_batch, np.full(steps, len(lanes) * in_a_batch))
+        places = np.arange(lanes.start * in_a_batch, lanes.stop * in_a_batch)
+        if turning_key is not None:
+            turns = step_starts.copy()
+            kernels.permute(turns, 1 << 62, turning_key)
+            places = (places + turns[:, None]) % self.in_a_step
+        units: Ints = step_starts[:, None] + places
+        return units.ravel()
 
     def draw(self, parts: dict[int, list[PassPart]], sources: Ints, numbers: Ints, lanes: range) -> Draw:
         """The batches made of these units, each given by its source and its number there."""
         unit_lanes = lanes if self.are_steps else range(1)
-        by_source = np.argsort(sources, kind="stable")
+        by_source = np.lexsort((numbers, sources))
         draws: list[Draw] = []
         for group in np.split(by_source, np.flatnonzero(np.diff(sources[by_source])) + 1):
             draws += _drawn_from(parts[int(sources[group[0]])], numbers[group], unit_lanes)

@@ -151,7 +151,9 @@ class WindowCourse(Course):
                 {name: np.concatenate([each[name] for each in widest])[order] for name in known_in_all},
             )
 
-        return StepRange(self._planner.source, own_steps, draw, own_steps.stop == self.end, forecast, lease=staged)
+        lanes = self._planner.options.settings.lanes
+        ends_epoch = own_steps.stop == self.end
+        return StepRange(self._planner.source, own_steps, lanes, draw, ends_epoch, forecast, lease=staged)
 
 
 def _step_by_step(lanes: int, steps: int) -> Ints:

@@ -17,6 +17,14 @@ from ..running_totals import RunningTotals
 from .cutter import Cutter, Pieces
 
 
+def rows_of(tokens: int, length: int, overlap: int, has_begun: bool = False) -> int:
+    """How many rows so many tokens make. If they `has_begun`, the first `overlap` have been delivered already."""
+    beyond_overlap = max(0, tokens - overlap)
+    if beyond_overlap or has_begun:
+        return -(-beyond_overlap // (length - overlap))
+    return min(1, tokens)  # They all fit in the overlap, but no row has had them yet.
+
+
 class Chunker(Cutter):
     """Item i is the row that starts at token `i * (length - overlap)` of all the examples, end to end.
 
@@ -37,13 +45,10 @@ class Chunker(Cutter):
         self._has_begun = has_begun
         self._totals = RunningTotals(census, names[0])
         self._tokens = self._totals.total
-        beyond_overlap = max(0, self._tokens - overlap)
-        if multiple is not None:
-            rows = beyond_overlap // self._stride // multiple * multiple
-        elif beyond_overlap or has_begun:
-            rows = -(-beyond_overlap // self._stride)
-        else:  # All the tokens fit in the overlap, but no row has had them yet.
-            rows = min(1, self._tokens)
+        if multiple is None:
+            rows = rows_of(self._tokens, length, overlap, has_begun)
+        else:
+            rows = max(0, self._tokens - overlap) // self._stride // multiple * multiple
         check_count("The dataset, in rows,", rows)
         lengths = constant(length, rows)
         self.census = Census(census.schema, rows, lambda name: (lengths, lengths), "row {:,}".format)

@@ -1,0 +1,174 @@
+"""The loader's options `skip_steps` and `exclude`. Both only take away from what another feed draws."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .._kernels.codes import Ints
+from .._planning.draw import Draw
+from .._planning.plan import ShapeList
+from .._sources.source import Purpose
+from .._threads import Stop
+from .feed import Course, Feed, FeedOptions, Forecast, Preview, Span, StepRange
+from .marks import Mark
+from .summary import Contents
+
+
+@dataclass(frozen=True)
+class SkippedSteps:
+    """The steps from each of the `starts` up to its stop. Those runs ascend, and do not touch."""
+
+    starts: list[int] = field(default_factory=list)
+    stops: list[int] = field(default_factory=list)
+
+    def first_kept(self, step: int) -> int:
+        """That step, or the next that is not skipped."""
+        run = bisect_right(self.starts, step) - 1
+        return max(step, self.stops[run]) if run >= 0 else step
+
+    def end_of_kept(self, end: int) -> int:
+        """The step after the last one below `end` that is not skipped."""
+        run = bisect_right(self.starts, end - 1) - 1
+        return self.starts[run] if run >= 0 and self.stops[run] >= end else end
+
+    def kept(self, steps: range) -> Iterator[range]:
+        start = self.first_kept(steps.start)
+        while start < steps.stop:
+            run = bisect_right(self.starts, start)
+            stop = min(steps.stop, self.starts[run]) if run < len(self.starts) else steps.stop
+            yield range(start, stop)
+            start = self.first_kept(stop)
+
+    def count_kept(self, steps: range) -> int:
+        return sum(map(len, self.kept(steps)))
+
+
+@dataclass(frozen=True, eq=False)
+class LeftOut:
+    """`examples` are distinct, ascending positions in the feed's source. With `keeps_shapes`, their rows are filler."""
+
+    steps: SkippedSteps
+    examples: Ints
+    keeps_shapes: bool = False
+
+    def without_examples(self, draw: Draw) -> Draw:
+        if not len(self.examples):
+            return draw
+        nearest = self.examples.searchsorted(draw.examples).clip(max=len(self.examples) - 1)
+        is_kept = self.examples[nearest] != draw.examples
+        if is_kept.all():
+            return draw
+        shapes = draw.shapes
+        if shapes.form.packed or self.keeps_shapes:
+            return replace(draw.only(is_kept), shapes=shapes)
+        return replace(draw, shapes=replace(shapes, form=replace(shapes.form, always_full=False))).only(is_kept)
+
+
+class ReducedFeed(Feed):
+    """It has the marks and settings of the `full` feed, so what is left out may change at any resume."""
+
+    def __init__(self, full: Feed, options: FeedOptions, left_out: LeftOut) -> None:
+        self.full = full
+        self.settings = full.settings
+        self.is_one_run = full.is_one_run
+        self._lanes = options.settings.lanes
+        preview = full.preview()
+        is_padded = options.settings.remainder == "pad"
+        has_static_shapes = preview is not None and preview.form.always_full and full.shapes() is not None
+        self.left_out = replace(left_out, keeps_shapes=is_padded or has_static_shapes)
+        self._loses_rows = len(left_out.examples) > 0 and preview is not None and not preview.form.packed
+
+    @property
+    def makes_filler(self) -> bool:
+        return self._loses_rows and self.left_out.keeps_shapes
+
+    @property
+    def steps(self) -> int | None:
+        return self.full.steps
+
+    def fingerprint(self, purpose: Purpose = "state") -> str:
+        return self.full.fingerprint(purpose)
+
+    def preview(self) -> Preview | None:
+        return self.full.preview()
+
+    def shapes(self) -> ShapeList | None:
+        return None if self._loses_rows and not self.left_out.keeps_shapes else self.full.shapes()
+
+    def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> Course:
+        return _ReducedCourse(self.full.course(epoch, step, mark), self.left_out, self._lanes, self.is_one_run)
+
+
+class _ReducedCourse(Course):
+    def __init__(self, full: Course, left_out: LeftOut, lanes: int, is_estimated: bool) -> None:
+        self.first_step = full.first_step
+        self._full = full
+        self._left_out = left_out
+        self._skipped = left_out.steps
+        self._lanes = lanes
+        self._is_estimated = is_estimated
+
+    @property
+    def end(self) -> int | None:
+        return self._full.end
+
+    def spans(self, lanes: int) -> list[Span]:
+        return self._full.spans(lanes)
+
+    def mark(self, step: int) -> Mark:
+        return self._full.mark(step)
+
+    def losses(self) -> Counter[str]:
+        return self._full.losses()
+
+    def steps_to_search(self, example: int) -> Iterable[range]:
+        return self._full.steps_to_search(example)
+
+    def contents(self) -> Contents | None:
+        """A blend's are averages anyway, so they shrink by the share of batches that is skipped."""
+        contents = self._full.contents() if self._is_estimated else None
+        if contents is None:
+            return None
+        spans = self.spans(self._lanes)
+        kept = sum(self._skipped.count_kept(span.steps) * span.lanes for span in spans)
+        return contents.times(kept / max(1, sum(len(span.steps) * span.lanes for span in spans)))
+
+    def ranges(self, step: int, read_lanes: range, stop: Stop) -> Generator[StepRange, None, None]:
+        end = None if self.end is None else self._skipped.end_of_kept(self.end)
+        step = self._skipped.first_kept(step)
+        while end is None or step < end:
+            with closing(self._full.ranges(step, read_lanes, stop)) as ranges:
+                for full in ranges:
+                    for steps in self._skipped.kept(range(max(step, full.steps.start), full.steps.stop)):
+                        is_last = steps.stop == end or (full.ends_epoch and steps.stop == full.steps.stop)
+                        yield self._part(full, steps, is_last)
+                    step = self._skipped.first_kept(max(step, full.steps.stop))
+                    is_far_ahead = step - full.steps.stop > len(full.steps)
+                    del full  # It can keep staged files alive.
+                    if end is not None and (step >= end or is_far_ahead):  # A generator would have to start again.
+                        break
+                else:
+                    return
+
+    def _part(self, full: StepRange, steps: range, ends_epoch: bool) -> StepRange:
+        def draw(own_steps: range, lanes: range) -> Draw:
+            return self._left_out.without_examples(full.draw(own_steps, lanes))
+
+        def forecast(lanes: range) -> Forecast:
+            assert full.forecast is not None
+            shapes, widest = full.forecast(lanes)
+            first = (steps.start - full.steps.start) * len(lanes)
+            own = slice(first, first + len(steps) * len(lanes))
+            return Forecast(shapes[own], {name: each[own] for name, each in widest.items()})
+
+        own_forecast = None if full.forecast is None else forecast
+        return replace(full, steps=steps, draw=draw, ends_epoch=ends_epoch, forecast=own_forecast)
+
+
+NOTHING = LeftOut(SkippedSteps(), np.zeros(0, np.int64))
