@@ -6,6 +6,7 @@ import importlib
 SUITES = (
     "balance",
     "balance_timed",
+    "changing",
     "headline",
     "profile_kernels",
     "pretraining",
@@ -18,6 +19,7 @@ SUITES = (
     "speech",
     "genomics",
     "converting",
+    "tokenising",
 )
 
 if __name__ == "__main__":

@@ -125,8 +125,10 @@ def _rebuilt(written: Any, definition: dict[str, Any], rules: Rules) -> Any:
         steps = own.get("normalizers", [own])
         normalizer = next((step for step in steps if step.get("type") == "Precompiled"), None)
     model = definition["model"] | rules.model
-    keeps_model = model == definition["model"]  # Then it is shared, since loading a vocabulary is slow.
-    changes = {
+    changed = {key: value for key, value in rules.model.items() if value != definition["model"].get(key)}
+    # Loading a vocabulary is slow, so it is shared unless a setting really changes. An empty affix is no change.
+    keeps_model = all(value == "" and definition["model"].get(key) is None for key, value in changed.items())
+    changes: dict[str, Any] = {
         "model": _EMPTY_MODEL if keeps_model else model,
         "normalizer": normalizer,
         "pre_tokenizer": rules.pre_tokenizer,
@@ -135,6 +137,8 @@ def _rebuilt(written: Any, definition: dict[str, Any], rules: Rules) -> Any:
     tokenizer = require("tokenizers", "convert").Tokenizer.from_str(json.dumps(definition | changes))
     if keeps_model:
         tokenizer.model = written.model
+        for key, value in changed.items():
+            setattr(tokenizer.model, key, value)
     return tokenizer
 
 

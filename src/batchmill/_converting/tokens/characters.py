@@ -39,11 +39,11 @@ class RecentCharacters:
         codes = all_codes[places]
         if (self._verdicts[codes] == _SETTLED).all():
             return []
-        for code in np.unique(codes[self._verdicts[codes] == _UNSEEN]).tolist():
+        for code in set(codes[self._verdicts[codes] == _UNSEEN].tolist()):
             self._verdicts[code] = _RECENT if self._is_recent(chr(code)) else _SETTLED
         places = places[self._verdicts[codes] == _RECENT]
         owners = offsets_of(list(map(len, chosen))).searchsorted(places, "right") - 1
-        return [numbers[owner] for owner in np.unique(owners)]
+        return [numbers[owner] for owner in sorted(set(owners.tolist()))]
 
     def _is_recent(self, character: str) -> bool:
         if not self._without_unassigned(character):

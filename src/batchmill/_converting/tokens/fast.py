@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import resource
 import sys
@@ -18,7 +19,7 @@ from .characters import RecentCharacters
 from .reference import IDS, Reference, Span, column_of_ids
 
 # gigatoken remembers every word that it has seen, so it is loaded anew once the process has grown by this much.
-_MOST_GROWTH_BYTES = 200 << 20
+_MOST_GROWTH_BYTES = 150 << 20
 _FEWEST_CHARACTERS_PER_LOAD = 8 << 20
 
 
@@ -27,6 +28,13 @@ def _resident_bytes() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep it, once for each thread that has tokenised."""
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim is not None:
+        trim(ctypes.c_size_t(0))
 
 
 class Gigatoken:
@@ -56,12 +64,16 @@ class Gigatoken:
 
     def _limit_memory(self, characters: int) -> None:
         """Call it with the lock held, before tokenising that many characters."""
-        if self._characters >= _FEWEST_CHARACTERS_PER_LOAD:
-            self._characters = 0
-            if _resident_bytes() > self._most_bytes:
-                self._fast = None  # Its memory is freed before more is taken.
-                self._fast = self._library.Tokenizer.from_json(self._definition)
         self._characters += characters
+        if self._characters < _FEWEST_CHARACTERS_PER_LOAD:
+            return
+        self._characters = 0
+        if _resident_bytes() > self._most_bytes:
+            _return_freed_memory()
+        if _resident_bytes() > self._most_bytes:
+            self._fast = None  # Its memory is freed before more is taken.
+            _return_freed_memory()
+            self._fast = self._library.Tokenizer.from_json(self._definition)
 
     def encode(self, texts: Sequence[str]) -> Column:
         with self._lock:

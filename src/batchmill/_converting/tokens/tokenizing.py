@@ -122,6 +122,6 @@ class Tokenizer:
             places = np.flatnonzero(column.values == token)
             owners = column.offsets.searchsorted(places, "right")
             is_second = (np.diff(places) == 1) & (np.diff(owners) == 0)
-            examples = np.unique(owners[1:][is_second])
-            if len(examples) and (name := self.encoder.tokenizer.id_to_token(token)).strip():
+            examples = set(owners[1:][is_second].tolist())
+            if examples and (name := self.encoder.tokenizer.id_to_token(token)).strip():
                 counts[DOUBLED + name] += len(examples)

@@ -9,8 +9,11 @@ from __future__ import annotations
 
 import re
 from array import array
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -20,6 +23,7 @@ from .reference import Span, column_of_ids, first_token_after, first_token_at
 
 _ID_BYTES = 4  # Ids are kept as the bytes of int32 values, which are quick to join.
 _REMEMBERED_BYTES = 48 << 20
+_REMEMBERED_OFFSETS = 1024  # Answers start and end with few distinct words, such as the end token.
 _BYTES_PER_ENTRY = 160  # a dict's slot, a str and a bytes object
 _BYTES_PER_CHARACTER = 4
 
@@ -71,22 +75,6 @@ def _as_bytes(ids: list[int]) -> bytes:
     return array("i", ids).tobytes()
 
 
-class _KnownWords(dict[str, bytes]):
-    """The ids of each word that was asked for. It forgets them all when it has grown too large."""
-
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        self._bytes = 0
-
-    def __missing__(self, word: str) -> bytes:
-        if self._bytes > _REMEMBERED_BYTES:
-            self.clear()
-            self._bytes = 0
-        self._bytes += _BYTES_PER_ENTRY + _BYTES_PER_CHARACTER * len(word)
-        ids = self[word] = _as_bytes(self._tokenizer.encode(word, add_special_tokens=False).ids)
-        return ids
-
-
 class WordTable:
     """An `Engine` for a tokenizer that `keeps_words_apart`."""
 
@@ -94,7 +82,25 @@ class WordTable:
         self._tokenizer = tokenizer
         added = sorted((token.content for token in tokenizer.get_added_tokens_decoder().values()), key=len)
         self._added = re.compile(f"({'|'.join(map(re.escape, reversed(added))) or '(?!)'})")
-        self._known = _KnownWords(tokenizer)
+        self._known: dict[str, bytes] = {}
+        self._known_bytes = 0
+        self._offsets = lru_cache(_REMEMBERED_OFFSETS)(self._offsets_of)
+
+    def _table_with(self, words: set[str]) -> dict[str, bytes]:
+        """The ids of at least those words. A full table is replaced, not cleared, as a thread may still use it."""
+        if self._known_bytes > _REMEMBERED_BYTES:
+            self._known = {}
+            self._known_bytes = 0
+        known = self._known
+        new = list(words.difference(known))
+        if new:
+            encodings = self._tokenizer.encode_batch_fast(new, add_special_tokens=False)
+            known.update(zip(new, [_as_bytes(each.ids) for each in encodings], strict=True))
+            self._known_bytes += _BYTES_PER_ENTRY * len(new) + _BYTES_PER_CHARACTER * sum(map(len, new))
+        return known
+
+    def _offsets_of(self, word: str) -> list[Span]:
+        return list(self._tokenizer.encode(word, add_special_tokens=False).offsets)
 
     def _parts(self, text: str) -> Iterator[tuple[int, list[str]]]:
         """The text in parts, each as its length and its words. An added token, such as <|im_end|>, is a part."""
@@ -105,22 +111,24 @@ class WordTable:
         return column_of_ids([self.encode_with_spans(text, [])[0] for text in texts])
 
     def encode_with_spans(self, text: str, spans: Sequence[Span]) -> tuple[Array, list[Span]]:
-        ends = deque(character for start, stop in spans for character in (start, stop - 1))
+        characters = deque(character for start, stop in spans for character in (start, stop - 1))
         ids = bytearray()
         edges: list[int] = []
-        part_end = 0
-        for length, words in self._parts(text):
-            rest = iter(words)
-            at = part_end
-            part_end += length
-            while ends and ends[0] < part_end:  # Go word by word while a span starts or stops in this part.
-                word = next(rest)
-                if ends[0] < at + len(word):
-                    offsets = self._tokenizer.encode(word, add_special_tokens=False).offsets
-                    while ends and ends[0] < at + len(word):
-                        find = first_token_after if len(edges) % 2 else first_token_at
-                        edges.append(len(ids) // _ID_BYTES + find(offsets, ends.popleft() - at))
-                ids += self._known[word]
-                at += len(word)
-            ids += b"".join(map(self._known.__getitem__, rest))
+        part_start = 0
+        parts = list(self._parts(text))
+        known = self._table_with(set().union(*(words for _, words in parts)))
+        for length, words in parts:
+            word_ids = list(map(known.__getitem__, words))
+            part_end = part_start + length
+            if characters and characters[0] < part_end:
+                word_starts = list(accumulate(map(len, words), initial=part_start))
+                id_starts = list(accumulate(map(len, word_ids), initial=len(ids)))
+            while characters and characters[0] < part_end:
+                character = characters.popleft()
+                number = bisect_right(word_starts, character) - 1
+                before = id_starts[number] // _ID_BYTES
+                find = first_token_after if len(edges) % 2 else first_token_at
+                edges.append(before + find(self._offsets(words[number]), character - word_starts[number]))
+            ids += b"".join(word_ids)
+            part_start = part_end
         return np.frombuffer(ids, np.int32), list(zip(edges[::2], edges[1::2], strict=True))
