@@ -25,7 +25,7 @@ from harness import show
 
 RANKS = 64
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SIZES = {"cuda": (1024, 4), "cpu": (128, 2)}  # the width and the layers
+SIZES = {"cuda": (1024, 4), "cpu": (64, 2)}  # the width and the layers
 # A row's length in widths, the batches in a step for each rank, `balance`, and the steps that are timed.
 CASES = [(8, 4, 1, 4), (8, 1, 16, 16), (32, 1, 32, 32)]
 

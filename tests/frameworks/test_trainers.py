@@ -30,17 +30,37 @@ def run(job, folder, name, processes, accumulation):
     return list(steps.items()), report["evaluated"]
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"balance": 3, "skip_steps": [1], "exclude": [7, 70]}], ids=["plain", "reduced"]
+)
 @pytest.mark.parametrize("job", ["with_trainer.py", "with_lightning.py", "with_accelerate.py"])
-def test_a_run_saved_on_two_processes_resumes_the_same_steps_on_one_and_evaluates_each_example_once(tmp_path, job):
-    loader = bm.Loader(DOCUMENTS, bm.Pack(24, 2), batches_per_step=6, extras=["index"])
+def test_a_run_saved_on_two_processes_resumes_the_same_steps_on_one_and_evaluates_each_example_once(
+    tmp_path, monkeypatch, job, options
+):
+    monkeypatch.setenv("LOADER_OPTIONS", json.dumps(options))
+    loader = bm.Loader(DOCUMENTS, bm.Pack(16, 2), batches_per_step=6, extras=["index"], **options)
     steps = [step for _ in range(2) for step in loader.steps()]
     expected = list(enumerate([i for b in step.batches for i in b["index"].flat if i >= 0] for step in steps))
     assert len(loader) > 4 * 6  # so that the checkpoint is in the middle of an epoch
 
     first, evaluated = run(job, tmp_path, "first", processes=2, accumulation=3)
     resumed, evaluated_alone = run(job, tmp_path, "resumed", processes=1, accumulation=6)
-    assert (first, resumed) == (expected, expected[4:])
+    if options:  # Under balance, the ranks take turns at a step's batches.
+        first = [(step, sorted(examples)) for step, examples in first]
+        assert first == [(step, sorted(examples)) for step, examples in expected]
+    else:
+        assert first == expected
+    assert resumed == expected[4:]
     assert {tuple(sorted(each)) for each in evaluated + evaluated_alone} == {tuple(range(17))}
+
+
+def test_an_adapter_refuses_a_schedule_of_the_batches_in_a_step():
+    import accelerate
+
+    run = bm.blend({"a": DOCUMENTS}, weights={"a": 1}, tokens=2000)
+    loader = bm.torch.Loader(run, bm.Pack(24, 2), batches_per_step=[(0, 1), (500, 2)])
+    with pytest.raises(bm.Error, match="changes on a schedule, but this trainer"):
+        bm.torch.prepare(accelerate.Accelerator(cpu=True), loader)
 
 
 def train(folder, rows, accumulation, checkpoint=None, mixin=True, **options):

@@ -195,6 +195,39 @@ def test_all_that_holds_under_each_option(tmp_path, make, name, options):
     check_all(make(case.examples(name), tmp_path), make, name, case)
 
 
+@pytest.mark.parametrize("options", conforming.BALANCED)
+@pytest.mark.parametrize("name", ["pack", "pack each", "splitting", "chunk"])
+@pytest.mark.parametrize("make", [conforming.mixture, conforming.mapped])
+def test_all_that_holds_under_balance(tmp_path, make, name, options):
+    """Inside a group of steps, a resize is refused."""
+    case = Case(DISTINCT + EQUAL[:9], size=2, ranks=2, options=options)
+    source = (conforming.view if refusal(make, name) else make)(case.examples(name), tmp_path)
+    for remainder in ("keep", "drop", "pad"):
+        check_epochs(source, make, name, replace(case, remainder=remainder), epochs=1)
+    check_stops(source, name, case, every=2)
+    check_resizes(source, name, case, [(3, 5, 2), (0, 2, 3)])
+
+
+@pytest.mark.parametrize("name", [name for name in POLICIES if name != "shapes"])
+def test_a_blend_goes_through_whole_passes_of_pools(tmp_path, name, monkeypatch):
+    monkeypatch.setattr("batchmill._feeds.blend.sources._LEAST_UNITS", 1)
+    monkeypatch.setattr("batchmill._feeds.blend.sources._LEAST_EXAMPLES", 4)
+    case = Case(DISTINCT + EQUAL[:9], size=3, ranks=2)
+    oracle = case.oracle(name)
+    run = bm.blend({"x": conforming.files(case.examples(name), tmp_path)}, weights={"x": 1}, tokens=1500, pool=200)
+    check_stops(run, name, case, every=5, epochs=1)
+    seen = Counter()
+    for step in steps_of(case.loaders(run, name)):
+        for piece in pieces_in(step, oracle):
+            is_placed = oracle.too_long != "crop"
+            seen.update((piece.example, is_placed * piece.offset + position) for position in range(piece.length))
+        if not isinstance(oracle.policy, bm.Chunk) and max(seen.values(), default=0) > 1:
+            break
+    assert {example for example, _ in seen} == {example["id"] for example in oracle.kept() if len(example["a"])}
+    if isinstance(oracle.policy, bm.Chunk) or oracle.too_long == "split":
+        assert len(seen) == sum(len(example["a"]) for example in oracle.kept())
+
+
 @pytest.mark.parametrize("make", [conforming.mapped_on_processes, conforming.mapped_windows])
 @pytest.mark.slow
 def test_all_that_holds_for_a_function_on_processes_and_over_windows(tmp_path, make):

@@ -15,6 +15,11 @@ OPTIONS = {
     "default": lambda ranks: {},
     "two batches each": lambda ranks: {"batches_per_step": 2 * ranks},
 }
+# These go only with packed rows that are known ahead.
+BALANCED = {
+    "balanced steps": lambda ranks: {"balance": 1, "batches_per_step": 2 * ranks},
+    "balanced groups": lambda ranks: {"balance": 3},
+}
 
 # For a size from 2 to 5. "split" and `Chunk` cut in the same places at every size, so that their states load.
 POLICIES = {
@@ -125,7 +130,7 @@ def refusal(make, name):
 
 @dataclass(frozen=True)
 class Case:
-    """Examples with these pairs of `lengths`, and the settings of a run. `options` is a key of `OPTIONS`."""
+    """Examples with these pairs of `lengths`, and the settings of a run. `options` names further ones."""
 
     lengths: list
     size: int = 2
@@ -145,7 +150,7 @@ class Case:
     def loader(self, source, name, rank, state=None, **options):
         own = {"shuffle": self.shuffle, "remainder": self.remainder, "rank": rank, "world_size": self.ranks}
         usual = {"threads": 0, "seed": 7, "extras": EXTRAS, "pad": PAD}
-        options = usual | own | OPTIONS[self.options](self.ranks) | options
+        options = usual | own | (OPTIONS | BALANCED)[self.options](self.ranks) | options
         loader = bm.Loader(source, POLICIES[name](self.size), **options)
         if state:
             loader.load_state_dict(state)

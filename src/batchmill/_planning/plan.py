@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from .._columns.lengths import Lengths
 from .._kernels.codes import Ints
 from .._schema import Schema, element_shape, fixed_length
 from .._threads import cached_property
@@ -59,7 +60,7 @@ class Plan:
         """Of the cells' members."""
         return self.cutter.census
 
-    def pieces(self, draw: Draw, key: int, whole: Census | None = None, numbers: Ints | None = None) -> Draw:
+    def pieces(self, draw: Draw, key: int, whole: Census | None = None, numbers: Lengths | None = None) -> Draw:
         """A draw of the cells' members as one of examples, or of pieces of them. See `Cutter.pieces`."""
         if self.whole.is_computed:
             draw = replace(draw, keys=np.full(len(draw.examples), key))

@@ -13,12 +13,13 @@ import numpy as np
 import batchmill as bm
 
 FOLDER, NAME, ACCUMULATION = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+OPTIONS = json.loads(os.environ["LOADER_OPTIONS"])
 EPOCHS, STOP = 2, 4
 DATA = bm.from_arrays({"input_ids": [np.full(3 + i % 11, i) for i in range(150)]})
 
 
 def training_loader(**options):
-    return bm.torch.Loader(DATA, bm.Pack(24, 2), extras=["index"], **options)
+    return bm.torch.Loader(DATA, bm.Pack(16, 2), extras=["index"], **OPTIONS, **options)
 
 
 def report(**results):

@@ -15,8 +15,8 @@ from functools import cache
 import numpy as np
 
 from ... import _kernels as kernels
-from ..._columns.column import Array, concatenated_ranges, constant
-from ..._columns.lengths import Lengths, SummedLengths, common_length, lengths_at
+from ..._columns.column import Array, concatenated_ranges, constant, offsets_of
+from ..._columns.lengths import DerivedLengths, Lengths, SummedLengths, common_length, lengths_at
 from ..._errors import Error
 from ..._kernels.codes import Ints, Table
 from ..._planning.census import Census
@@ -94,8 +94,23 @@ class Division:
     def contents(self, number: int) -> PoolContents:
         """That pool's examples, shuffled."""
         (starts,), (stops,) = self._blocks(range(number, number + 1))
-        examples = concatenated_ranges(starts, stops - starts)
-        order = permutation(len(examples), key_of(self.key, number)) if self.key else np.arange(len(examples))
+        edges = offsets_of(stops - starts)
+        count = int(edges[-1])
+
+        def shuffled(items: Ints) -> Ints:
+            """Their places among the blocks' examples, end to end."""
+            places = items.copy()
+            if self.key:
+                kernels.permute(places, count, key_of(self.key, number))
+            return places
+
+        def examples(items: Ints) -> Ints:
+            places = shuffled(items)
+            blocks = edges.searchsorted(places, "right") - 1
+            found: Ints = starts[blocks] + places - edges[blocks]
+            return found
+
+        order = shuffled(np.arange(count))
         lengths: dict[str, Array] = {}
         gathered: dict[int, Array] = {}  # Features that are cut alike often share their lengths.
         for name in self.whole.schema:
@@ -105,7 +120,7 @@ class Division:
                 is_known = length is not None
                 gathered[id(own)] = constant(length, len(order)) if is_known else _gathered(own, starts, stops)[order]
             lengths[name] = gathered[id(own)]
-        return PoolContents(self.whole, examples[order], None, lengths)
+        return PoolContents(self.whole, DerivedLengths(count, examples), None, lengths)
 
 
 def _gathered(lengths: Lengths, starts: Ints, stops: Ints) -> Array:
@@ -120,7 +135,7 @@ class PoolContents:
     """Some `examples` of `whole`. If they have `offsets`, they are pieces that start there and have these `lengths`."""
 
     whole: Census
-    examples: Ints
+    examples: Lengths  # They need not be held as an array.
     offsets: Ints | None
     lengths: dict[str, Array]
 
@@ -152,7 +167,7 @@ class PoolContents:
         return Pool(Plan.of(census, settings, always_cuts=True), self)
 
     def _describe(self, item: int) -> str:
-        return self.whole.describe(int(self.examples[item]))
+        return self.whole.describe(int(self.examples[item : item + 1][0]))
 
     def _check_equal(self, names: tuple[str, ...]) -> None:
         for name in names[1:]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ... import _kernels as kernels
 from ..._columns.column import concatenated_ranges, constant, offsets_of
-from ..._columns.lengths import lengths_at
+from ..._columns.lengths import Lengths, lengths_at
 from ..._errors import Error
 from ..._kernels.codes import Ints
 from ..census import Census, check_count
@@ -72,7 +72,7 @@ class Chunker(Cutter):
         starts = rows * self._stride
         return self._pieces_between(starts, np.minimum(starts + self._length, self._tokens))
 
-    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Ints | None) -> Draw:
+    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Lengths | None) -> Draw:
         counts, pieces = self._pieces_of(draw.examples)
         segments = np.ones(len(draw), np.int64)
         np.maximum.at(segments, np.arange(len(draw)).repeat(draw.counts), counts)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _kernels as kernels
-from ..._columns.lengths import lengths_at
+from ..._columns.lengths import Lengths, lengths_at
 from ..._kernels.codes import Ints
 from ..census import Census
 from ..draw import Draw
@@ -35,7 +35,7 @@ class Cutter(ABC):
     joins_examples = False  # whether an item may have pieces of several, so that their number in a row is not planned
 
     @abstractmethod
-    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Ints | None) -> Draw:
+    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Lengths | None) -> Draw:
         """The draw of pieces for a draw of items.
 
         `whole` has the examples' lengths in this epoch. `key` decides what is random about an example, together with
@@ -68,7 +68,7 @@ class Uncut(Cutter):
     def __init__(self, census: Census) -> None:
         self.census = census
 
-    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Ints | None) -> Draw:
+    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Lengths | None) -> Draw:
         return draw
 
     def items_in_epoch(self, whole: Census) -> Census:
@@ -83,7 +83,7 @@ class Cropper(Cutter):
         self.names = names
         self._limit = limit
 
-    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Ints | None) -> Draw:
+    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Lengths | None) -> Draw:
         chances = draw.examples.copy() if numbers is None else numbers[draw.examples]
         kernels.permute(chances, 1 << 62, key)
         draw = replace(draw, chances=chances)

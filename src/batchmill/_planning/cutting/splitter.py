@@ -126,7 +126,7 @@ class Splitter(Cutter):
         skips[are_rests] = whole_lengths - lengths[are_rests]
         return Pieces(examples, skips, lengths)
 
-    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Ints | None) -> Draw:
+    def pieces(self, draw: Draw, whole: Census, key: int, numbers: Lengths | None) -> Draw:
         pieces = self._pieces_of(draw.examples)
         return replace(draw, examples=pieces.examples, skips=pieces.skips, lengths=pieces.lengths)
 
