@@ -21,6 +21,7 @@ from .reference import IDS, Reference, Span, column_of_ids
 # gigatoken remembers every word that it has seen, so it is loaded anew once the process has grown by this much.
 _MOST_GROWTH_BYTES = 150 << 20
 _FEWEST_CHARACTERS_PER_LOAD = 8 << 20
+_CONTROL_BYTES = [chr(0x100 + byte) for byte in range(0x20)]  # as a vocabulary of bytes spells them
 
 
 def _resident_bytes() -> int:
@@ -55,6 +56,8 @@ class Gigatoken:
         """None if the library is not installed, or refuses the tokenizer."""
         if type(tokenizer.model).__name__ != "BPE" or tokenizer.model.dropout:
             return None
+        if not tokenizer.model.byte_fallback and None in map(tokenizer.token_to_id, _CONTROL_BYTES):
+            return None  # gigatoken would find that only after parsing the whole vocabulary.
         try:
             import gigatoken
 

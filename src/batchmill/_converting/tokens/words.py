@@ -11,9 +11,9 @@ import re
 from array import array
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain, filterfalse
 from typing import Any
 
 import numpy as np
@@ -86,13 +86,13 @@ class WordTable:
         self._known_bytes = 0
         self._offsets = lru_cache(_REMEMBERED_OFFSETS)(self._offsets_of)
 
-    def _table_with(self, words: set[str]) -> dict[str, bytes]:
+    def _table_with(self, words: Iterable[str]) -> dict[str, bytes]:
         """The ids of at least those words. A full table is replaced, not cleared, as a thread may still use it."""
         if self._known_bytes > _REMEMBERED_BYTES:
             self._known = {}
             self._known_bytes = 0
         known = self._known
-        new = list(words.difference(known))
+        new = list(set(filterfalse(known.__contains__, words)))
         if new:
             encodings = self._tokenizer.encode_batch_fast(new, add_special_tokens=False)
             known.update(zip(new, [_as_bytes(each.ids) for each in encodings], strict=True))
@@ -116,7 +116,7 @@ class WordTable:
         edges: list[int] = []
         part_start = 0
         parts = list(self._parts(text))
-        known = self._table_with(set().union(*(words for _, words in parts)))
+        known = self._table_with(chain.from_iterable(words for _, words in parts))
         for length, words in parts:
             word_ids = list(map(known.__getitem__, words))
             part_end = part_start + length
