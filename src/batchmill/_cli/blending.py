@@ -13,7 +13,7 @@ from .._errors import Error
 from .._feeds.blend.recipe import Blend
 from .._opening.blending import blend
 from .groups import OptionGroup
-from .options import numbers_in, pairs
+from .options import one_number, pairs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,7 @@ class BlendOptions(OptionGroup):
     max_passes: Annotated[float | None, typer.Option(help="Refuse a blend that goes through a source more often.")] = (
         None
     )
+    pool: Annotated[str | None, typer.Option(help="Shuffle and plan so many tokens of a blend at a time.")] = None
     count_by: Annotated[str | None, typer.Option(help="The feature whose tokens a blend counts.")] = None
 
     def blend(self, files: list[str] | None, read: Callable[[list[str]], Dataset]) -> Blend | None:
@@ -44,14 +45,15 @@ class BlendOptions(OptionGroup):
         schedule = [(0, _weights("--weight", self.weights))]
         for stage in self.stages or ():
             token, _, weights = stage.partition(":")
-            schedule.append((numbers_in("--stage", token)[0], _weights("--stage", weights.split(","))))
+            schedule.append((one_number("--stage", token), _weights("--stage", weights.split(","))))
         paths: dict[str, list[str]] = {}
         for source in self.sources:
             for name, path in pairs("--source", [source]).items():
                 paths.setdefault(name, []).append(path)
         datasets = {name: read(own) for name, own in paths.items()}
-        length = numbers_in("--tokens", self.tokens)[0]
-        return blend(datasets, weights=schedule, tokens=length, max_passes=self.max_passes, by=self.count_by)
+        length = one_number("--tokens", self.tokens)
+        pool = None if self.pool is None else one_number("--pool", self.pool)
+        return blend(datasets, weights=schedule, tokens=length, max_passes=self.max_passes, pool=pool, by=self.count_by)
 
 
 def _weights(option: str, items: list[str]) -> dict[str, float]:

@@ -61,7 +61,7 @@ def feed(
     Shows an example, batch shapes, padding and throughput. A problem's data is generated if it is missing.
     """
     import_modules(modules)
-    policy = loading.batching.policy()
+    stages = loading.stages()
 
     def found(paths: list[str]) -> Stored:
         return reading.find(paths, columns=loading.columns or None)
@@ -69,7 +69,7 @@ def feed(
     run = loading.blending.blend(names, lambda paths: stored.dataset_of(found(paths)))
     names = names or [""]
     dataset = Dataset._over(run._joined) if run else _open(names, data_dir, split or "train", loading.columns, found)
-    loader = loading.loader(run or dataset, policy, world_size=1, threads=threads)
+    loader = loading.loader(run or dataset, stages, world_size=1, threads=threads)
     first_shapes: list[dict[str, Any]] = []
     open_together(dataset._source.file_sets())
     start = time.perf_counter()

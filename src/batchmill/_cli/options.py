@@ -56,3 +56,10 @@ def numbers_in(option: str, text: str) -> list[int]:
     if not values or any(value.denominator != 1 for value in values):
         raise Error(f"{option} takes whole numbers, not {text!r}.")
     return list(map(int, values))
+
+
+def one_number(option: str, text: str) -> int:
+    number, *others = numbers_in(option, text)
+    if others:
+        raise Error(f"{option} takes one whole number, without commas, not {text!r}.")
+    return number

@@ -12,6 +12,7 @@ from .._dataset import Dataset
 from .._errors import Error
 from .._feeds.blend.recipe import Blend
 from .._feeds.summary import Summary
+from .._loading.stages import Stage
 from .._planning.alternatives import alternatives, budget_of, row_length
 from .._planning.buckets import Buckets
 from .._planning.census import By, Census
@@ -24,7 +25,8 @@ from .._sources.table_cache import cached_census
 from . import batching, options, stored
 from .groups import with_groups
 from .loading import LoaderOptions
-from .plotting import plot, plot_shares
+from .locating import show_example_steps, show_step
+from .plotting import plot, plot_run
 from .rendering import say, show_json, show_table
 from .waiting import show_waiting
 
@@ -46,7 +48,10 @@ def plan(
     loading: LoaderOptions,
     min_length: Annotated[int, typer.Option(help="Drop shorter examples.")] = 0,
     step: Annotated[int | None, typer.Option(help="List the files, examples and offsets of this step.")] = None,
-    epoch: Annotated[int, typer.Option(help="That the step is in.")] = 0,
+    find: Annotated[
+        str | None, typer.Option(help="List the steps that hold this example: N, or SOURCE:N in a blend.")
+    ] = None,
+    epoch: Annotated[int, typer.Option(help="That the step or the example is in.")] = 0,
     world_size: Annotated[int, typer.Option(help="Ranks to plan for.")] = 1,
     remainder: Annotated[str, typer.Option(help="keep, drop or pad.")] = "keep",
     model_width: Annotated[
@@ -54,7 +59,7 @@ def plan(
         typer.Option(help="The model's hidden size. Shows what ranks lose by waiting, and what --balance saves."),
     ] = None,
     picture: Annotated[
-        str | None, typer.Option("--plot", help="Draw lengths and padding, shares, or waiting, to this image.")
+        str | None, typer.Option("--plot", help="Draw lengths and padding, a blend's run, or waiting, to this image.")
     ] = None,
     reading: stored.StoredOptions,
     as_json: options.Json = False,
@@ -63,30 +68,34 @@ def plan(
 
     Shows steps, tokens, padding and losses. For a dataset, it also compares the policy with its alternatives.
     """
-    if step is not None and model_width is not None:
-        raise Error("Pass only one of --step and --model-width.")
-    policy = replace(loading.batching, min_length=min_length).policy()
+    if sum(question is not None for question in (step, find, model_width)) > 1:
+        raise Error("Pass only one of --step, --find and --model-width.")
+    if picture and (step is not None or find is not None):
+        raise Error("--plot does not go with --step or --find.")
+    stages = replace(loading, batching=replace(loading.batching, min_length=min_length)).stages()
 
     def read(paths: list[str]) -> Dataset:
         return stored.dataset_of(reading.find(paths, columns=loading.columns or None, is_looking=True))
 
     data = loading.blending.blend(files, read) or read(files or [])
-    loader = loading.loader(data, policy, threads=0, world_size=world_size, remainder=remainder)
+    loader = loading.loader(data, stages, threads=0, world_size=world_size, remainder=remainder)
     loader.set_epoch(epoch)
     if step is not None:
-        _show_step(data, loader.locate(step), as_json)
+        show_step(data, loader, step, as_json)
+    elif find is not None:
+        show_example_steps(data, loader, find, as_json)
     elif model_width is not None:
         show_waiting(loader, model_width, picture, as_json)
     elif isinstance(data, Blend):
         summary = loader._core.summary()
         if picture:
-            plot_shares(picture, summary)
+            plot_run(picture, summary, _row_lengths(stages))
         if as_json:
             show_json({"summary": asdict(summary) | {"padding": summary.padding}})
         else:
             print(summary)
     else:
-        settings = Settings(policy, loading.batches_per_step or world_size, remainder)
+        settings = Settings(stages[0].policy, loading.batches_per_step or world_size, remainder)
         _compare(
             cached_census(data._source),
             settings,
@@ -98,17 +107,9 @@ def plan(
         )
 
 
-def _show_step(data: Dataset | Blend, pieces: list[dict[str, int]], as_json: bool) -> None:
-    named = list(data._sources.items()) if isinstance(data, Blend) else [("", data._source)]
-    rows = [
-        piece | {"name": named[piece["source"]][0], "where": named[piece["source"]][1].describe(piece["index"])}
-        for piece in pieces
-    ]
-    if as_json:
-        show_json(rows)
-    else:
-        keys = [*["name"] * isinstance(data, Blend), "index", "offset", "length", "where"]
-        show_table([key.replace("name", "source") for key in keys], [[row[key] for key in keys] for row in rows])
+def _row_lengths(stages: list[Stage]) -> dict[int, int]:
+    """By the token of each stage whose rows have one length."""
+    return {token: row_length(policy) for token, policy, _ in stages if isinstance(policy, (Pack, Chunk))}
 
 
 def _compare(

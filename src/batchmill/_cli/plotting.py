@@ -52,22 +52,43 @@ def plot(path: str, histogram: Histogram, boundaries: Array, surveys: dict[str, 
     _save(figure, path)
 
 
-def plot_shares(path: str, summary: Summary) -> None:
-    """Each source's share of the tokens, over a blend's run."""
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(9, 4), layout="constrained")
-    axes, stages = figure.subplots(), sorted({share.stage for share in summary.shares})
+def plot_run(path: str, summary: Summary, row_lengths: dict[int, int]) -> None:
+    """A blend's shares and, under a schedule, its rows and steps. `row_lengths` are by the token of their stage."""
+    height = 6.5 if summary.stages else 4
+    figure = require("matplotlib.figure", "plot").Figure(figsize=(9, height), layout="constrained")
+    if summary.stages:
+        shares, rows, steps = figure.subplots(3, sharex=True, height_ratios=[2, 1, 1])
+        edges = np.cumsum([0, *(stage.tokens for stage in summary.stages)])
+        _draw_shares(shares, summary, int(edges[-1]))
+        _draw_by_stage(rows, "row length", [row_lengths.get(stage.token, 0) for stage in summary.stages], edges)
+        step_tokens = [round(stage.tokens / max(1, stage.steps)) for stage in summary.stages]
+        _draw_by_stage(steps, "tokens in a step", step_tokens, edges)
+    else:
+        _draw_shares(figure.subplots(), summary, summary.tokens)
+    figure.axes[-1].set_xlabel("tokens of the run")
+    if len({share.source for share in summary.shares}) <= _MOST_LABELS:
+        figure.legend(loc="outside right upper", frameon=False, reverse=True)
+    _save(figure, path)
+
+
+def _draw_shares(axes: Any, summary: Summary, end: int) -> None:
+    stages = sorted({share.stage for share in summary.shares})
     by_source: dict[str, Array] = {}
     for share in summary.shares:
         by_source.setdefault(share.source, np.zeros(len(stages)))[stages.index(share.stage)] = 100 * share.share
     below = np.zeros(len(stages))
     for name, shares in by_source.items():
         label = for_people(name).replace("$", r"\$")  # Matplotlib would take it for mathematics.
-        axes.stairs(below + shares, [*stages, max(summary.tokens, stages[-1])], baseline=below, fill=True, label=label)
+        axes.stairs(below + shares, [*stages, max(end, stages[-1])], baseline=below, fill=True, label=label)
         below = below + shares
-    axes.set(xlabel="tokens of the run", ylabel="share, %", ylim=(0, 100), xlim=(0, summary.tokens))
-    if len(by_source) <= _MOST_LABELS:
-        figure.legend(loc="outside right upper", frameon=False, reverse=True)
-    _save(figure, path)
+    axes.set(ylabel="share, %", ylim=(0, 100), xlim=(0, max(1, end)))
+
+
+def _draw_by_stage(axes: Any, label: str, values: list[int], edges: Array) -> None:
+    axes.stairs(values, edges, fill=True, color="#b8c9dd")
+    axes.set_ylabel(label)
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def plot_waiting(path: str, before: Waiting, after: Waiting) -> None:
