@@ -10,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,10 @@ from harness import show
 
 RANKS = 64
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SIZES = {"cuda": (1024, 4), "cpu": (64, 2)}  # the width and the layers
+SIZES = {"cuda": (1024, 4), "cpu": (128, 1)}  # the width and the layers
 # A row's length in widths, the batches in a step for each rank, `balance`, and the steps that are timed.
-CASES = [(8, 4, 1, 4), (8, 1, 16, 16), (32, 1, 32, 32)]
+CASES = [(8, 4, 1, 4), (8, 1, 16, 16), (32, 1, 16, 16)]
+POLICIES = ("Pack", "Chunk") if DEVICE == "cuda" else ("Chunk",)
 
 
 def loader_of(policy, row_widths, device, **options):
@@ -56,18 +58,31 @@ def seconds_to_learn(model, batch):
 
 
 def run_ranks():
-    """Each rank's batch is timed in turn. A round takes as long as its slowest."""
+    """Each rank's batch is timed in turn. A round takes as long as its slowest.
+
+    A batch is one row, and both runs have the same rows. So each is timed once, for both.
+    """
     width, layers = SIZES[DEVICE]
     model = Model(width, layers).to(DEVICE, torch.bfloat16 if DEVICE == "cuda" else torch.float32)
     rows = []
-    for (row_widths, own_batches, balance, steps), policy in itertools.product(CASES, ("Pack", "Chunk")):
+    for (row_widths, own_batches, balance, steps), policy in itertools.product(CASES, POLICIES):
         seconds = {None: [], balance: []}
-        for rank, value in itertools.product(range(RANKS), seconds):
+        timed = {}
+        times_seen = Counter()
+        for value, rank in itertools.product(seconds, range(RANKS)):
             ranks = {"rank": rank, "world_size": RANKS, "batches_per_step": own_batches * RANKS}
             with loader_of(policy, row_widths, DEVICE, balance=value, **ranks) as loader:
                 batches = list(itertools.islice(loader, steps * own_batches))
-            seconds_to_learn(model, batches[0])  # to warm up
-            seconds[value].append([seconds_to_learn(model, batch) for batch in batches])
+            if not timed or DEVICE == "cuda":
+                seconds_to_learn(model, batches[0])  # to warm up
+            seconds[value].append([])
+            for batch in batches:
+                edges = tuple(batch["cu_seq_lens_q"].tolist())
+                times_seen[value, edges] += 1
+                row = (edges, times_seen[value, edges])
+                if row not in timed:
+                    timed[row] = seconds_to_learn(model, batch)
+                seconds[value][-1].append(timed[row])
         before, after = (np.max(each, axis=0).sum() for each in seconds.values())
         left = after / np.mean(seconds[balance], axis=0).sum()
         figures = [f"{before:.3f} s", f"{after:.3f} s", f"{before / after:.2f}x", f"{left:.2f}"]
@@ -131,26 +146,27 @@ def run_two_processes():
 
 
 def python_sources():
-    """The standard library's files as bytes: nine in ten to train on, and the others."""
+    """The standard library's top-level definitions as bytes. One in a hundred is held out."""
     paths = sorted(
         path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts
     )
-    documents = [np.frombuffer(path.read_bytes(), np.uint8) for path in paths if path.stat().st_size]
-    training = [document for number, document in enumerate(documents) if number % 10]
-    return (bm.from_arrays({"input_ids": each}) for each in (training, documents[::10]))
+    texts = [text for path in paths for text in path.read_bytes().split(b"\n\n\n") if text]
+    documents = [np.frombuffer(text, np.uint8) for text in texts]
+    training = [document for number, document in enumerate(documents) if number % 100]
+    return (bm.from_arrays({"input_ids": each}) for each in (training, documents[::100]))
 
 
 def held_out_loss(training, held_out, balance, seed):
-    """In nats a byte. A step has 8 rows, which reach the model as one batch."""
-    width, length, steps = (256, 8192, 640) if DEVICE == "cuda" else (64, 512, 320)
+    """In nats a byte. A step has 4 rows, which reach the model as one batch."""
+    width, length, steps = (256, 8192, 640) if DEVICE == "cuda" else (64, 1024, 256)
     torch.manual_seed(seed)
-    model = Model(width, 4).to(DEVICE)
+    model = Model(width, 2).to(DEVICE)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 2e-3, total_steps=steps, pct_start=0.1)
     options = {"transform": bm.transforms.hugging_face(), "device": DEVICE, "int_dtype": "int64"}
     precision = torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda")
     with bm.torch.Loader(
-        training, bm.Chunk(length, 8), seed=seed, balance=balance, remainder="drop", **options
+        training, bm.Chunk(length, 4), seed=seed, balance=balance, remainder="drop", **options
     ) as loader:
         for batch in itertools.islice(loader.epochs(None), steps):
             with precision:
@@ -162,7 +178,7 @@ def held_out_loss(training, held_out, balance, seed):
             optimizer.zero_grad()
     total = targets = 0
     with torch.no_grad(), precision:
-        for batch in bm.torch.Loader(held_out, bm.Chunk(length, 8), shuffle=False, **options):
+        for batch in bm.torch.Loader(held_out, bm.Chunk(length, 4), shuffle=False, **options):
             total += model(batch).item()
             targets += int((batch["labels"] >= 0).sum())
     return total / targets
