@@ -2,6 +2,7 @@
 
     python examples/pretrain.py FOLDER
 
+The batch doubles early in the run, and the rows get longer near its end.
 It needs PyTorch, Transformers and `datasets`. The data is made up: "web" counts upwards and "code" downwards.
 """
 
@@ -16,7 +17,10 @@ import transformers
 import batchmill as bm
 import batchmill.torch
 
-VOCABULARY, TOKENS = 64, 80_000
+VOCABULARY = 64
+TOKENS = 80_000
+POLICIES = [(0, bm.Chunk(65, rows=4, overlap=1)), (60_000, bm.Chunk(129, rows=2, overlap=1))]
+BATCHES_PER_STEP = [(0, 1), (10_000, 2)]
 
 
 def write_data(folder):
@@ -31,16 +35,18 @@ def train(folder, stages, stop_at=None):
     """Go on from the checkpoint if there is one, and leave one."""
     sources = {"web": bm.read(folder / "web"), "code": bm.read(folder / "code")}
     loader = batchmill.torch.Loader(
-        bm.blend(sources, weights=stages, tokens=TOKENS),
-        bm.Chunk(65, rows=4, overlap=1),
-        batches_per_step=2,
+        bm.blend(sources, weights=stages, tokens=TOKENS, pool=20_000),
+        POLICIES,
+        batches_per_step=BATCHES_PER_STEP,
         transform=bm.transforms.hugging_face(),
     )
     torch.manual_seed(0)
     sizes = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=VOCABULARY, **sizes))
-    parts = {"model": model, "optimizer": (optimizer := torch.optim.AdamW(model.parameters(), 5e-3)), "loader": loader}
-    if (checkpoint := folder / "checkpoint.pt").exists():
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-3)
+    parts = {"model": model, "optimizer": optimizer, "loader": loader}
+    checkpoint = folder / "checkpoint.pt"
+    if checkpoint.exists():
         for name, state in torch.load(checkpoint).items():
             parts[name].load_state_dict(state)
     print(loader.summary(), end="\n\n")
@@ -55,7 +61,8 @@ def train(folder, stages, stop_at=None):
         optimizer.step()
         optimizer.zero_grad()
         if step.number % 25 == 0:
-            print(f"step {step.number}: loss {total:.2f}")
+            rows, length = step.batches[0]["input_ids"].shape
+            print(f"step {step.number}: loss {total:.2f} on {len(step.batches)} x {rows} x {length} tokens")
         if step.number + 1 == stop_at:
             break
     torch.save({name: part.state_dict() for name, part in parts.items()}, checkpoint)
@@ -63,7 +70,8 @@ def train(folder, stages, stop_at=None):
 
 
 if __name__ == "__main__":
-    (folder := Path(sys.argv[1])).mkdir(parents=True)
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True)
     write_data(folder)
     train(folder, [(0, {"web": 8, "code": 2}), (60_000, {"web": 5, "code": 5})], stop_at=60)
     train(folder, [(0, {"web": 5, "code": 5}), (60_000, {"web": 1, "code": 9})])

@@ -54,10 +54,14 @@ def test_a_run_on_two_processes_that_resumes_on_one_ends_with_the_weights_of_an_
     assert (half["lm_head.weight"] - unbroken["lm_head.weight"]).abs().max() > 1e-2
 
 
-def test_the_example_learns_and_goes_on_under_new_weights(tmp_path):
+def test_the_example_learns_on_its_schedule_and_goes_on_under_new_weights(tmp_path):
     printed = python(ROOT / "examples" / "pretrain.py", tmp_path / "run").stdout
     steps, losses = zip(*re.findall(r"step (\d+): loss (\S+)", printed), strict=True)
     assert (list(map(int, steps)), float(losses[-1]) < float(losses[0]) / 3) == (list(range(0, 151, 25)), True)
+    assert re.findall(r"on (.*) tokens", printed) == ["1 x 4 x 65"] * 2 + ["2 x 4 x 65"] * 4 + ["2 x 2 x 129"]
+    before_stop = 39 * 260 + 21 * 520
+    half_of_rest = (60_000 - before_stop) / 2
     first, second = map(ast.literal_eval, re.findall(r"^{.*}", printed, re.MULTILINE))
-    assert first == pytest.approx({"web": 0.8 * 31_200, "code": 0.2 * 31_200}, rel=0.02)
-    assert second == pytest.approx({"web": 14_400 + 2000, "code": 14_400 + 18_000}, rel=0.02)
+    two_rows = 130  # Sources are dealt whole rows, and a pool ends in a short one.
+    assert first == pytest.approx({"web": 0.8 * before_stop, "code": 0.2 * before_stop}, abs=two_rows)
+    assert second == pytest.approx({"web": half_of_rest + 2000, "code": half_of_rest + 18_000}, rel=0.02)
