@@ -111,6 +111,9 @@ def test_bad_positions_and_steps_are_refused_when_the_loader_is_made():
         (run(), {"exclude": {"code": [500]}}, "source 'code' has 500"),
         (changing, {"exclude": [1]}, "other examples in each epoch"),
         (bm.from_generator(list), {"exclude": [1]}, "needs a dataset or a blend"),
+        (WEB, {"exclude": np.arange(700) % 2}, "give it as booleans"),
+        (WEB, {"exclude": [[1], [2, 3]]}, "a list of positions"),
+        (WEB, {"skip_steps": np.array(5)}, "takes step numbers"),
         (WEB, {"skip_steps": 5}, "takes step numbers"),
         (WEB, {"skip_steps": [-1]}, "A step in skip_steps"),
         (WEB, {"skip_steps": range(0, 10**12, 2)}, "the limit"),
@@ -176,3 +179,91 @@ def test_a_summary_names_a_pass_that_the_run_does_not_finish():
     assert "The run ends in mid-pass, when it has had 75% of web." in summary
     assert "No token is lost" not in summary
     assert "No token is lost" in bm.Loader(run(), bm.Chunk(32, 1)).summary()
+
+
+def test_looking_back_remembers_that_balance_was_removed():
+    first = loaders(WEB, bm.Pack(300, 1), balance=4)
+    trained(first, 8)
+    (second,) = loaders(WEB, bm.Pack(300, 1), 1, first[0].state_dict())
+    steps = trained([second], 3)
+    (third,) = loaders(WEB, bm.Pack(300, 1), 1, second.state_dict())
+    early = loaders(WEB, bm.Pack(300, 1))[0].locate(2)[0]["index"]
+    for loader in (second, third):
+        with pytest.warns(UserWarning, match="The steps before 8 were trained under other settings"):
+            loader.locate(7)
+        with pytest.warns(UserWarning, match="They were not searched"):
+            assert loader.find(early) == []
+    third.seek(8)
+    assert trained([third], 3) == steps
+
+
+def test_looking_back_warns_if_it_omits_what_may_have_been_trained_on():
+    data = bm.from_arrays(np.arange(12))
+    first = bm.Loader(data, bm.Fixed(2), shuffle=False)
+    first.seek(3)
+    second = bm.Loader(data, bm.Fixed(2), shuffle=False, exclude=[0, 8], skip_steps=[1, 5])
+    assert second.find(0) == []
+    second.load_state_dict(first.state_dict())
+    second.seek(4)
+    third = pickle.loads(pickle.dumps(second))
+    for ask, number in [(second.find, 0), (third.find, 2), (second.locate, 0), (third.locate, 1)]:
+        with pytest.warns(UserWarning, match="The steps before 3 were trained with other skip_steps= or") as warned:
+            ask(number)
+        assert warned[0].filename == __file__
+    assert third.find(8) == third.find(10) == third.locate(5) == []
+    assert len(third.locate(3)) == 2
+    first.load_state_dict(third.state_dict())
+    with pytest.warns(UserWarning, match="The steps before 4 were trained with other"):
+        first.locate(3)
+
+
+def test_an_excluded_example_keeps_the_static_shapes_of_a_later_stage():
+    policies = [(0, bm.Pack(300, 1)), (1000, bm.Buckets(600, shapes=[30, 300]))]
+    data = run(tokens=4000)
+    full = bm.Loader(data, policies, extras=["index"])
+    reduced = bm.Loader(data, policies, extras=["index"], exclude={"web": range(0, 700, 2)})
+    assert [batch["input_ids"].shape for batch in reduced] == [batch["input_ids"].shape for batch in full]
+    with pytest.warns(UserWarning, match="an excluded example leaves a filler row"):
+        bm.Loader(data, policies, exclude={"web": [1]})
+    rows = bm.blend({"web": bm.from_arrays(np.ones((50, 4), int))}, weights={"web": 1}, tokens=160, pool=160)
+    assert bm.Loader(rows, [(0, bm.Pack({"x": 8}, 1)), (80, bm.Fixed(2))], exclude={"web": [1]}).shapes is None
+
+
+def test_a_batch_keeps_its_filler_when_its_neighbour_loses_an_example():
+    def shapes(**options):
+        loader = bm.Loader(
+            run(tokens=20_000),
+            bm.Buckets(100, too_long="drop"),
+            remainder="drop",
+            extras=["index", "source"],
+            **options,
+        )
+        return [(batch["index"].tolist(), batch["source"].tolist()) for batch in loader]
+
+    excluded = range(0, 700, 100)
+    pairs = zip(shapes(), shapes(exclude={"web": excluded}), strict=True)
+    untouched = [(full, reduced) for full, reduced in pairs if not set(full[0]) & set(excluded)]
+    assert any(-1 in full[0] for full, _ in untouched)
+    assert all(full == reduced for full, reduced in untouched)
+
+
+def test_a_batch_that_exclude_empties_is_named_under_any_remainder():
+    for remainder in ("keep", "drop"):
+        with pytest.warns(UserWarning, match=r"its batch is all padding.*from real ones\.$"):
+            list(bm.Loader(WEB[:4], bm.Fixed(2), shuffle=False, exclude=[0, 1], remainder=remainder))
+
+
+def test_the_summary_of_a_schedule_takes_skipped_steps_from_their_own_stage():
+    policies = [(0, bm.Chunk(16, 1)), (2000, bm.Chunk(64, 1))]
+    full = bm.Loader(run(tokens=5000), policies)._core.summary()
+    reduced = bm.Loader(run(tokens=5000), policies, skip_steps=range(50))._core.summary()
+    assert [stage.steps for stage in reduced.stages] == [full.stages[0].steps - 50, full.stages[1].steps]
+    assert reduced.tokens == pytest.approx(full.tokens - 50 * 16, abs=10)
+
+
+def test_a_stage_that_cannot_run_is_named_when_the_loader_is_made():
+    with pytest.warns(UserWarning, match="The stage from token 9,000 never begins") as warned:
+        bm.Loader(run(tokens=5000), [(0, bm.Chunk(16, 1)), (9000, bm.Chunk(32, 1))])
+    assert warned[0].filename == __file__
+    with pytest.raises(bm.Error, match="A later stage pads its rows"):
+        bm.Loader(run(), [(0, bm.Pack(300, 1)), (900, bm.Fixed(2))], transform=bm.transforms.hugging_face())

@@ -60,6 +60,12 @@ def pieces_in(step_range: StepRange, step: int) -> list[dict[str, int]]:
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
+def pieces_at(course: Course, step: int) -> list[dict[str, int]]:
+    """As `pieces_in` gives them. A step that is not delivered has none."""
+    step_range = range_with(course, step)
+    return [] if step_range is None else pieces_in(step_range, step)
+
+
 def _draws(step_range: StepRange, steps: range) -> Iterator[tuple[int, Draw]]:
     """All the batches of these steps, some at a time, with the number of the first step in each draw."""
     steps_at_once = max(1, _BATCHES_AT_ONCE // step_range.lanes)

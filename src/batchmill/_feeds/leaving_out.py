@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
@@ -10,14 +11,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .._digest import digest
 from .._kernels.codes import Ints
+from .._planning.buckets import Buckets
 from .._planning.draw import Draw
 from .._planning.plan import ShapeList
+from .._planning.policy import Form
 from .._sources.source import Purpose
-from .._threads import Stop
+from .._threads import Stop, cached_property
 from .feed import Course, Feed, FeedOptions, Forecast, Preview, Span, StepRange
 from .marks import Mark
-from .summary import Contents
+from .scheduled import ScheduledFeed
+from .summary import Contents, StageSteps
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,10 @@ class SkippedSteps:
 
 @dataclass(frozen=True, eq=False)
 class LeftOut:
-    """`examples` are distinct, ascending positions in the feed's source. With `keeps_shapes`, their rows are filler."""
+    """`examples` are distinct, ascending positions in the feed's source.
+
+    With `keeps_shapes`, their rows are filler wherever batches are always full.
+    """
 
     steps: SkippedSteps
     examples: Ints
@@ -64,10 +72,30 @@ class LeftOut:
         is_kept = self.examples[nearest] != draw.examples
         if is_kept.all():
             return draw
+        kept = draw.only(is_kept)
         shapes = draw.shapes
-        if shapes.form.packed or self.keeps_shapes:
-            return replace(draw.only(is_kept), shapes=shapes)
-        return replace(draw, shapes=replace(shapes, form=replace(shapes.form, always_full=False))).only(is_kept)
+        if not self.drops_rows(shapes.form):
+            return replace(kept, shapes=shapes)
+        fewest_rows = replace(shapes.form, always_full=False).rows_for(shapes.rows, kept.counts)
+        rows = np.where(kept.counts < draw.counts, fewest_rows, shapes.rows)
+        return replace(kept, shapes=replace(shapes, rows=rows))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """It is empty if nothing is left out."""
+        if not (self.steps.starts or len(self.examples)):
+            return ""
+        examples = hashlib.sha256(self.examples.astype("<i8").tobytes()).hexdigest()
+        return digest([self.steps.starts, self.steps.stops, examples])
+
+    def omits(self, example: int, step: int) -> bool:
+        return self.steps.first_kept(step) != step or example in self.examples
+
+    def drops_rows(self, form: Form) -> bool:
+        return len(self.examples) > 0 and not form.packed and not (self.keeps_shapes and form.always_full)
+
+    def makes_filler(self, form: Form) -> bool:
+        return len(self.examples) > 0 and not form.packed and not self.drops_rows(form)
 
 
 class ReducedFeed(Feed):
@@ -78,15 +106,20 @@ class ReducedFeed(Feed):
         self.settings = full.settings
         self.is_one_run = full.is_one_run
         self._lanes = options.settings.lanes
-        preview = full.preview()
-        is_padded = options.settings.remainder == "pad"
-        has_static_shapes = preview is not None and preview.form.always_full and full.shapes() is not None
-        self.left_out = replace(left_out, keeps_shapes=is_padded or has_static_shapes)
-        self._loses_rows = len(left_out.examples) > 0 and preview is not None and not preview.form.packed
+        self._forms = []
+        policies = [options.settings.policy, *(settings.policy for _, settings in options.later)]
+        lists_shapes = any(isinstance(policy, Buckets) and policy.shapes is not None for policy in policies)
+        keeps_shapes = lists_shapes or options.settings.remainder == "pad"
+        for stage in stages_of(full):
+            preview = stage.preview()
+            if preview is not None and not preview.form.packed:
+                self._forms.append(preview.form)
+                keeps_shapes |= preview.form.always_full and stage.shapes() is not None
+        self.left_out = replace(left_out, keeps_shapes=keeps_shapes)
 
     @property
     def makes_filler(self) -> bool:
-        return self._loses_rows and self.left_out.keeps_shapes
+        return any(map(self.left_out.makes_filler, self._forms))
 
     @property
     def steps(self) -> int | None:
@@ -99,16 +132,22 @@ class ReducedFeed(Feed):
         return self.full.preview()
 
     def shapes(self) -> ShapeList | None:
-        return None if self._loses_rows and not self.left_out.keeps_shapes else self.full.shapes()
+        return None if any(map(self.left_out.drops_rows, self._forms)) else self.full.shapes()
 
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> Course:
-        return _ReducedCourse(self.full.course(epoch, step, mark), self.left_out, self._lanes, self.is_one_run)
+        return ReducedCourse(self.full.course(epoch, step, mark), self.left_out, self._lanes, self.is_one_run)
 
 
-class _ReducedCourse(Course):
+def stages_of(feed: Feed) -> list[Feed]:
+    """A feed for each stage of a schedule, with nothing left out. Without a schedule there is one."""
+    full = feed.full if isinstance(feed, ReducedFeed) else feed
+    return full.stages if isinstance(full, ScheduledFeed) else [full]
+
+
+class ReducedCourse(Course):
     def __init__(self, full: Course, left_out: LeftOut, lanes: int, is_estimated: bool) -> None:
         self.first_step = full.first_step
-        self._full = full
+        self.full = full
         self._left_out = left_out
         self._skipped = left_out.steps
         self._lanes = lanes
@@ -116,34 +155,41 @@ class _ReducedCourse(Course):
 
     @property
     def end(self) -> int | None:
-        return self._full.end
+        return self.full.end
 
     def spans(self, lanes: int) -> list[Span]:
-        return self._full.spans(lanes)
+        return self.full.spans(lanes)
 
     def mark(self, step: int) -> Mark:
-        return self._full.mark(step)
+        return self.full.mark(step)
 
     def losses(self) -> Counter[str]:
-        return self._full.losses()
+        return self.full.losses()
 
     def steps_to_search(self, example: int) -> Iterable[range]:
-        return self._full.steps_to_search(example)
+        return self.full.steps_to_search(example)
 
     def contents(self) -> Contents | None:
-        """A blend's are averages anyway, so they shrink by the share of batches that is skipped."""
-        contents = self._full.contents() if self._is_estimated else None
+        """A blend's are averages anyway, so they shrink by the share of each stage that is skipped."""
+        contents = self.full.contents() if self._is_estimated else None
         if contents is None:
             return None
-        spans = self.spans(self._lanes)
-        kept = sum(self._skipped.count_kept(span.steps) * span.lanes for span in spans)
-        return contents.times(kept / max(1, sum(len(span.steps) * span.lanes for span in spans)))
+        if not contents.stages:
+            (span,) = self.spans(self._lanes)
+            return contents.times(self._skipped.count_kept(span.steps) / max(1, len(span.steps)))
+        stages = [self._kept_of(stage) for stage in contents.stages]
+        tokens = sum(stage.tokens for stage in stages)
+        return replace(contents.times(tokens / max(1, contents.tokens)), stages=stages)
+
+    def _kept_of(self, stage: StageSteps) -> StageSteps:
+        kept = self._skipped.count_kept(range(stage.first_step, stage.first_step + stage.steps))
+        return replace(stage, steps=kept, tokens=stage.tokens * kept // max(1, stage.steps))
 
     def ranges(self, step: int, read_lanes: range, stop: Stop) -> Generator[StepRange, None, None]:
         end = None if self.end is None else self._skipped.end_of_kept(self.end)
         step = self._skipped.first_kept(step)
         while end is None or step < end:
-            with closing(self._full.ranges(step, read_lanes, stop)) as ranges:
+            with closing(self.full.ranges(step, read_lanes, stop)) as ranges:
                 for full in ranges:
                     for steps in self._skipped.kept(range(max(step, full.steps.start), full.steps.stop)):
                         is_last = steps.stop == end or (full.ends_epoch and steps.stop == full.steps.stop)

@@ -64,6 +64,10 @@ class ScheduledFeed(Feed):
     def preview(self) -> Preview:
         return self._stages[0].blend.preview()
 
+    @property
+    def stages(self) -> list[Feed]:
+        return [stage.blend for stage in self._stages]
+
     def shapes(self) -> ShapeList | None:
         found: ShapeList = []
         for stage in self._stages:

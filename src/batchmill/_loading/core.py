@@ -16,9 +16,10 @@ from .._dataset import Dataset
 from .._errors import Error, warn, whole_number
 from .._feeds.blend.recipe import Blend
 from .._feeds.choosing import feed_of
-from .._feeds.counting import counts_of, pieces_in, pieces_of, range_with, summary_of
+from .._feeds.counting import counts_of, pieces_at, pieces_of, summary_of
 from .._feeds.feed import Course, Feed, FeedOptions, Span
-from .._feeds.leaving_out import NOTHING, LeftOut, ReducedFeed
+from .._feeds.leaving_out import NOTHING, LeftOut, ReducedCourse, ReducedFeed, stages_of
+from .._feeds.marks import CursorMark
 from .._feeds.summary import Summary
 from .._sources.generator import Stream
 from .._sources.source import corrections_of
@@ -28,7 +29,7 @@ from .iterator import DeliveryOptions, EpochIterator
 from .ranks import RankShare, data_loader_workers
 from .rereading import warn_of_rereading
 from .run_transform import Batch
-from .stages import Stages
+from .stages import Stages, check_later_stage
 from .state import Change, InsideStep, Place, State, decode_state, encode_state
 from .stats import Stats
 
@@ -50,6 +51,10 @@ class LoaderCore:
         self.share = share
         self.feed = feed_of(data, options, left_out)
         warn_of_rereading(data, options.settings.policy, stacklevel=3)
+        if isinstance(data, Blend):
+            stages.warn_of_any_after(data._tokens, stacklevel=3)
+        for later_stage in stages_of(self.feed)[1:]:
+            check_later_stage(later_stage, delivery.batch_options)
         self.stats = Stats(list(data._sources) if isinstance(data, Blend) else [])
         self.has_set_epoch = False
         self.is_adopted = False  # by a trainer's adapter
@@ -62,7 +67,10 @@ class LoaderCore:
         self.iterator = EpochIterator(self._history.course, 0, share, options.settings.lanes)
         can_tell_filler = bool({"index", "valid"} & set(delivery.batch_options.extras))
         self._warns_of_filler = options.settings.remainder == "keep" and not can_tell_filler
+        if options.settings.remainder == "drop" and len(left_out.examples):
+            self._warns_of_filler = not can_tell_filler
         if isinstance(self.feed, ReducedFeed) and self.feed.makes_filler and not can_tell_filler:
+            self._warns_of_filler = False
             warn(
                 'To keep the shapes, an excluded example leaves a filler row. Ask for the extra "index" or "valid" to '
                 "tell such rows from real ones.",
@@ -134,9 +142,10 @@ class LoaderCore:
 
     def _warn_of_filler(self) -> None:
         self._warns_of_filler = False
+        other_remedy = "" if len(self._left_out.examples) else ', or pass remainder="drop"'
         warn(
             f"Rank {self.share.rank} has no example in this step, so its batch is all padding. Ask for the extra "
-            '"index" or "valid" to tell such rows from real ones, or pass remainder="drop".',
+            f'"index" or "valid" to tell such rows from real ones{other_remedy}.',
             stacklevel=4,
         )
 
@@ -181,20 +190,28 @@ class LoaderCore:
         history = self._current_history()
         course, change = history.course_with(whole_number("step", step, 0))
         _check_step(step, course, may_be_the_end=True)
-        self._history = history
+        omissions = replace(history.omissions, first_step=min(int(step), history.omissions.first_step))
+        self._history = replace(history, omissions=omissions) if omissions != history.omissions else history
         self._start_at(course, history.epoch, change, int(step))
 
     def locate(self, step: int) -> list[dict[str, int]]:
-        course, _ = self._current_history().course_with(whole_number("step", step, 0))
+        history = self._current_history()
+        course, _ = history.course_with(whole_number("step", step, 0))
         _check_step(step, course, may_be_the_end=False)
-        step_range = range_with(course, int(step))
-        return [] if step_range is None else pieces_in(step_range, int(step))
+        if history.first_true_step <= step < history.omissions.first_step:
+            history.warn_of_leaving_out(stacklevel=3)
+        return pieces_at(course, int(step))
 
     def find(self, example: int) -> list[dict[str, int]]:
         history = self._current_history()
-        if history.since_change.first_step:
+        if history.first_true_step:
             history.warn_of_earlier_steps("They were not searched.", stacklevel=3)
-        return pieces_of(history.since_change, example)
+        course = history.since_change
+        full_course = course.full if isinstance(course, ReducedCourse) else course
+        pieces = [piece for piece in pieces_of(full_course, example) if piece["step"] >= history.first_true_step]
+        if pieces and pieces[0]["step"] < history.omissions.first_step:
+            history.warn_of_leaving_out(stacklevel=3)
+        return [piece for piece in pieces if not self._left_out.omits(example, piece["step"])]
 
     def counts(self, course: Course) -> dict[str, int]:
         """All that the course's epoch leaves out, by reason."""
@@ -247,9 +264,12 @@ class LoaderCore:
             inside = InsideStep(iterator.batches_into_step, self.share.world_size, self.feed.settings)
         mark = iterator.course.mark(iterator.step)
         settings = None if mark.settings == self.feed.settings else self.feed.settings
-        # The mark of a plain dataset goes back to the last change by itself.
-        change = self._change if self.feed.is_one_run or self.options.balance else None
-        return Place(iterator.epoch, iterator.step, mark, inside, settings, change)
+        change = self._change
+        if change and not self.feed.is_one_run and not self.options.balance:
+            # The mark of a plain dataset goes back to the last change by itself, unless that only removed balance.
+            is_unmarked = isinstance(mark, CursorMark) and mark.first_step < change.step
+            change = change if is_unmarked else None
+        return Place(iterator.epoch, iterator.step, mark, inside, settings, change, self._history.omissions)
 
     def state_dict(self) -> dict[str, Any]:
         return encode_state(State(self.feed.fingerprint(), self.options.seed, self.options.shuffle, self._place()))

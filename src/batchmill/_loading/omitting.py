@@ -27,7 +27,7 @@ def left_out_of(data: object, skip_steps: Any, exclude: Any) -> LeftOut:
 def _skipped_steps(given: Any) -> SkippedSteps:
     if isinstance(given, range) and given.step == 1 and 0 <= given.start < given.stop:
         return SkippedSteps([given.start], [given.stop])
-    if not isinstance(given, Iterable) or isinstance(given, (str, bytes, Mapping)):
+    if not np.iterable(given) or isinstance(given, (str, bytes, Mapping)):
         raise Error(f"skip_steps takes step numbers, such as range(100, 120), not {given!r:.60}.")
     listed = list(islice(given, _MOST_LISTED_STEPS + 1))
     if len(listed) > _MOST_LISTED_STEPS:
@@ -71,11 +71,17 @@ def _examples_of(data: object, source: str | None, option: str) -> range:
 def _positions(given: Any, count: int, source: str | None) -> Ints:
     where = "the dataset" if source is None else f"source {source!r}"
     is_unordered = isinstance(given, Iterable) and not hasattr(given, "__getitem__")
-    positions = np.asarray(list(given) if is_unordered else given)
+    expectation = f"For {where}, exclude takes a list of positions, or a mask with {count:,} entries."
+    try:
+        positions = np.asarray(list(given) if is_unordered else given)
+    except ValueError:
+        raise Error(expectation) from None
     if positions.dtype == bool and positions.shape == (count,):
         return np.flatnonzero(positions)
     if positions.ndim != 1 or (positions.size and positions.dtype.kind not in "iu"):
-        raise Error(f"For {where}, exclude takes a list of positions, or a mask with {count:,} entries.")
+        raise Error(expectation)
+    if len(positions) == count > 2 and np.isin(positions, (0, 1)).all():
+        raise Error(f"For {where}, exclude has a 0 or a 1 for each example. If that is a mask, give it as booleans.")
     outside = positions[(positions < 0) | (positions >= count)]
     if outside.size:
         raise Error(f"There is no example {outside[0]:,} to exclude: {where} has {count:,}.")

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-from .._errors import Error, whole_number
+from .._errors import Error, warn, whole_number
 from .._feeds.blend.recipe import checked_stages
-from .._feeds.feed import FeedOptions
+from .._feeds.feed import Feed, FeedOptions
 from .._planning.policy import Policy, Settings
+from .filling import Batcher, BatchOptions
 from .ranks import check_divides
 
 T = TypeVar("T")
@@ -43,6 +44,11 @@ class Stages:
     def batch_counts(self) -> set[int | None]:
         return {stage.batches_per_step for stage in self.each}
 
+    def warn_of_any_after(self, tokens: int, stacklevel: int) -> None:
+        last = self.each[-1].token
+        if last >= tokens:
+            warn(f"The stage from token {last:,} never begins, since the blend has tokens={tokens:,}.", stacklevel + 1)
+
     def with_batches_per_step(self, count: int) -> Stages:
         return Stages(tuple(stage._replace(batches_per_step=count) for stage in self.each))
 
@@ -58,6 +64,15 @@ class Stages:
     def applied_to(self, options: FeedOptions, world_size: int) -> FeedOptions:
         (_, first), *later = self.settings(world_size, options.settings.remainder)
         return replace(options, settings=first, later=tuple(later))
+
+
+def check_later_stage(stage: Feed, options: BatchOptions) -> None:
+    """Options that do not fit a stage would otherwise stop the run when it gets there."""
+    preview = stage.preview()
+    assert preview is not None
+    Batcher(preview.source, preview.form, options)
+    if options.run_transform and not preview.form.packed and "valid" not in options.extras:
+        raise Error('A later stage pads its rows. To tell tokens from padding, the transform needs extras=["valid"].')
 
 
 def _schedule(what: str, given: Any, checked: Callable[[Any], T]) -> dict[int, T]:

@@ -59,6 +59,14 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Omissions:
+    """`skip_steps` and `exclude` have had this `fingerprint` from that step of the epoch on."""
+
+    fingerprint: str = ""
+    first_step: int = 0
+
+
+@dataclass(frozen=True)
 class Place:
     """`step` steps of `epoch` have been delivered. `mark` is the feed's record of what they held.
 
@@ -71,6 +79,7 @@ class Place:
     inside: InsideStep | None = None
     settings: str | None = None
     change: Change | None = None
+    omissions: Omissions = Omissions()
 
 
 @dataclass(frozen=True)
@@ -99,6 +108,8 @@ def encode_state(state: State) -> dict[str, Any]:
         mark["feed"] = place.settings
     if mark and place.change:
         mark["change"] = {"step": place.change.step, "mark": _encode_mark(place.change.mark)}
+    if mark and place.omissions != Omissions():
+        mark["omissions"] = {"fingerprint": place.omissions.fingerprint, "step": place.omissions.first_step}
     body = {
         "version": VERSION if _needs_version_3(place) else 2,
         "data": state.data,
@@ -143,7 +154,10 @@ def _decode_place(epoch: int, step: int, mark: dict[str, Any]) -> Place:
     change = None
     if mark.get("change"):
         change = Change(int(mark["change"]["step"]), _decode_mark(mark["change"]["mark"]))
-    return Place(epoch, step, _decode_mark(mark), inside, mark.get("feed"), change)
+    omissions = Omissions()
+    if mark.get("omissions"):
+        omissions = Omissions(mark["omissions"]["fingerprint"], int(mark["omissions"]["step"]))
+    return Place(epoch, step, _decode_mark(mark), inside, mark.get("feed"), change, omissions)
 
 
 def _encode_mark(mark: Mark) -> dict[str, Any]:
