@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from .._errors import Error, warn
-from .._formats.tfrecord.stream import MAX_RECORD_BYTES
+from .._formats.frames import MAX_RECORD_BYTES
 from .._storage.storage import File
 from .._storage.text import is_garbled, lines_of
 from .numbers import is_number
