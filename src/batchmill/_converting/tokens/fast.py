@@ -19,7 +19,7 @@ from .characters import RecentCharacters
 from .reference import IDS, Reference, Span, column_of_ids
 
 # gigatoken remembers every word that it has seen, so it is loaded anew once the process has grown by this much.
-_MOST_GROWTH_BYTES = 150 << 20
+_MOST_GROWTH_BYTES = 110 << 20
 _FEWEST_CHARACTERS_PER_LOAD = 8 << 20
 _CONTROL_BYTES = [chr(0x100 + byte) for byte in range(0x20)]  # as a vocabulary of bytes spells them
 
