@@ -68,33 +68,48 @@ def run_modelled():
     show(f"Imbalance on {RANKS} ranks, `Pack` / `Chunk`", header, rows)
 
 
-def as_one_of_many(path, policy, balance):
-    """The time to the first batch, in mid-epoch, and then the CPU time of a step."""
+def one_of_many(path, policy, pool, **options):
     import batchmill as bm
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    data = bm.read(path)
+    if pool:
+        data = bm.blend({"web": data}, weights={"web": 1}, tokens=10**12, pool=pool)
+    return bm.Loader(data, policy_of(policy, 8192, 1), rank=3, world_size=1024, balance=16, **options)
+
+
+def first_batch(path):
+    import batchmill  # noqa: F401
+
     began = time.perf_counter()
-    loader = bm.Loader(bm.read(path), policy_of(policy, 8192, 1), rank=3, world_size=1024, balance=balance)
+    loader = one_of_many(path, "Chunk", None)
     loader.seek(len(loader) // 2)
     next(iter(loader))
-    seconds = time.perf_counter() - began
+    return {"seconds": time.perf_counter() - began}
 
-    # The loop does the work here, since threads would make many more batches than are counted.
-    loader = bm.Loader(bm.read(path), policy_of(policy, 8192, 1), rank=3, world_size=1024, balance=balance, threads=0)
-    steps = 320
+
+def step_cost(path, policy, pool):
+    """The loop does the work here, since threads would make many more batches than are counted."""
+    loader = one_of_many(path, policy, pool, threads=0)
+    steps = min(len(loader), 320)
     began = time.process_time()
     for _ in zip(range(steps), loader, strict=False):
         pass
-    return {"seconds": seconds, "ms": 1000 * (time.process_time() - began) / steps}
+    return {"ms": 1000 * (time.process_time() - began) / steps}
 
 
 def run_overhead():
+    trillion = tokens.billion(1000)
     rows = []
-    for label, pairs, policy in [("a trillion tokens, `Chunk`", 1000, "Chunk"), ("ten billion, `Pack`", 10, "Pack")]:
-        for balance in (None, 16):
-            found = isolated(as_one_of_many, tokens.billion(pairs), policy, balance)
-            rows.append([label, str(balance), f"{found['seconds']:.1f} s", f"{found['ms']:.2f} ms"])
-    show("One of 1,024 ranks, with one row of 8,192", ["", "`balance`", "to the first batch", "CPU for a step"], rows)
+    for label, path, pool in [
+        ("long", tokens.long(), None),
+        ("a trillion tokens", trillion, None),
+        ("the same with `pool=10**9`", trillion, 10**9),
+    ]:
+        policies = ["Chunk"] if (path, pool) == (trillion, None) else ["Chunk", "Pack"]
+        rows += [[label, policy, f"{isolated(step_cost, path, policy, pool)['ms']:.1f} ms"] for policy in policies]
+    show("One of 1,024 ranks, with one row of 8,192 and balance=16", ["", "", "CPU for a step"], rows)
+    print(f"\nThe first batch of a trillion tokens under Chunk: {isolated(first_batch, trillion)['seconds']:.1f} s")
 
 
 def run():

@@ -29,6 +29,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SIZES = {"cuda": (1024, 4), "cpu": (128, 1)}  # the width and the layers
 # A row's length in widths, the batches in a step for each rank, `balance`, and the steps that are timed.
 CASES = [(8, 4, 1, 4), (8, 1, 16, 16), (32, 1, 16, 16)]
+REPEATS = {8: 3, 32: 1}  # The least time counts, since a pause of the machine would pass for a short row's cost.
 POLICIES = ("Pack", "Chunk") if DEVICE == "cuda" else ("Chunk",)
 
 
@@ -47,14 +48,15 @@ def with_random_ids(batch):
 
 
 def seconds_to_learn(model, batch):
-    """Forward and backward."""
+    """Forward and backward. On the CPU a rank is one thread, and its own time counts."""
     batch = with_random_ids(batch)
     wait = torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
+    clock = time.perf_counter if DEVICE == "cuda" else time.thread_time
     wait()
-    began = time.perf_counter()
+    began = clock()
     model(batch).backward()
     wait()
-    return time.perf_counter() - began
+    return clock() - began
 
 
 def run_ranks():
@@ -62,6 +64,7 @@ def run_ranks():
 
     A batch is one row, and both runs have the same rows. So each is timed once, for both.
     """
+    torch.set_num_threads(1)
     width, layers = SIZES[DEVICE]
     model = Model(width, layers).to(DEVICE, torch.bfloat16 if DEVICE == "cuda" else torch.float32)
     rows = []
@@ -81,7 +84,7 @@ def run_ranks():
                 times_seen[value, edges] += 1
                 row = (edges, times_seen[value, edges])
                 if row not in timed:
-                    timed[row] = seconds_to_learn(model, batch)
+                    timed[row] = min(seconds_to_learn(model, batch) for _ in range(REPEATS[row_widths]))
                 seconds[value][-1].append(timed[row])
         before, after = (np.max(each, axis=0).sum() for each in seconds.values())
         left = after / np.mean(seconds[balance], axis=0).sum()
@@ -99,7 +102,7 @@ def run_ranks():
         "speed-up",
         "imbalance left",
     ]
-    show(f"{RANKS} ranks in turn on {name}: width {width:,}, {layers} layers", header, rows)
+    show(f"{RANKS} ranks in turn on {name}: width {width:,}, depth {layers}", header, rows)
 
 
 def train_as_a_rank():
