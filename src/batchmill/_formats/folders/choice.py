@@ -123,7 +123,8 @@ class Choice:
         spelled = _names([each.spelled] for each in data)
         advice = self._request.advice("split")
         if len(spelled) > 1 and self._rules.refuses_joined_splits and not self._is_glob:
-            raise Error(f"{self._path} has the splits {', '.join(map(repr, spelled))}. {advice}.")
+            as_listed = dict.fromkeys(each.spelled for each in data if each.spelled)
+            raise Error(f"{self._path} has the splits {', '.join(map(repr, as_listed))}. {advice}.")
         groups = {each.splits for each in data}
         if len(groups) > 1 or len(spelled) > 1:
             names = _names(groups) if len(groups) > 1 else spelled
