@@ -109,7 +109,7 @@ def test_other_builds_pass_the_same_tests(env):
             "faults/test_fuzz.py",
             "planning",
             "kernels/test_gathering.py",
-            "test_transforms.py",
+            "layouts",
         )
     ]
     assert " passed" in python("-m", "pytest", "-q", "-p", "no:cacheprovider", *suites, env=env).stdout
