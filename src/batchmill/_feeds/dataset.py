@@ -116,4 +116,5 @@ class _DatasetCourse(Course):
         positions = planned_positions(self._plan)
         if positions is None:
             return None
-        return Contents(planned_tokens(self._plan) - omitted_tokens(self._remaining.order), positions)
+        tokens = planned_tokens(self._plan, self._feed.filtered)
+        return Contents(tokens - omitted_tokens(self._remaining.order), positions)

@@ -83,11 +83,10 @@ def left_out(plan: Plan, members: Ints, whole: Census | None = None) -> Counter[
     return Counter(dropped_remainder=count, lost_tokens=tokens)
 
 
-def planned_tokens(plan: Plan) -> int:
-    """The tokens in all the cells of a plan of a whole epoch."""
+def planned_tokens(plan: Plan, losses: Counter[str]) -> int:
+    """The tokens in all the cells of a plan of a whole epoch. `losses` are those that `filtered` counts for it."""
     lengths, counts = plan.census.histogram(_by(plan.form.counted))
-    lost = filtered(plan.whole, plan.settings.policy, plan.cutter)["lost_tokens"]
-    return int(lengths @ counts) - plan.cutter.unfilled - lost
+    return int(lengths @ counts) - plan.cutter.unfilled - losses["lost_tokens"]
 
 
 def omitted_tokens(order: Order) -> int:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..._planning.measuring import planned_positions, planned_tokens
+from ..._planning.measuring import filtered, planned_positions, planned_tokens
 from ..._planning.order import Order
 from ..counting import contents_of, range_with
 from ..feed import NO_LANES, Course
@@ -57,7 +57,8 @@ def _positions_of(source: PlannedSource, units: int) -> int:
         positions = contents_of(any_order.ranges(0, NO_LANES)).positions
     if source.pools is None or (plan.form.packed and len(plan)):
         return units * positions // len(plan)
-    return round(units * source.unit_tokens * max(1, positions) / max(1, planned_tokens(plan)))
+    tokens = planned_tokens(plan, filtered(plan.whole, plan.settings.policy, plan.cutter))
+    return round(units * source.unit_tokens * max(1, positions) / max(1, tokens))
 
 
 def _sampled_positions(course: Course, steps: range, tokens: int) -> int:

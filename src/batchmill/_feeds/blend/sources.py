@@ -173,10 +173,11 @@ class PlannedSource:
         sampled = 0
         while sampled < pools:
             plan = self.pool(0, self._first_name._replace(number=sampled)).plan
-            tokens += planned_tokens(plan)
+            own_losses = filtered(plan.whole, plan.settings.policy, plan.cutter)
+            tokens += planned_tokens(plan, own_losses)
             units += len(plan)
             examples += plan.whole.count
-            losses.update(filtered(plan.whole, plan.settings.policy, plan.cutter))
+            losses.update(own_losses)
             sampled += 1
             has_enough = examples >= self._share * _SAMPLE_OF_ALL_SOURCES or sampled >= _MOST_SAMPLED_POOLS
             if has_enough and (tokens or not self._share):
