@@ -1,9 +1,11 @@
 """Runs each contender in a process of its own, and prints tables."""
 
+import contextlib
 import importlib
 import json
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -12,13 +14,36 @@ import time
 from pathlib import Path
 
 DATA = Path(os.environ.get("BATCHMILL_BENCHMARK_DATA", "data/benchmarks")).absolute()
+PARTS = 50  # Examples from the same one of so many equal parts of the data are near each other.
+
+
+def made(name, write):
+    """A folder of the data. The first time, `write(folder)` fills it, and a run that is cut short leaves none."""
+    folder = DATA / name
+    if not folder.exists():
+        unfinished = folder.with_name(f"{folder.name}.unfinished")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        write(unfinished)
+        unfinished.rename(folder)
+    return folder
+
+
+def linked(folder, count):
+    """So many folders of hard links to that one's files: the sources of a blend, each too large to be held."""
+
+    def link(copy):
+        shutil.copytree(folder, copy, copy_function=os.link, dirs_exist_ok=True)
+
+    return [made(f"{folder}-{number}", link) for number in range(count)]
 
 
 def isolated(function, *arguments, env=None):
     """Call a module-level function in a new process. It returns a dict, which gains two figures of memory.
 
     `peak_mb` is the most that the process, or a child, had resident. That counts mapped files, whose pages belong to
-    the page cache. `private_mb` is the most that the process had of its own, by looking twenty times a second.
+    the page cache. `private_mb` is the most that the process had of its own, by looking twenty times a second, or
+    the function's own figure of that name if it is larger.
     """
     command = [sys.executable, __file__, function.__module__, function.__name__, json.dumps(arguments)]
     environment = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "3", "BATCHMILL_CACHE": str(DATA / "cache"), **(env or {})}
@@ -56,6 +81,22 @@ def memory_mb(field):
     return int(line.split()[1]) * 1024 / 1e6
 
 
+def private_mb_with_workers():
+    """What this process and its descendants have now. A page that they share counts once."""
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):  # A process may end at any time.
+            parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
+    family = [os.getpid()]
+    kilobytes = 0
+    for member in family:
+        family.extend(pid for pid, parent in parents.items() if parent == member)
+        with contextlib.suppress(OSError):
+            lines = Path(f"/proc/{member}/smaps_rollup").read_text().splitlines()
+            kilobytes += sum(int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
+    return kilobytes * 1024 / 1e6
+
+
 def seconds(action):
     start = time.perf_counter()
     action()
@@ -68,6 +109,14 @@ def median_seconds(action, repeats=7, budget=20.0):
     while len(times) < repeats and sum(times) + times[-1] < budget:
         times.append(seconds(action))
     return statistics.median(times)
+
+
+def steady_rate(counts, warm_up=1, limit=4):
+    """Millions a second, after some seconds to warm up. `counts` yields each batch's tokens or bytes, without end."""
+    next(counts)
+    _stretch(counts, warm_up)
+    total, took = _stretch(counts, limit)
+    return total / took / 1e6
 
 
 def _stretch(batches, limit):
@@ -127,4 +176,5 @@ if __name__ == "__main__":
     module, name, arguments = sys.argv[1:]
     measured = getattr(importlib.import_module(module), name)(*json.loads(arguments))
     workers_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
+    private["private_mb"] = max(private["private_mb"], measured.get("private_mb", 0))
     print(json.dumps({**measured, **private, "peak_mb": max(memory_mb("VmHWM"), workers_peak)}))

@@ -1,98 +1,107 @@
-"""The headline: batches from files that are too large for batchmill to hold, beside the best of its peers."""
+"""The headline: batches from files that are too large for batchmill to hold, beside its peers and its targets."""
 
-import feeding
-import peers
-import pretraining
-import tokens
-from harness import DATA, evict, in_turns, isolated, seconds, show
-from workloads import RECORDS, files, loader
+import importlib.util
 
-TIMES = 10
-# Every genome example has one length, so there is nothing to sort, and the better of the plain pipelines counts.
-WAYS = {"short": ["tuned"], "text": ["tuned"], "genome": ["bucketed", "unbucketed"]}
+import blobs
+import contest
+import tfrecords
+import token_rows
+from harness import DATA, show
+from workloads import RECORDS
 
+JOBS = (token_rows, blobs)
+CONTENDERS = {f"{job.__name__}/{name}": each for job in JOBS for name, each in job.CONTENDERS.items()}
+NAMES = (*CONTENDERS, *(f"tfrecords/{name}" for name in RECORDS))
 
-def first_epoch(name, paths, way):
-    """With none of the data in the page cache. With no `way` of tf.data's, it is batchmill's."""
-    batches = peers.pipeline(name, paths, way).as_numpy_iterator() if way else loader(name, paths)
-    evict(paths)
-    return {"rate": TIMES * RECORDS[name] / seconds(lambda: sum(1 for _ in batches))}
-
-
-def workload(name):
-    paths = files(name, TIMES)
-    own_calls = {"batchmill": (feeding.batchmill, name, paths, None, TIMES)}
-    if name == "short":
-        own_calls["small"] = (feeding.batchmill, name, files(name))
-    if name == "text":
-        own_calls["one thread"] = (feeding.batchmill, name, paths, 1, TIMES)
-    calls = own_calls | {way: (peers.tf_data, name, paths, way, TIMES) for way in WAYS[name]}
-    results = dict(zip(calls, in_turns(*calls.values(), files=paths), strict=True))
-    way = max(WAYS[name], key=lambda each: results[each]["rate"])
-    cold = {f"cold {who}": isolated(first_epoch, name, paths, how) for who, how in (("own", None), ("peer", way))}
-    return results | cold | {"tuned tf.data": results[way]}
+# What is compared, the two contenders, and the least ratio of their speeds.
+SPEED_TARGETS = [
+    ("`Chunk` with ids only, against the loop by hand", "token_rows/ids", "token_rows/hand", 1.2),
+    ("with segments and positions, against it", "token_rows/segments", "token_rows/hand", 0.9),
+    ("through `hugging_face()`, against it", "token_rows/hugging_face", "token_rows/hand", 0.6),
+    ("a blend of five, against one source", "token_rows/blend", "token_rows/segments", 0.85),
+    ("the same with `pool`", "token_rows/pool", "token_rows/segments", 0.85),
+    ("blobs, against LitData", "blobs/batchmill", "blobs/litdata", 1.2),
+    ("blobs, against SPDL", "blobs/batchmill", "blobs/spdl", 0.7),
+    *((f"{name}, against tuned tf.data", f"tfrecords/{name}", f"tf.data/{name}", 10) for name in RECORDS),
+]
+# The most private MB.
+MEMORY_TARGETS = {f"token_rows/{name}": 120 for name in ("ids", "segments", "hugging_face", "blend", "pool")}
+MEMORY_TARGETS["blobs/batchmill"] = 250
 
 
-def tfrecords():
-    results = {name: workload(name) for name in RECORDS}
+def named(word):
+    """The contenders that a word stands for: a job, a contender of any job, or "job/contender"."""
+    return [name for name in NAMES if word in (name, *name.split("/"))]
 
-    def row(label, who, figure="rate"):
-        return [label, *(column[who][figure] for column in results.values())]
 
-    def ratios(label, one, other):
-        return [
-            label,
-            *(f"{c[one]['rate'] / c[other]['rate']:.2f}x" if {one, other} <= set(c) else "" for c in results.values()),
-        ]
+def _run_job(job, chosen, rounds):
+    own = {name: each for name, each in CONTENDERS.items() if name in chosen and name.startswith(job.__name__)}
+    if not own:
+        return {}
+    in_targets = {name for _, one, other, _ in SPEED_TARGETS for name in (one, other)}
+    results = contest.measure({name: each for name, each in own.items() if each.installed}, rounds, in_targets)
+    rows = []
+    for name, contender in own.items():
+        if figures := results.get(name):
+            setting = ", ".join(f"{key}={value}" for key, value in figures["setting"].items())
+            rows.append([contender.label, figures["rate"], figures["private_mb"], f"{figures['near']:.1%}", setting])
+        else:
+            rows.append([contender.label, f"`{contender.package}` is not installed", "", "", ""])
+    show(job.TITLE, ["", job.UNIT, "private MB", "near", "fastest setting"], rows)
+    return results
+
+
+def _run_tfrecords(chosen, rounds):
+    names = [name for name in RECORDS if f"tfrecords/{name}" in chosen]
+    if not names:
+        return {}
+    if importlib.util.find_spec("tensorflow") is None:
+        print("\nThe comparison with tf.data is left out: `tensorflow` is not installed.")
+        return {}
+    results = {}
+    for name in names:
+        results[f"tfrecords/{name}"], results[f"tf.data/{name}"] = tfrecords.compare(name, rounds)
+
+    def row(label, who, figure):
+        return [label, *(results[f"{who}/{name}"][figure] for name in names)]
 
     rows = [
-        row("batchmill", "batchmill"),
-        row("tuned tf.data", "tuned tf.data"),
-        ratios("batchmill's lead", "batchmill", "tuned tf.data"),
-        ratios("against a tenth of the data, held in memory", "batchmill", "small"),
-        ratios("two threads against one", "batchmill", "one thread"),
-        row("cold page cache, batchmill", "cold own"),
-        row("cold page cache, tuned tf.data", "cold peer"),
-        row("private MB, batchmill", "batchmill", "private_mb"),
-        row("private MB, tuned tf.data", "tuned tf.data", "private_mb"),
-        row("resident MB with mapped files, batchmill", "batchmill", "peak_mb"),
+        row("batchmill", "tfrecords", "rate"),
+        row("tuned tf.data", "tf.data", "rate"),
+        row("private MB, batchmill", "tfrecords", "private_mb"),
+        row("private MB, tuned tf.data", "tf.data", "private_mb"),
+        row("resident MB with mapped files, batchmill", "tfrecords", "peak_mb"),
     ]
-    show("Examples a second, from TFRecord files", ["", *results], rows)
-    return {name: {who: own[who]["rate"] for who in ("batchmill", "tuned tf.data")} for name, own in results.items()}
+    show("Examples a second, from TFRecord files", ["", *names], rows)
+    rates = {name: {label: cells[column] for label, *cells in rows[:2]} for column, name in enumerate(names)}
+    chart(rates, DATA / "feeding.png")
+    return results
 
 
-def token_files():
-    web = tokens.web()
-    chunk, arranged, nanogpt, *megatrons = in_turns(
-        (pretraining.batchmill, web, "chunk"),
-        (pretraining.batchmill, web, "chunk", True),
-        (pretraining.nanogpt, web),
-        *((pretraining.megatron, web, workers) for workers in (0, 2)),
-        files=[f"{web}.bin"],
-        rounds=5,
-    )
-    megatron = max(megatrons, key=lambda each: each["rate"])
-    results = {
-        "`Chunk`, with segments and positions": chunk,
-        "`Chunk`, through `hugging_face()`": arranged,
-        "nanoGPT's loop": nanogpt,
-        "Megatron-Core's `GPTDataset`, with positions reset": megatron,
-    }
-    rows = [
-        [
-            name,
-            f"{own['rate']:.1f}",
-            *(f"{own['rate'] / peer['rate']:.2f}x" for peer in (nanogpt, megatron)),
-            own["private_mb"],
-        ]
-        for name, own in results.items()
-    ]
-    show("Token files", ["", "million tokens a second", "against nanoGPT", "against Megatron", "private MB"], rows)
+def _show_targets(results):
+    verdicts = {True: "met", False: "missed"}
+    rows = []
+    for label, one, other, least in SPEED_TARGETS:
+        if one in results and other in results:
+            ratio = results[one]["rate"] / results[other]["rate"]
+            rows.append([label, f"{ratio:.2f}x", f"{least}x", verdicts[ratio >= least]])
+        else:
+            rows.append([label, "", f"{least}x", "not measured"])
+    for name, most in MEMORY_TARGETS.items():
+        label = f"private MB, {name}"
+        if name in results:
+            rows.append([label, results[name]["private_mb"], most, verdicts[results[name]["private_mb"] <= most]])
+        else:
+            rows.append([label, "", most, "not measured"])
+    show("Targets", ["", "measured", "target", ""], rows)
 
 
-def run():
-    token_files()
-    chart(tfrecords(), DATA / "feeding.png")
+def run(chosen=NAMES, rounds=3):
+    results = {}
+    for job in JOBS:
+        results |= _run_job(job, chosen, rounds)
+    results |= _run_tfrecords(chosen, rounds)
+    _show_targets(results)
 
 
 def chart(rates, path):
@@ -100,7 +109,8 @@ def chart(rates, path):
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(10, 1.7), layout="constrained")
-    for axes, (name, column) in zip(figure.subplots(1, len(rates), sharey=True), rates.items(), strict=True):
+    (panels,) = figure.subplots(1, len(rates), sharey=True, squeeze=False)
+    for axes, (name, column) in zip(panels, rates.items(), strict=True):
         bars = axes.barh(list(column), column.values(), color=["#1f3b5c", "#b8c9dd"])
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
         axes.set(title=name, xticks=[], xlim=(0, 1.45 * max(column.values())), ylim=(len(column) - 0.5, -0.5))

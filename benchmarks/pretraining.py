@@ -1,54 +1,29 @@
-"""Shuffled batches of 16 rows of 2,048 int64 ids from token files: the contenders, and the cases beyond `headline`."""
+"""Token files beyond `headline`: the other policies, Megatron-Core, `datasets`, and a blend of a thousand sources."""
 
-import time
 from types import SimpleNamespace
 
 import numpy as np
 
 import tokens
-from harness import DATA, in_turns, isolated, seconds, show
-
-LENGTH, ROWS, SECONDS = 2048, 16, 4
+from harness import DATA, in_turns, isolated, seconds, show, steady_rate
+from tokens import LENGTH, ROWS
 
 
 def rate(counts):
-    """Million tokens a second, after a second to warm up. `counts` yields each batch's real tokens."""
-    for limit in (1, SECONDS):
-        start, total = time.perf_counter(), 0
-        while time.perf_counter() < start + limit:
-            total += next(counts)
-    return {"rate": total / (time.perf_counter() - start) / 1e6}
+    return {"rate": steady_rate(counts)}
 
 
-def _loader_rate(data, policy, **options):
-    import batchmill as bm
-
-    loader = bm.Loader(data, policy, int_dtype="int64", **options)
-    measured = rate(batch["input_ids"].size for batch in loader.epochs())
-    return {"rate": measured["rate"] * (1 - loader.stats()["padding"]), "fill": 1 - loader.stats()["padding"]}
-
-
-def batchmill(path, policy, for_hugging_face=False):
+def batchmill(path, policy):
     import batchmill as bm
 
     policies = {
-        "chunk": bm.Chunk(LENGTH, ROWS),
         "pack": bm.Pack(LENGTH, ROWS, too_long="split"),
         "buckets": bm.Buckets(LENGTH * ROWS, max_length=LENGTH, too_long="truncate"),
     }
-    return _loader_rate(
-        bm.read(path), policies[policy], transform=bm.transforms.hugging_face() if for_hugging_face else None
-    )
-
-
-def nanogpt(prefix):
-    """Random slices of a memory map: no positions, and no epochs."""
-    data, rng = np.memmap(f"{prefix}.bin", np.uint16, "r").view(np.ndarray), np.random.default_rng(0)
-
-    def batch():
-        return np.stack([data[at : at + LENGTH] for at in rng.integers(len(data) - LENGTH, size=ROWS)], dtype=np.int64)
-
-    return rate(batch().size for _ in iter(int, 1))
+    loader = bm.Loader(bm.read(path), policies[policy], int_dtype="int64")
+    with_padding = steady_rate(batch["input_ids"].size for batch in loader.epochs())
+    fill = 1 - loader.stats()["padding"]
+    return {"rate": with_padding * fill, "fill": fill}
 
 
 def gpt_dataset(prefix, length, reset_positions):
@@ -93,15 +68,6 @@ def hugging_face(folder, workers):
     return rate(batch["tokens"] for _ in iter(int, 1) for batch in loader)
 
 
-def blended(count):
-    import batchmill as bm
-
-    data = bm.read(tokens.web())
-    parts = {str(n): bm.read(tokens.web())[n * len(data) // count : (n + 1) * len(data) // count] for n in range(count)}
-    run = bm.blend(parts, weights={name: 1 + int(name) for name in parts}, tokens=10**12)
-    return _loader_rate(run, bm.Chunk(LENGTH, ROWS))
-
-
 def thousand_sources(prefixes, policy):
     import batchmill as bm
 
@@ -120,9 +86,9 @@ def thousand_sources(prefixes, policy):
 def run():
     web, saved = tokens.web(), tokens.saved_web()
     calls = {
-        "`Chunk`": (batchmill, web, "chunk"),
         '`Pack(too_long="split")`': (batchmill, web, "pack"),
-        "a blend of five sources, `Chunk`": (blended, 5),
+        "Megatron-Core's `GPTDataset`, no workers": (megatron, web, 0),
+        "Megatron-Core's `GPTDataset`, two workers": (megatron, web, 2),
         "saved folder: `Buckets`": (batchmill, saved, "buckets"),
         "saved folder: `datasets`, no workers": (hugging_face, saved, 0),
         "saved folder: `datasets`, two workers": (hugging_face, saved, 2),

@@ -5,7 +5,7 @@ from collections import Counter
 
 import tokens
 from harness import isolated, show, warm
-from pretraining import LENGTH, ROWS
+from tokens import LENGTH, ROWS
 from workloads import RECORDS, files, loader
 
 JOBS = {

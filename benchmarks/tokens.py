@@ -1,13 +1,17 @@
-"""The workloads of token files. web has 500,000 documents, and billion has a million in each of its pairs."""
+"""The workloads of token files. web has 600,000 documents, and billion has a million in each of its pairs."""
 
 import os
 import struct
 
 import numpy as np
 
-from harness import DATA
+from harness import DATA, PARTS, made
 
 END = 50256
+IDS_IN_PART = 1000
+LENGTH = 2048
+ROWS = 16
+WEIGHTS = (1, 2, 3, 4, 5)  # of the sources of a blend
 
 
 def lengths(count, seed=0):
@@ -34,7 +38,24 @@ def write_pair(prefix, count, seed=0):
 
 
 def web():
-    return write_pair(DATA / "web" / "web", 500_000)
+    """Each fiftieth of the tokens has a thousand ids of its own, so that a row tells where it came from."""
+
+    def write(folder):
+        sizes = lengths(600_000)
+        ids = np.random.default_rng(0).integers(0, IDS_IN_PART, sizes.sum(), np.uint16)
+        for number, part in enumerate(np.array_split(ids, PARTS)):
+            part += number * IDS_IN_PART
+        ids[sizes.cumsum() - 1] = END
+        ids.tofile(folder / "web.bin")
+        write_index(folder / "web", sizes)
+
+    return str(made("tokens/megatron", write) / "web")
+
+
+def whole_rows(path):
+    """A .bin file as a plain array of rows, since indexing a `memmap` costs Python."""
+    ids = np.memmap(path, np.uint16, "r").view(np.ndarray)
+    return ids[: len(ids) // LENGTH * LENGTH].reshape(-1, LENGTH)
 
 
 def saved_web():
@@ -43,7 +64,7 @@ def saved_web():
         import datasets
         import pyarrow as pa
 
-        edges = np.append(0, lengths(500_000)[:200_000].cumsum()).astype(np.int32)
+        edges = np.append(0, lengths(200_000).cumsum()).astype(np.int32)
         ids = np.fromfile(f"{web()}.bin", np.uint16, edges[-1]).astype(np.int32)
         datasets.Dataset(pa.table({"input_ids": pa.ListArray.from_arrays(edges, ids)})).save_to_disk(folder)
     return str(folder)

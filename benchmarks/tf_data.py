@@ -1,4 +1,4 @@
-"""The other loaders, each with the best settings found for it."""
+"""Pipelines of tf.data for the TFRecord workloads, each with the best settings found for it."""
 
 from harness import epoch_rate
 from workloads import MAX_TOKENS, RECORDS
@@ -83,7 +83,7 @@ def pipeline(name, paths, way):
     return tuned_tf_dataset(name, paths) if way == "tuned" else tf_dataset(name, paths, way == "bucketed")
 
 
-def tf_data(name, paths, way, times=1):
+def warm_epochs(name, paths, way, times=1):
     data = pipeline(name, paths, way)
     rate = epoch_rate(lambda: (len(batch["inputs"]) for batch in data.as_numpy_iterator()), RECORDS[name] * times)
     return {"rate": rate}

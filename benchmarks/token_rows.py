@@ -1,0 +1,77 @@
+"""Shuffled batches of 16 rows of 2,048 int64 ids, from the 600 million uint16 tokens of web."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import tokens
+from contest import Contender
+from harness import linked
+from tokens import LENGTH, ROWS, WEIGHTS
+
+TITLE = "Rows of tokens"
+UNIT = "million tokens a second"
+
+
+def size(batch):
+    return batch.size
+
+
+def parts(batch):
+    if batch.shape != (ROWS, LENGTH) or batch.dtype != np.int64:
+        raise RuntimeError(f"a batch is {batch.dtype} of shape {batch.shape}")
+    # A row's first token may be the end of a document, which is the same in all parts.
+    return (batch[:, :2].min(axis=1) // tokens.IDS_IN_PART).tolist()
+
+
+def megatron_pair():
+    return Path(tokens.web()).parent
+
+
+def by_hand(folder):
+    """One thread, and a batch that stays in the processor's cache."""
+    rows = tokens.whole_rows(folder / "web.bin")
+    rng = np.random.default_rng(0)
+    while True:
+        order = rng.permutation(len(rows))
+        for start in range(0, len(order) - ROWS + 1, ROWS):
+            batch = np.empty((ROWS, LENGTH), np.int64)
+            batch[:] = rows[order[start : start + ROWS]]
+            yield batch
+
+
+def _ids(data, chunk_options, **options):
+    import batchmill as bm
+
+    loader = bm.Loader(data, bm.Chunk(LENGTH, ROWS, **chunk_options), int_dtype="int64", **options)
+    return (batch["input_ids"] for batch in loader.epochs() if len(batch["input_ids"]) == ROWS)
+
+
+def chunk(folder, **chunk_options):
+    import batchmill as bm
+
+    return _ids(bm.read(folder / "web"), chunk_options)
+
+
+def for_hugging_face(folder):
+    import batchmill as bm
+
+    return _ids(bm.read(folder / "web"), {}, transform=bm.transforms.hugging_face())
+
+
+def blend(folder, pool=None):
+    import batchmill as bm
+
+    sources = {copy.name: bm.read(copy / "web") for copy in linked(folder, len(WEIGHTS))}
+    return _ids(bm.blend(sources, weights=dict(zip(sources, WEIGHTS, strict=True)), tokens=10**12, pool=pool), {})
+
+
+CONTENDERS = {
+    "hand": Contender("the loop by hand", megatron_pair, by_hand),
+    "ids": Contender("`Chunk(segments=False)`", megatron_pair, partial(chunk, segments=False)),
+    "segments": Contender("`Chunk`, with segments and positions", megatron_pair, chunk),
+    "hugging_face": Contender("`Chunk`, through `hugging_face()`", megatron_pair, for_hugging_face),
+    "blend": Contender("`Chunk`, a blend of five", megatron_pair, blend),
+    "pool": Contender("`Chunk`, a blend of five with `pool=10**9`", megatron_pair, partial(blend, pool=10**9)),
+}
