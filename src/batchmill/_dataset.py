@@ -15,14 +15,18 @@ from ._columns.foreign import checked_column
 from ._errors import Error, one_of, whole_number
 from ._planning.census import MAX_LISTED_EXAMPLES, check_count
 from ._planning.slices import slices_of
-from ._schema import Feature, array_dtype, checked_schema
+from ._schema import Feature, array_dtype, checked_schema, is_variable
 from ._sources.arrays import Arrays
 from ._sources.blocks import block_ranges, examples_in, read_block
+from ._sources.bounds import checked_bounds
 from ._sources.calling import Caller, Function
 from ._sources.columns import Added, WithColumns
-from ._sources.mapped import Mapped, checked_bounds
+from ._sources.mapped import Mapped, check_mappable
+from ._sources.measuring import Measure, measured
+from ._sources.sampling import sampled_positions
 from ._sources.source import Source
 from ._sources.views import View
+from ._sources.weighting import checked_groups, checked_weights
 
 
 class Dataset:
@@ -79,7 +83,7 @@ class Dataset:
     def lengths(self, name: str) -> Array:
         """Each example's length in a feature, as int64. They come from the index, so no example is read.
 
-        After `map`, they are the upper bounds.
+        After `map`, they are those that it was given.
 
         Args:
             name: The feature.
@@ -161,6 +165,35 @@ class Dataset:
             raise Error(f"times={times:,} makes more examples than len() can count.")
         return Dataset._over(View(self._source, None, int(times)))
 
+    def sample(self, size: int, *, weights: Any = None, groups: Any = None, seed: int = 0) -> Dataset:
+        """A view in which each example comes its expected number of times, rounded up or down, in a shuffled order.
+
+        Like `select`, it is the same in every epoch and on every machine, and copies no data.
+
+        Args:
+            size: How many examples it has. That may be more than the dataset has.
+            weights: For each example, a number in proportion to which it comes. By default all are equal.
+            groups: For each example, an id such as its class or cluster. Every group gets an equal share, which
+                `weights` divides among its members.
+            seed: Decides the rounding and the order.
+
+        >>> data = bm.from_arrays({"label": [0, 0, 0, 1]})
+        >>> np.bincount(data.sample(6, groups=data.column("label")).column("label"))
+        array([3, 3])
+        """
+        size = whole_number("size", size, 0)
+        seed = whole_number("seed", seed, 0)
+        check_count("The sample", size, MAX_LISTED_EXAMPLES)
+        if size and not len(self):
+            raise Error("The dataset has no examples, so there is nothing to sample.")
+        if weights is not None or groups is not None:
+            check_count("The dataset", len(self), MAX_LISTED_EXAMPLES)
+        if weights is not None:
+            weights = checked_weights(self._source, weights)
+        if groups is not None:
+            groups = checked_groups(self._source, groups)
+        return Dataset._over(View(self._source, sampled_positions(self._source, size, weights, groups, seed)))
+
     def with_columns(self, columns: Mapping[str, Any]) -> Dataset:
         """A view with further features, such as labels that lie in files of their own. It copies no data.
 
@@ -188,7 +221,8 @@ class Dataset:
         self,
         fn: Function,
         *,
-        lengths: Mapping[str, Any] | None = None,
+        lengths: Mapping[str, Any] | Measure | None = None,
+        exact: bool = False,
         features: Mapping[str, Feature] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         processes: int = 0,
@@ -197,19 +231,23 @@ class Dataset:
         """A view in which each example goes through a function when it is loaded, such as to decode and augment it.
 
         Batches are planned from `lengths`, and padded or packed by the real lengths. `Chunk` and `too_long="split"`
-        need exact lengths, so they refuse it. Indexing and `write` give what a loader would under seed 0 in epoch 0.
+        need `exact`. Indexing and `write` give what a loader would under seed 0 in epoch 0.
 
         Args:
             fn: A function of `(example, rng)` that returns an example, in arrays that it does not change afterwards.
                 `rng` depends on the loader's seed, the epoch and the example, and never on the rank or the thread.
+                Several threads call it at once: see `per_thread`.
             lengths: For each feature to batch by, an upper bound on each example's length, or one for all. They are
-                rounded up. A longer result is an error.
+                rounded up, and a longer result is an error. Or a function of an example that returns such a mapping
+                for it. That runs now over all examples, in parallel, and its results are cached.
+            exact: Whether `lengths` are the results' own. A result of any other length is then an error.
             features: All the features of the results. By default `fn` is tried on the first example, and every array
                 is taken to vary in length.
-            on_error: With "skip", an example for which `fn` raises is left out of its batch, named in a warning, and
-                counted in the loader's `stats()["skipped"]`.
+            on_error: With "skip", an example for which `fn` raises, or whose result does not keep to `lengths`, is left
+                out of its batch, named in a warning, and counted in the loader's `stats()["skipped"]`.
             processes: Run `fn` in so many worker processes, if it holds the GIL. Otherwise it runs on threads.
-            version: Change this when `fn` changes, so that a loader refuses states from before.
+            version: Change this when `fn` changes, so that a loader refuses states from before. Lengths are then
+                measured again, too.
 
         >>> data = bm.from_arrays({"count": [2, 3]})
         >>> ones = data.map(lambda example, rng: {"ids": [1] * example["count"]}, lengths={"ids": data.column("count")})
@@ -220,9 +258,18 @@ class Dataset:
             raise Error(f"map() takes a function of (example, rng), not {fn!r:.60}.")
         one_of("on_error", on_error, ("raise", "skip"))
         caller = Caller(fn, whole_number("processes", processes, 0))
-        bounds = checked_bounds(self._source, {} if lengths is None else lengths)
         schema = checked_schema(features)
-        return Dataset._over(Mapped(self._source, caller, bounds, schema, on_error == "skip", str(version)))
+        skips = on_error == "skip"
+        check_mappable(self._source)
+        if lengths is None:
+            lengths = {}
+        elif callable(lengths) and len(self):
+            lengths = measured(self._source, lengths, caller.processes, skips, str(version))
+        elif callable(lengths):
+            lengths = {name: 0 for name, feature in schema.items() if is_variable(feature)}
+        bounds = checked_bounds(self._source, lengths, bool(exact))
+        mapped = Mapped(self._source, caller, bounds, schema, skips=skips, exact=bool(exact), version=str(version))
+        return Dataset._over(mapped)
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} examples: {dict(self.schema)}>"

@@ -142,7 +142,6 @@ def test_skipped_examples_are_counted_and_named_and_ranks_stay_in_step(policy, t
 @pytest.mark.parametrize(
     ("result", "message"),
     [
-        ({"ids": [1, 2, 3]}, "row 1: feature 'ids' has length 3, over its bound of 2"),
         ({"ids": [0.5]}, "row 1: feature 'ids': 0.5 does not fit in int64"),
         ({"ids": [1], "more": 1}, "row 1: the function's result has 'more'"),
         (None, "row 1: the function must return a dict"),

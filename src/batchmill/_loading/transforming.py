@@ -7,9 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .._dataset import Dataset
 from .._errors import Error, warn
+from .._feeds.blend.recipe import Blend
 from .._planning.policy import Form
 from .._schema import Schema, is_variable
+from .._sources.sharing import warn_of_sharing
 from .._threads import call_user
 from .run_transform import Batch, RunTransform
 
@@ -43,6 +46,19 @@ def warn_of_hidden_padding(transforms: list[Transform], schema: Schema, form: Fo
             'Pass extras=["valid"].',
             stacklevel=3,
         )
+
+
+def warn_of_shared_tokenizers(data: object, transforms: list[Transform], threads: int) -> None:
+    """For the functions that the loader's threads run: the transforms, and those that `map` was given."""
+    if threads < 2:
+        return
+    functions = []
+    if isinstance(data, Dataset):
+        functions = data._source.functions()
+    elif isinstance(data, Blend):
+        functions = data._joined.functions()
+    warn_of_sharing([each.function for each in functions if each.runs_on_threads], "The function of map()", 3)
+    warn_of_sharing(transforms, "A transform", 3)
 
 
 def transformed(batch: Batch, transforms: list[Transform], rng: np.random.Generator) -> Any:

@@ -60,16 +60,17 @@ class Caller:
     """Workers start with the first call, and last as long as this does. A copy of it starts workers of its own."""
 
     def __init__(self, function: Function, processes: int) -> None:
-        self._function, self._processes = function, processes
+        self.function = function
+        self.processes = processes
         self._pools: dict[int, LocalProcesses] = {}  # by the process that started them
         self._lock = ProcessLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _copy_of, (self._pickled(), self._processes)
+        return _copy_of, (self._pickled(), self.processes)
 
     def _pickled(self) -> bytes:
         try:
-            return pickled(self._function)
+            return pickled(self.function)
         except PicklingError as error:
             raise Error(f"The function of map() cannot be sent to another process: {error}.") from error
 
@@ -81,15 +82,15 @@ class Caller:
             )
         with self._lock:
             if os.getpid() not in self._pools:
-                pool = self._pools[os.getpid()] = LocalProcesses(self._processes, partial(_keep, self._pickled()))
+                pool = self._pools[os.getpid()] = LocalProcesses(self.processes, partial(_keep, self._pickled()))
                 weakref.finalize(self, _shut_down, pool, os.getpid())
             return self._pools[os.getpid()]
 
     def __call__(self, calls: Sequence[Call]) -> list[Any]:
         """For each call, what the function returned, or a `Failure`."""
-        if not self._processes or not calls:
-            return _results(self._function, calls)
-        pool, size = self._pool(), -(-len(calls) // self._processes)
+        if not self.processes or not calls:
+            return _results(self.function, calls)
+        pool, size = self._pool(), -(-len(calls) // self.processes)
         futures = {start: pool.submit(_in_worker, calls[start : start + size]) for start in range(0, len(calls), size)}
         results = []
         for start, future in futures.items():

@@ -24,8 +24,8 @@ def census_of(source: Source, *, any_epoch: bool = True) -> Census:
     if variants is not None:
         check_count("The mixture", len(source), MAX_LISTED_EXAMPLES)
     inexact = ""
-    if source.is_computed:
-        inexact = "map() gives only upper bounds. Store its results with write()"
+    if not source.has_exact_lengths:
+        inexact = "map() gives only upper bounds. If they are exact, pass exact=True. Or store its results with write()"
     elif any_epoch and source.changes_by_epoch:
         inexact = "this mixture holds other examples in each epoch. Use blend()"
     return Census(

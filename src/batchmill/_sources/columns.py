@@ -12,7 +12,7 @@ from .._errors import Error
 from .._kernels.codes import Ints
 from .._storage.fileset import FileSet
 from .fetched import Fetched
-from .source import Provenance, Purpose, Source, Windows
+from .source import MappedFunction, Provenance, Purpose, Source, Windows
 from .views import SameExamples
 
 
@@ -69,6 +69,17 @@ class WithColumns(SameExamples):
     @property
     def is_computed(self) -> bool:
         return any(source.is_computed for source in self._sources)
+
+    def functions(self) -> list[MappedFunction]:
+        return [each for source in self._sources for each in source.functions()]
+
+    @property
+    def has_exact_lengths(self) -> bool:
+        return all(source.has_exact_lengths for source in self._sources)
+
+    @property
+    def copying_depth(self) -> int:
+        return max(source.copying_depth for source in self._sources)
 
     @property
     def unbounded(self) -> frozenset[str]:

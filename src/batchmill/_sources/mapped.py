@@ -1,4 +1,4 @@
-"""The source behind `Dataset.map`: a function's results, of which only upper bounds on the lengths are known."""
+"""The source behind `Dataset.map`: a function's results, whose lengths or bounds on them are known ahead."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._columns.column import Array, UnfitValueError, compact, constant
+from .._columns.column import Array, UnfitValueError, constant
 from .._columns.conforming import conform, default_of
 from .._columns.inferring import column_of
 from .._columns.lengths import Lengths, common_length
@@ -18,57 +18,46 @@ from .._kernels.codes import Ints
 from .._planning.slices import slices_of
 from .._schema import Feature, Schema, array_dtype, element_shape, fixed_length, is_text, is_variable
 from .._threads import cached_property
-from .blocks import FIRST_KEY, Example, Outcome, outcomes_of
-from .calling import Call, Caller, Failure, WorkerDiedError
+from .applying import applied
+from .blocks import FIRST_KEY, Example, Outcome
+from .calling import Caller, Failure
 from .fetched import Fetched
 from .results import Results
-from .source import Purpose, Source
+from .source import MappedFunction, Purpose, Source
 from .views import SameExamples
 
-_LONGEST = 1 << 40
-_KEY_STEP = 0x1E3779B97F4A7C15  # A map under another gets other keys, and so other random numbers.
 _TRIED_EXAMPLES = 100  # for a first result, if examples may be skipped
 _GUESSED_LENGTH = 1 << 14  # of a feature with no bound, if no result has been seen
 
 
-def checked_bounds(base: Source, lengths: object) -> dict[str, Array]:
-    """The option `lengths`, rounded up."""
-    if not isinstance(lengths, Mapping):
-        raise Error(f"lengths= takes a mapping from features to their examples' greatest lengths, not {lengths!r:.60}.")
-    bounds = {}
-    for name, given in lengths.items():
-        values = np.asarray(given)
-        if values.dtype.kind not in "iuf" or values.shape not in ((), (len(base),)):
-            raise Error(f"lengths[{name!r}] must be a number, or {len(base):,} of them, not {given!r:.60}.")
-        is_unfit = ~((values >= 0) & (values.astype(np.float64) <= _LONGEST))  # NaN is unfit too.
-        if is_unfit.any():
-            first = int(is_unfit.argmax())
-            where = f"{base.describe(first)}: " if values.ndim else ""
-            raise Error(f"{where}lengths[{name!r}] is {values.flat[first]}, but must be from 0 to 2^40.")
-        rounded = np.ceil(values).astype(np.int64)
-        if rounded.ndim:
-            bounds[name] = compact(rounded)
-        else:
-            bounds[name] = constant(int(rounded), len(base))
-    return bounds
+def check_mappable(base: Source) -> None:
+    if base.changes_by_epoch or len(base.schemas()) > 1:
+        raise Error("This mixture changes by epoch, or has unlike sources. Map each source, and then mix them.")
 
 
 class Mapped(SameExamples):
     """What `caller` makes of each example of `base`. Without `features`, the first result decides the schema.
 
-    If it `skips`, an example on which the function fails is left out. `version` stands for the function in its
-    fingerprint.
+    If it `skips`, an example is left out if the function fails on it, or the result does not keep to its `bounds`.
+    Those are the very lengths if they are `exact`. `version` stands for the function in its fingerprint.
     """
 
     def __init__(
-        self, base: Source, caller: Caller, bounds: dict[str, Array], features: Schema, skips: bool, version: str
+        self,
+        base: Source,
+        caller: Caller,
+        bounds: dict[str, Array],
+        features: Schema,
+        *,
+        skips: bool,
+        exact: bool,
+        version: str,
     ) -> None:
-        if base.changes_by_epoch or len(base.schemas()) > 1:
-            raise Error("This mixture changes by epoch, or has unlike sources. Map each source, and then mix them.")
         super().__init__(base)
         self._caller = caller
         self._bounds = bounds
         self._skips = skips
+        self._exact = exact
         self._version = version
         self._guessed_lengths: dict[str, int] = {}  # those of the first result
         self.schema = dict(features) or self._first_schema()
@@ -84,6 +73,18 @@ class Mapped(SameExamples):
     @property
     def is_computed(self) -> bool:
         return True
+
+    def functions(self) -> list[MappedFunction]:
+        own = MappedFunction(self._caller.function, runs_on_threads=not self._caller.processes)
+        return [*self._base.functions(), own]
+
+    @property
+    def has_exact_lengths(self) -> bool:
+        return self._exact
+
+    @property
+    def copying_depth(self) -> int:
+        return self._base.copying_depth
 
     @property
     def unbounded(self) -> frozenset[str]:
@@ -120,45 +121,33 @@ class Mapped(SameExamples):
 
     def fetch(self, examples: Ints, keys: Ints | None) -> Fetched:
         assert keys is not None
-        outcomes = self._outcomes(examples, keys)
-        for place, example in enumerate(examples.tolist()):
-            outcome = outcomes[place]
-            if not isinstance(outcome, Error):
-                outcomes[place] = self._checked(example, outcome)
-        return Results(self.schema, outcomes, lambda place: self.describe(int(examples[place])))
+        wanted = list(zip(examples.tolist(), keys.tolist(), strict=True))
+        distinct = list(dict.fromkeys(wanted))  # The pieces of an example that is cut share one result.
+        own_examples, own_keys = np.array(distinct).T.copy()
+        outcomes = {}
+        for (example, key), outcome in zip(distinct, self._outcomes(own_examples, own_keys), strict=True):
+            outcomes[example, key] = outcome if isinstance(outcome, Error) else self._checked(example, outcome)
+        in_order = [outcomes[each] for each in wanted]
+        return Results(self.schema, in_order, lambda place: self.describe(int(examples[place])))
 
     def _outcomes(self, examples: Ints, keys: Ints) -> list[Outcome]:
         """The function's result for each example, not yet checked. One that the base skips keeps its error."""
-        outcomes = outcomes_of(self._base, examples, keys + _KEY_STEP)
-        places = []  # of the calls, among the examples
-        calls = []
-        for place, (outcome, example, key) in enumerate(zip(outcomes, examples.tolist(), keys.tolist(), strict=True)):
-            if not isinstance(outcome, Error):
-                seed = [key % (1 << 64), example]
-                places.append(place)
-                calls.append(Call(outcome, seed))
-        try:
-            results = self._caller(calls)
-        except WorkerDiedError as died:
-            first = int(examples[places[died.start]])
-            others = died.stop - died.start - 1
-            where = f"this example or one of the {others:,} sent with it" if others else "this example"
-            raise Error(
-                f"{self.describe(first)}: a worker died at {where}. It may have run out of memory, or crashed in a "
-                "library. With processes=0 the function runs in this process."
-            ) from died.__cause__
-        for place, result in zip(places, results, strict=True):
-            outcomes[place] = self._outcome_of(int(examples[place]), result)
-        return outcomes
+        results = applied(self._caller, self._base, examples, keys)
+        return [self._outcome_of(example, result) for example, result in zip(examples.tolist(), results, strict=True)]
+
+    def _skipped(self, error: Error) -> Error:
+        if not self._skips:
+            raise error
+        return error
 
     def _outcome_of(self, example: int, result: Any) -> Outcome:
         """From whatever the function returned or raised."""
+        if isinstance(result, Error):
+            return result
         if isinstance(result, Failure):
             error = Error(f"{self.describe(example)}: {result.summary}.")
             error.__cause__ = result.exception
-            if not self._skips:
-                raise error
-            return error
+            return self._skipped(error)
         if not (isinstance(result, Mapping) and result and all(isinstance(name, str) for name in result)):
             raise Error(
                 f"{self.describe(example)}: the function must return a dict of features, not {result!r:.60}. "
@@ -166,26 +155,35 @@ class Mapped(SameExamples):
             )
         return dict(result)
 
-    def _checked(self, example: int, result: Example) -> Example:
+    def _checked(self, example: int, result: Example) -> Outcome:
         """The result with just the schema's features, each of its dtype and shape, and within its bound."""
         if result.keys() != self.schema.keys():
             result = self._with_defaults(example, result)
         checked = {}
         for name, feature in self.schema.items():
             try:
-                value = _conformed(result[name], feature)
+                checked[name] = _conformed(result[name], feature)
             except UnfitValueError as error:
                 cause = f"{error.cause}. It is taken to be {feature}; see features="
                 raise UnfitValueError(0, cause).at(self.describe(example), name) from None
-            if name in self._bounds:
-                bound = int(self._bounds[name][example])
-                if len(value) > bound:
-                    raise Error(
-                        f"{self.describe(example)}: feature {name!r} has length {len(value):,}, over its bound of "
-                        f"{bound:,}. lengths= must allow for rounded durations and for augmentation."
-                    )
-            checked[name] = value
+        for name, bounds in self._bounds.items():
+            cause = self._cause_against(len(checked[name]), int(bounds[example]))
+            if cause:
+                return self._skipped(Error(f"{self.describe(example)}: feature {name!r} has {cause}."))
         return checked
+
+    def _cause_against(self, length: int, bound: int) -> str | None:
+        if self._exact and length != bound:
+            return (
+                f"length {length:,}, but lengths= said {bound:,}. With exact=True they must be equal, whatever the "
+                "random numbers"
+            )
+        if length > bound:
+            return (
+                f"length {length:,}, over its bound of {bound:,}. lengths= must allow for rounded durations and for "
+                "augmentation"
+            )
+        return None
 
     def _with_defaults(self, example: int, result: Example) -> Example:
         """For a result whose names are not the schema's. It may only lack features that have a default."""
@@ -211,7 +209,8 @@ class Mapped(SameExamples):
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
         bounds = self._digests_of_every_bound if purpose == "old state" else self._digests_of_bounds
-        return digest([self._base.fingerprint(purpose), "map", self._version, bounds])
+        exact = ["exact"] if self._exact else []  # Exact lengths are planned in another way.
+        return digest([self._base.fingerprint(purpose), "map", self._version, bounds, *exact])
 
     @cached_property
     def _digests_of_bounds(self) -> dict[str, int | str]:

@@ -19,7 +19,7 @@ from .._schema import Feature, Schema, merge_as_read, merge_schemas
 from .._storage.fileset import FileSet
 from .fetched import Fetched
 from .shares import Share
-from .source import Provenance, Purpose, Source, refuse_windows
+from .source import MappedFunction, Provenance, Purpose, Source, refuse_windows
 
 
 class _Part(NamedTuple):
@@ -125,6 +125,17 @@ class Mixture(Source):
     @property
     def is_computed(self) -> bool:
         return self._is_computed
+
+    def functions(self) -> list[MappedFunction]:
+        return [each for source in self._used for each in source.functions()]
+
+    @property
+    def has_exact_lengths(self) -> bool:
+        return all(share.source.has_exact_lengths for share in self._shares)
+
+    @property
+    def copying_depth(self) -> int:
+        return max(share.source.copying_depth for share in self._shares)
 
     @property
     def unbounded(self) -> frozenset[str]:

@@ -70,6 +70,14 @@ class Provenance:
     read_whole: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class MappedFunction:
+    """A function of the user's that makes a source's examples, on the threads that read them or else in processes."""
+
+    function: Callable[..., object]
+    runs_on_threads: bool
+
+
 class Source(ABC):
     """Examples that can be read in any order. A source never changes, can be pickled, and serves any thread."""
 
@@ -113,6 +121,20 @@ class Source(ABC):
     @abstractmethod
     def is_computed(self) -> bool:
         """Whether a function makes the examples as they are read, so that their real lengths are known only then."""
+
+    @abstractmethod
+    def functions(self) -> list[MappedFunction]:
+        """All that take part in making its examples."""
+
+    @property
+    @abstractmethod
+    def has_exact_lengths(self) -> bool:
+        """Whether its `lengths` are the examples' own, and not only bounds."""
+
+    @property
+    @abstractmethod
+    def copying_depth(self) -> int:
+        """The most selections, one over another, that take one of its computed examples more than once."""
 
     @property
     @abstractmethod
@@ -164,6 +186,17 @@ class StoredSource(Source):
     @property
     def is_computed(self) -> bool:
         return False
+
+    def functions(self) -> list[MappedFunction]:
+        return []
+
+    @property
+    def has_exact_lengths(self) -> bool:
+        return True
+
+    @property
+    def copying_depth(self) -> int:
+        return 0
 
     @property
     def unbounded(self) -> frozenset[str]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from .._columns.column import Target, constant
+from .._columns.column import Array, Target, constant
 from .._columns.lengths import DerivedLengths, Lengths, common_length, lengths_at, sliced
 from .._digest import digest, digest_of_parts
 from .._kernels.codes import Ints
@@ -15,19 +16,23 @@ from .._planning.slices import slices_of
 from .._schema import Schema
 from .._storage.fileset import FileSet
 from .._threads import cached_property
+from .copies import key_shifts, later_copies
 from .fetched import Fetched
-from .source import Provenance, Purpose, Source, StoredSource, Windows, refuse_windows
+from .source import MappedFunction, Provenance, Purpose, Source, StoredSource, Windows, refuse_windows
 
 
 class View(Source):
     """The examples of `base` at `positions`, or else all of them `times` over."""
 
-    def __init__(self, base: Source, positions: Ints | range | None, times: int = 1) -> None:
+    def __init__(self, base: Source, positions: Array | range | None, times: int = 1) -> None:
         self.schema = base.schema
         self._base = base
         self._positions = positions
         self._times = times
         self._slices: dict[str, tuple[Lengths, Lengths]] = {}  # by feature, the base's lengths and these
+        self._is_later_copy = None
+        if positions is not None and base.is_computed:
+            self._is_later_copy = later_copies(positions, len(base))
 
     def __len__(self) -> int:
         if self._positions is None:
@@ -39,7 +44,7 @@ class View(Source):
             return examples % len(self._base)
         if isinstance(self._positions, range):
             return (self._positions.start + examples * self._positions.step) % max(1, len(self._base))
-        return self._positions.take(examples)
+        return self._positions.take(examples).astype(np.int64, copy=False)
 
     def _own(self, lengths: Lengths) -> Lengths:
         """Those of this view's examples, among a number for each of the base's."""
@@ -66,6 +71,8 @@ class View(Source):
         if keys is not None and self._positions is None:
             repeat_starts = examples - in_base
             keys = keys + repeat_starts  # so that each repeat gets other random numbers
+        if keys is not None and self._is_later_copy is not None:
+            keys = keys + key_shifts(examples, self._base.copying_depth) * self._is_later_copy[examples]
         return self._base.fetch(in_base, keys)
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
@@ -110,13 +117,28 @@ class View(Source):
     def is_computed(self) -> bool:
         return self._base.is_computed
 
+    def functions(self) -> list[MappedFunction]:
+        return self._base.functions()
+
+    @property
+    def has_exact_lengths(self) -> bool:
+        return self._base.has_exact_lengths
+
+    @property
+    def copying_depth(self) -> int:
+        return self._base.copying_depth + (self._is_later_copy is not None)
+
     @property
     def unbounded(self) -> frozenset[str]:
         return self._base.unbounded
 
     def in_epoch(self, epoch: int) -> Source:
         base = self._base.in_epoch(epoch)
-        return self if base is self._base else View(base, self._positions, self._times)
+        if base is self._base:
+            return self
+        moved = copy.copy(self)  # It keeps what is known of the positions, and `__getstate__` leaves out the lengths.
+        moved._base = base
+        return moved
 
     def bounds(self, name: str) -> tuple[Lengths, Lengths]:
         if not self._base.changes_by_epoch:

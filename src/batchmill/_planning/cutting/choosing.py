@@ -51,6 +51,7 @@ def cutter_for(
 def _require_exact_lengths(census: Census, what: str) -> None:
     if census.inexact:
         raise Error(f"{what} needs every example's exact length, but {census.inexact}.")
+    census.require_bounds(census.unbounded)  # Such a feature might have to be cut alike, and would come whole.
 
 
 def _cut_alike(census: Census, names: list[str], what: str) -> tuple[str, ...]:
@@ -76,7 +77,8 @@ def _has_same_lengths(census: Census, one: str, other: str) -> bool:
     length = fixed_length(census.schema[other])
     if length is None:
         return _first_difference(census, one, other) is None
-    if census.is_computed and fixed_length(census.schema[one]) is None:  # Its real lengths may be below their bounds.
+    may_be_below_bounds = census.is_computed and census.inexact and fixed_length(census.schema[one]) is None
+    if may_be_below_bounds:
         return False
     # A look at the first example settles nearly every case, with no pass over the lengths.
     if not census.count or census.lengths(one)[:1][0] != length:

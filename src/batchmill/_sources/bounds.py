@@ -1,0 +1,44 @@
+"""The option `lengths` of `Dataset.map`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from .._columns.column import Array, compact, constant
+from .._errors import Error
+from .source import Source
+
+LONGEST = 1 << 40
+
+
+def checked_bounds(base: Source, lengths: object, exact: bool) -> dict[str, Array]:
+    """For each feature, a whole number for each example of `base`. Unless they are `exact`, they are rounded up."""
+    if not isinstance(lengths, Mapping):
+        raise Error(
+            "lengths= takes a mapping from features to their examples' greatest lengths, or a function of an example "
+            f"that returns one, not {lengths!r:.60}."
+        )
+    bounds = {}
+    for name, given in lengths.items():
+        values = np.asarray(given)
+        if values.dtype.kind not in "iuf" or values.shape not in ((), (len(base),)):
+            raise Error(f"lengths[{name!r}] must be a number, or {len(base):,} of them, not {given!r:.60}.")
+        is_fit = (values >= 0) & (values.astype(np.float64) <= LONGEST)  # NaN is not.
+        _require(is_fit, "be from 0 to 2^40", base, name, values)
+        rounded = np.ceil(values).astype(np.int64)
+        if exact:
+            _require(rounded == values, "be a whole number under exact=True", base, name, values)
+        if rounded.ndim:
+            bounds[name] = compact(rounded)
+        else:
+            bounds[name] = constant(int(rounded), len(base))
+    return bounds
+
+
+def _require(is_fit: Array, rule: str, base: Source, name: str, values: Array) -> None:
+    if not is_fit.all():
+        first = int(is_fit.argmin())
+        where = f"{base.describe(first)}: " if values.ndim else ""
+        raise Error(f"{where}lengths[{name!r}] is {values.flat[first]}, but must {rule}.")
