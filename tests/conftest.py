@@ -8,6 +8,7 @@ from batchmill import _machine
 
 # Tests get a cache of their own, but share the kernels that are compiled after an edit.
 os.environ["BATCHMILL_KERNEL_CACHE"] = str(_machine.kernel_folder())
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL's trainers would report their use.
 for name in ("WORLD_SIZE", "BATCHMILL_CACHE_LIMIT"):
     os.environ.pop(name, None)
 

@@ -35,8 +35,10 @@ POLICIES = {
     "scheme": lambda n: bm.batching_scheme(12 * n, None, 3, 1.5, drop_long_sequences=True),
     "pack": lambda n: bm.Pack(40, n),
     "pack each": lambda n: bm.Pack({"a": 12 * n, "b": 30}, 2, too_long="drop"),
+    "padded segments": lambda n: bm.Pack(40, n, segment_multiple=4),
     "splitting": lambda n: bm.Pack(16, n, too_long="split"),
     "chunk": lambda n: bm.Chunk(23, n, overlap=2),
+    "bare chunk": lambda n: bm.Chunk(23, n, segments=False),
 }
 
 

@@ -153,15 +153,24 @@ class Oracle:
         return whole[: self.limits[name]]
 
     def _check_row(self, batch, name, row, parts):
-        values = [value for part in parts for value in part.ravel().tolist()]
-        found = batch[name][row].ravel().tolist()
-        assert found == values + [PAD] * (len(found) - len(values))
-        if isinstance(self.policy, (bm.Pack, bm.Chunk)):
-            segments = [segment for segment, part in enumerate(parts, 1) for _ in range(len(part))]
-            positions = [position for part in parts for position in range(len(part))]
-            padding = [0] * (batch[name].shape[1] - len(segments))
-            assert batch[f"{name}_segment_ids"][row].tolist() == segments + padding
-            assert batch[f"{name}_positions"][row].tolist() == positions + padding
+        found = batch[name][row]
+        multiple = getattr(self.policy, "segment_multiple", 1)
+        values = np.full_like(found, PAD)
+        segments = [0] * len(found)
+        positions = [0] * len(found)
+        start = 0
+        for segment, part in enumerate(parts, 1):
+            stop = start + len(part)
+            values[start:stop] = part
+            segments[start:stop] = [segment] * len(part)
+            positions[start:stop] = range(len(part))
+            start = stop + -stop % multiple
+        assert found.tolist() == values.tolist()
+        if isinstance(self.policy, (bm.Pack, bm.Chunk)) and getattr(self.policy, "segments", True):
+            assert batch[f"{name}_segment_ids"][row].tolist() == segments
+            assert batch[f"{name}_positions"][row].tolist() == positions
+        else:
+            assert not batch.keys() & {f"{name}_segment_ids", f"{name}_positions"}
 
     def _check_shape(self, batch):
         policy = self.policy

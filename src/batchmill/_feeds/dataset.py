@@ -69,7 +69,9 @@ class _DatasetCourse(Course):
         self._chance_key = feed.options.chance_key(epoch)
         source = feed.source.in_epoch(epoch)
         self._changes_by_epoch = source is not feed.source
-        self._census = census_of(source, any_epoch=False) if self._changes_by_epoch else feed.plan.whole
+        self._census = feed.plan.whole
+        if self._changes_by_epoch:
+            self._census = census_of(source, any_epoch=False).without(feed.options.settings.concatenated)
         self._source = source
 
     @property

@@ -41,6 +41,11 @@ class FeedOptions:
     balance: int | None = None
     later: tuple[tuple[int, Settings], ...] = ()
 
+    @property
+    def all_settings(self) -> list[Settings]:
+        """Of every stage."""
+        return [self.settings, *(settings for _, settings in self.later)]
+
     def key(self, *parts: int | str) -> int:
         """The key of a shuffle, or 0 for none."""
         return key_of(self.seed, *parts) if self.shuffle else 0

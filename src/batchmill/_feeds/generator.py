@@ -163,7 +163,7 @@ class _GeneratorCourse(Course):
             plan = Plan.of(census_of(source), settings, open_ended=not is_last, has_begun=has_begun)
             order = Order(plan, self._options.key(self._epoch, number))
 
-            new_rows = census_of(View(source, np.arange(len(carried), len(rows))))
+            new_rows = census_of(View(source, np.arange(len(carried), len(rows)))).without(settings.concatenated)
             losses.update(filtered(new_rows, settings.policy, cutter_for(new_rows, settings)))
             if is_last:
                 losses.update(left_out(plan, order.left_over()))

@@ -72,13 +72,7 @@ class LeftOut:
         is_kept = self.examples[nearest] != draw.examples
         if is_kept.all():
             return draw
-        kept = draw.only(is_kept)
-        shapes = draw.shapes
-        if not self.drops_rows(shapes.form):
-            return replace(kept, shapes=shapes)
-        fewest_rows = replace(shapes.form, always_full=False).rows_for(shapes.rows, kept.counts)
-        rows = np.where(kept.counts < draw.counts, fewest_rows, shapes.rows)
-        return replace(kept, shapes=replace(shapes, rows=rows))
+        return draw.reduced(is_kept, self.keeps_shapes)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -92,7 +86,7 @@ class LeftOut:
         return self.steps.first_kept(step) != step or example in self.examples
 
     def drops_rows(self, form: Form) -> bool:
-        return len(self.examples) > 0 and not form.packed and not (self.keeps_shapes and form.always_full)
+        return len(self.examples) > 0 and form.drops_rows(self.keeps_shapes)
 
     def makes_filler(self, form: Form) -> bool:
         return len(self.examples) > 0 and not form.packed and not self.drops_rows(form)
@@ -106,16 +100,9 @@ class ReducedFeed(Feed):
         self.settings = full.settings
         self.is_one_run = full.is_one_run
         self._lanes = options.settings.lanes
-        self._forms = []
-        policies = [options.settings.policy, *(settings.policy for _, settings in options.later)]
-        lists_shapes = any(isinstance(policy, Buckets) and policy.shapes is not None for policy in policies)
-        keeps_shapes = lists_shapes or options.settings.remainder == "pad"
-        for stage in stages_of(full):
-            preview = stage.preview()
-            if preview is not None and not preview.form.packed:
-                self._forms.append(preview.form)
-                keeps_shapes |= preview.form.always_full and stage.shapes() is not None
-        self.left_out = replace(left_out, keeps_shapes=keeps_shapes)
+        previews = [stage.preview() for stage in stages_of(full)]
+        self._forms = [preview.form for preview in previews if preview is not None]
+        self.left_out = replace(left_out, keeps_shapes=keeps_shapes(full, options))
 
     @property
     def makes_filler(self) -> bool:
@@ -136,6 +123,19 @@ class ReducedFeed(Feed):
 
     def course(self, epoch: int, step: int = 0, mark: Mark | None = None) -> Course:
         return ReducedCourse(self.full.course(epoch, step, mark), self.left_out, self._lanes, self.is_one_run)
+
+
+def keeps_shapes(feed: Feed, options: FeedOptions) -> bool:
+    """Whether batches have static shapes, which leaving an example out must not change."""
+    policies = [settings.policy for settings in options.all_settings]
+    lists_shapes = any(isinstance(policy, Buckets) and policy.shapes is not None for policy in policies)
+    if lists_shapes or options.settings.remainder == "pad":
+        return True
+    for stage in stages_of(feed):
+        preview = stage.preview()
+        if preview is not None and not preview.form.packed and preview.form.always_full and stage.shapes() is not None:
+            return True
+    return False
 
 
 def stages_of(feed: Feed) -> list[Feed]:

@@ -149,13 +149,14 @@ def described(settings: Settings) -> list[Any]:
     policy = settings.policy
     word = next(word for kind, word in _POLICY_WORDS.items() if isinstance(policy, kind))
     chosen = {name: value for name, value in vars(policy).items() if value != getattr(type(policy), name, MISSING)}
-    return [word, chosen, settings.lanes, settings.remainder]
+    chosen.pop("segments", None)  # It changes no step.
+    return [word, chosen, settings.lanes, settings.remainder, *settings.concatenated]
 
 
 def settings_from(description: list[Any]) -> Settings:
-    word, chosen, lanes, remainder = description
+    word, chosen, lanes, remainder, *concatenated = description
     kinds = {word: kind for kind, word in _POLICY_WORDS.items()}
-    return Settings(kinds[word](**chosen), int(lanes), remainder)
+    return Settings(kinds[word](**chosen), int(lanes), remainder, tuple(concatenated))
 
 
 def settings_digest(settings: Settings) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,28 @@ from .. import _buffers as buffers
 from .. import _kernels as kernels
 from .._columns.column import Array
 from .._errors import Error, Warnings, one_of
+from .._kernels.codes import IGNORED_LABEL
 from .._loading.layout import Layout
 from .._loading.learning import ATTENTION_MASK, Learning, companion
-from .._loading.run_transform import Batch, RunTransform
+from .._loading.run_transform import Batch, Batching, RunTransform
+from .._planning.policies import Pack
 from .media import media_among, media_inputs
 from .rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows, is_unknown_mask, starts_of
+from .static import StaticShapes, may_split_examples
 
 _WRITTEN = ("input_ids", "seq_idx", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "use_cache")
 
 
 @dataclass(frozen=True)
 class HuggingFace(RunTransform):
+    """`concatenated` and `segment_multiple` are the loader's, once it is `fitted` to one."""
+
     feature: str
     labels: str | None
     keep: tuple[str, ...]
+    static: StaticShapes | None = None
+    concatenated: tuple[str, ...] = ()
+    segment_multiple: int = 1
     _warnings: Warnings = field(default_factory=Warnings, compare=False, repr=False)
 
     added_bytes = 20  # a label, a position and a document's number
@@ -33,24 +42,55 @@ class HuggingFace(RunTransform):
     def learning(self, names: Collection[str]) -> Learning:
         return Learning.of(self.feature, self.labels, names)
 
+    def fitted(self, batching: Batching) -> HuggingFace:
+        multiples = [policy.segment_multiple for policy in batching.policies if isinstance(policy, Pack)]
+        return replace(
+            self,
+            static=self.static and self.static.fitted(batching),
+            concatenated=batching.concatenated,
+            segment_multiple=math.gcd(*multiples) or 1,
+            _warnings=Warnings(),
+        )
+
     def __call__(self, batch: Batch, rng: Any) -> Batch:
         rows = TokenRows(batch, self.feature, self.labels, self._warnings)
         if rows.is_packed:
-            (result,) = _packed_arguments(_layout_of(rows.documents), rows.tokens, rows.targets)
+            (result,) = self._packed(_layout_of(rows.documents), rows.tokens, rows.targets, batch)
             if rows.positions is not None:
                 result[POSITIONS] = np.where(rows.documents > 0, rows.positions, result[POSITIONS])
         else:
             result = _padded_arguments(rows)
             self._check_is_one_document_each(rows.documents)
-        passed_on = media_inputs(batch, rows)
+        passed_on = self._media(batch, rows)
+        if self.static:
+            self.static.check_is_padded(passed_on, rows)
         for name in self.keep:
             one_of("feature to keep", name, batch)
             if name in result:
                 raise Error(f"keep= names {name!r}, which hugging_face() writes itself.")
+            if self.static:
+                self.static.check_kept(name, batch, rows)
             passed_on.setdefault(name, batch[name])
         rows.used.update(passed_on)
         rows.warn_of_unused(result)
         return result | passed_on
+
+    def _media(self, batch: Batch, rows: TokenRows) -> Batch:
+        """Those that the loader has concatenated are as a model takes them already."""
+        joined = {name: batch[name] for name in media_among(batch) if name in self.concatenated}
+        rows.used.update(joined)
+        inputs = media_inputs(batch, rows, leave_out=joined)
+        return inputs | {name: values for name, values in joined.items() if len(values)}
+
+    def _packed(self, layout: Layout, tokens: Array, targets: Array, names: Collection[str]) -> list[Batch]:
+        """For each batch of a layout. `names` are the features that the data has."""
+        if self.segment_multiple > 1:
+            targets = np.where(layout.is_real(), targets.ravel(), IGNORED_LABEL)
+            layout = _with_padded_segments(layout, self.segment_multiple)
+        batches = _packed_arguments(layout, tokens, targets)
+        if self.static:
+            self.static.pad_boundaries(batches, may_split_examples(self.feature, names))
+        return batches
 
     def _check_is_one_document_each(self, documents: Array) -> None:
         follows_another = (documents[:, 1:] > documents[:, :-1]) & (documents[:, :-1] > 0)
@@ -74,7 +114,7 @@ class HuggingFace(RunTransform):
                 if not np.isin(flats[name][layout.is_real()], usual).all():
                     return None
         tokens = flats[self.feature].astype(np.int64, copy=False)
-        return _packed_arguments(layout, tokens, learning.targets({**flats, self.feature: tokens}))
+        return self._packed(layout, tokens, learning.targets({**flats, self.feature: tokens}), flats)
 
     def _needs_a_look(self, names: Collection[str], learning: Learning) -> bool:
         others = set(names) - learning.features
@@ -100,6 +140,13 @@ def _layout_of(documents: Array) -> Layout:
     lengths = np.diff(starts, append=documents.size)
     is_real = documents.ravel()[starts] > 0
     return Layout(starts[is_real], lengths[is_real], np.array([0, documents.size]), [documents.shape])
+
+
+def _with_padded_segments(layout: Layout, multiple: int) -> Layout:
+    """Each document takes in the padding after it, so that context parallelism can divide every one evenly."""
+    stops = -(-(layout.starts + layout.takes) // multiple) * multiple
+    stops = np.minimum(stops, np.append(layout.starts[1:], layout.edges[-1]))
+    return replace(layout, takes=stops - layout.starts)
 
 
 def _packed_arguments(layout: Layout, tokens: Array, targets: Array) -> list[Batch]:

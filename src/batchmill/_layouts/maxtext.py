@@ -15,6 +15,7 @@ from .._loading.learning import Learning
 from .._loading.run_transform import Batch, RunTransform
 from .media import media_among
 from .rows import TokenRows, starts_of
+from .shifted import counted_from
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class MaxText(RunTransform):
         starts = starts_of(documents)
         is_target = ~starts & (documents > 0) & (rows.targets != IGNORED_LABEL)
         has_target = np.roll(is_target, -1, axis=1)
-        positions = _counted_from(starts) if rows.positions is None else rows.positions
+        positions = counted_from(starts) if rows.positions is None else rows.positions
         positions = (positions * (documents > 0)).astype(np.int32)
         result = {
             "inputs": self._narrowed(rows.tokens),
@@ -54,9 +55,3 @@ class MaxText(RunTransform):
             return cast(ids, np.dtype(np.int32))
         except UnfitValueError as error:
             raise Error(f"Feature {self.feature!r}: {error.cause}.") from None
-
-
-def _counted_from(starts: Array) -> Array:
-    """Each position's distance from the last start at or before it."""
-    columns = np.arange(starts.shape[1])
-    return columns - np.maximum.accumulate(np.where(starts, columns, 0), axis=1)

@@ -40,10 +40,12 @@ def media_among(names: Collection[str]) -> list[str]:
     return media + [name for name in _BY_TOKEN_BESIDE_MEDIA if media and name in names]
 
 
-def media_inputs(batch: Batch, rows: TokenRows) -> Batch:
+def media_inputs(batch: Batch, rows: TokenRows, leave_out: Collection[str] = ()) -> Batch:
     """Without their padding, and in the order of their tokens. What no example of the batch has is left out."""
     inputs = {}
     for name in media_among(batch):
+        if name in leave_out:
+            continue
         if name not in _AXES_OF_ONE_ITEM:
             inputs[name] = _by_token(batch[name], rows)
             continue

@@ -23,6 +23,7 @@ from .._feeds.marks import CursorMark
 from .._feeds.summary import Summary
 from .._sources.generator import Stream
 from .._sources.source import corrections_of
+from .fitting import fitted
 from .framework import Framework
 from .history import History
 from .iterator import DeliveryOptions, EpochIterator
@@ -32,6 +33,8 @@ from .run_transform import Batch
 from .stages import Stages, check_later_stage
 from .state import Change, InsideStep, Place, State, decode_state, encode_state
 from .stats import Stats
+from .step import Step, with_targets
+from .targets import target_counter
 
 
 class LoaderCore:
@@ -53,6 +56,7 @@ class LoaderCore:
         warn_of_rereading(data, options.settings.policy, stacklevel=3)
         if isinstance(data, Blend):
             stages.warn_of_any_after(data._tokens, stacklevel=3)
+        delivery = fitted(delivery, data, self.feed, options)
         for later_stage in stages_of(self.feed)[1:]:
             check_later_stage(later_stage, delivery.batch_options)
         self.stats = Stats(list(data._sources) if isinstance(data, Blend) else [])
@@ -65,7 +69,7 @@ class LoaderCore:
         self._history = History.at(Place(0), self.feed)
         self._change: Change | None = None  # the one that the iterator's course goes back to
         self.iterator = EpochIterator(self._history.course, 0, share, options.settings.lanes)
-        can_tell_filler = bool({"index", "valid"} & set(delivery.batch_options.extras))
+        can_tell_filler = delivery.batch_options.marks_filler
         self._warns_of_filler = options.settings.remainder == "keep" and not can_tell_filler
         if options.settings.remainder == "drop" and len(left_out.examples):
             self._warns_of_filler = not can_tell_filler
@@ -122,6 +126,13 @@ class LoaderCore:
                 if not examples and self._warns_of_filler:
                     self._warn_of_filler()
                 yield convert(batch), examples
+
+    def step_of(self, batches: list[Batch]) -> Step:
+        """The step that these batches have just completed."""
+        number = self.iterator.step - 1
+        totals = self.iterator.step_totals[number]
+        step = Step(number, batches, totals.tokens, totals.examples)
+        return with_targets(step, target_counter(totals.step_range, number, self._delivery.layout))
 
     def _check_worker(self) -> None:
         """A DataLoader gives each of its workers a new copy of its dataset in each epoch."""
@@ -242,7 +253,8 @@ class LoaderCore:
         place = Place(self.epoch) if self.iterator.has_started else self._place()
         options = stages.applied_to(self.options, share.world_size)
         feed = self.feed if options == self.options else feed_of(self.data, options, self._left_out)
-        history = _history_at(place, feed, share)  # If this fails, nothing has changed.
+        history = _history_at(place, feed, share)  # If either of these fails, nothing has changed.
+        self._delivery = fitted(self._delivery, self.data, feed, options)
         self.share = share
         self.stages = stages
         self.options = options

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from numpy.random import default_rng  # Not on a thread: a fork in mid-import would hang the child.
 
@@ -15,6 +15,7 @@ from .filling import Filled, size_of
 from .run_transform import Batch
 from .runs import Run
 from .stats import SourceTokens
+from .step import StepTotals
 from .transforming import Transform, transformed
 
 
@@ -39,7 +40,7 @@ class Delivery:
     batches: list[Batch] = field(default_factory=list)
     counts: list[list[int]] = field(default_factory=list)
     error: Exception | None = None
-    step_totals: dict[int, list[int]] = field(default_factory=dict)
+    step_totals: dict[int, StepTotals] = field(default_factory=dict)
     source_tokens: list[SourceTokens] = field(default_factory=list)
     skipped: list[Error] = field(default_factory=list)
 
@@ -76,15 +77,16 @@ class Deliverer:
         delivery.ends_epoch = run.ends_epoch and len(delivery.batches) == run.stop - run.start
         return delivery
 
-    def _step_totals(self, run: Run) -> dict[int, list[int]]:
+    def _step_totals(self, run: Run) -> dict[int, StepTotals]:
         """A step's are needed only when its last batch is handed out."""
         first_step, _ = run.lineup.place_of(run.start)
         next_step, _ = run.lineup.place_of(run.stop)
         steps = range(first_step, next_step)
         if not steps:
             return {}
-        totals = step_totals(run.lineup.step_range, steps)
-        return dict(zip(steps, totals.tolist(), strict=True))
+        totals = step_totals(run.lineup.step_range, steps).tolist()
+        step_range = replace(run.lineup.step_range, lease=None)
+        return {step: StepTotals(step_range, *own) for step, own in zip(steps, totals, strict=True)}
 
     def _transform(self, run: Run, delivery: Delivery) -> None:
         filled = delivery.batches

@@ -11,6 +11,7 @@ from .. import _kernels as kernels
 from .._columns.column import Array
 from .._errors import Error
 from .._planning.draw import Draw
+from .._planning.policy import Form
 from .._schema import Feature
 from .._sources.source import Source
 from .layout import Layout, layout_of
@@ -20,12 +21,13 @@ _ONE_EACH = Feature("int64", ())
 
 
 class Extras:
-    """`names` are those of `EXTRAS` that were asked for, and `packed` the packed features."""
+    """`names` are those of `EXTRAS` that were asked for."""
 
-    def __init__(self, source: Source, names: tuple[str, ...], packed: list[str]) -> None:
+    def __init__(self, source: Source, names: tuple[str, ...], form: Form) -> None:
         self._source = source
         self._names = names
-        self._packed = packed
+        self.segmented = list(form.limits) if form.packed and form.marks_segments else []
+        self._with_valid = source.schema.keys() - form.concatenated if "valid" in names else set()
         if "source" in names and source.origins() is None:
             raise Error('The "source" extra needs a dataset made by mix() or blend().')
         clashes = source.schema.keys() & self._keys()
@@ -35,11 +37,11 @@ class Extras:
     def _keys(self) -> list[str]:
         keys: list[str] = [name for name in ("index", "source", "offset") if name in self._names]
         for name, feature in self._source.schema.items():
-            if "valid" in self._names:
+            if name in self._with_valid:
                 keys.append(f"{name}_valid")
             if "length" in self._names and feature.shape:
                 keys.append(f"{name}_length")
-            if name in self._packed:
+            if name in self.segmented:
                 keys += [f"{name}_segment_ids", f"{name}_positions"]
         return keys
 
@@ -49,11 +51,11 @@ class Extras:
         if self._names:
             by_example = layout_of(draw, None, _ONE_EACH, np.ones_like(draw.examples))
         for name, layout in layouts.items():
-            if name in self._packed:
+            if name in self.segmented:
                 columns[f"{name}_segment_ids"], columns[f"{name}_positions"] = _segments(draw, layout)
             if "length" in self._names and self._source.schema[name].shape:
                 columns[f"{name}_length"] = by_example.holding(layout.takes.astype(np.int32), pad=0)
-            if "valid" in self._names:
+            if name in self._with_valid:
                 columns[f"{name}_valid"] = layout.split(layout.is_real())
         if "index" in self._names:
             columns["index"] = by_example.holding(draw.indexes, pad=-1)

@@ -34,6 +34,7 @@ class BatchOptions:
     Attributes:
         widens: Whether integers that PyTorch's losses refuse come as int64.
         counts_sources: Whether to say which source the tokens are from, as for a blend.
+        keeps_shapes: Whether a skipped example's row stays, as filler.
     """
 
     pad: Any
@@ -42,7 +43,12 @@ class BatchOptions:
     widens: bool
     counts_sources: bool
     run_transform: RunTransform | None = None
+    keeps_shapes: bool = False
     warnings: Warnings = field(default_factory=Warnings)
+
+    @property
+    def marks_filler(self) -> bool:
+        return bool({"index", "valid"} & set(self.extras))
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,8 @@ class Batcher:
         self.source = source
         self._form = form
         self._options = options
-        self._packed = list(form.limits) if form.packed else []
+        for name in form.concatenated if source.schema else ():
+            one_of("feature in concatenate", name, source.schema)
         for option, value in (("pad", options.pad), ("int_dtype", options.int_dtype)):
             if isinstance(value, Mapping) and source.schema:
                 for name in value:
@@ -72,16 +79,19 @@ class Batcher:
             {name: output_of(name, f, options.pad, options.int_dtype, options.widens) for name, f in schema.items()}
             for schema in source.schemas()
         ]
-        self._extras = Extras(source, options.extras, self._packed)
+        extras = options.extras
+        if options.run_transform and not form.marks_segments:  # Nothing else would tell it where the padding is.
+            extras += ("valid",)
+        self._extras = Extras(source, extras, form)
+        self._packed = self._extras.segmented
         learning = options.run_transform.learning(source.schema) if options.run_transform else None
         self._has_packed_tokens = learning is not None and learning.tokens in self._packed
         self._cut_watcher = CutWatcher(source, list(form.limits), learning, options.warnings)
 
     def serves(self, source: Source, form: Form) -> bool:
-        return source is self.source and (form.packed, form.limits.keys()) == (
-            self._form.packed,
-            self._form.limits.keys(),
-        )
+        own = self._form
+        is_packed_alike = form.packed == own.packed and form.marks_segments == own.marks_segments
+        return source is self.source and is_packed_alike and form.limits.keys() == own.limits.keys()
 
     def element_bytes(self, variant: int) -> dict[str, int]:
         """The size of one element of each feature in a batch, with what is added to it."""
@@ -107,7 +117,7 @@ class Batcher:
         skipped = errors_in_order(fetched)
         if skipped:
             fetched = Unskipped(fetched, len(draw.examples))
-            draw = draw.only(fetched.is_kept).without_empty_rows()
+            draw = self._without_skipped(draw, fetched.is_kept)
         if draw.chances is not None:
             draw = self._cropped(draw, fetched, outputs)
 
@@ -129,6 +139,18 @@ class Batcher:
             tokens_by_source(self.source, draw, layouts) if self._options.counts_sources else None,
             skipped,
         )
+
+    def _without_skipped(self, draw: Draw, is_kept: Array) -> Draw:
+        options = self._options
+        kept = draw.reduced(is_kept, options.keeps_shapes).without_empty_rows()
+        has_new_filler = (kept.counts < draw.counts) & (kept.counts < kept.shapes.rows)
+        if has_new_filler.any() and not draw.shapes.form.packed and not options.marks_filler:
+            options.warnings.give(
+                "filler",
+                "A skipped example leaves a filler row, since the batch must keep its shape or would be empty. Ask for "
+                'the extra "index" or "valid" to tell such rows from real ones.',
+            )
+        return kept
 
     def _cropped(self, draw: Draw, fetched: Fetched, outputs: dict[str, FeatureOutput]) -> Draw:
         """For computed examples, whose real lengths are known only now."""

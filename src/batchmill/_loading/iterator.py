@@ -15,9 +15,10 @@ from .filling import Batcher, BatchOptions
 from .lineups import Lineup, lineups_of
 from .prefetch import DEFAULT_BYTES, Prefetcher
 from .ranks import RankShare
-from .run_transform import Batch
+from .run_transform import Batch, RunTransform
 from .runs import Run, RunLimits, runs_of
 from .stats import Stats
+from .step import StepTotals
 from .transforming import Transform
 
 _RUN_BYTES = 32 << 20  # A run costs about a millisecond of Python, however large it is.
@@ -34,6 +35,12 @@ class DeliveryOptions:
     seed: int
     threads: int
     prefetch: int | None
+
+    @property
+    def layout(self) -> RunTransform | None:
+        """The first of the transforms that is one of our layouts."""
+        all_transforms = [self.batch_options.run_transform, *self.transforms]
+        return next((each for each in all_transforms if isinstance(each, RunTransform)), None)
 
     @property
     def run_limits(self) -> RunLimits:
@@ -56,7 +63,7 @@ class EpochIterator:
         self.batches_into_step = batches_into_step
         self.has_started = False
         self.is_finished = False
-        self.step_totals: dict[int, list[int]] = {}
+        self.step_totals: dict[int, StepTotals] = {}
         self._share = share
         self._all_lanes = all_lanes
         self._prefetcher: Prefetcher[Run, Delivery] | None = None

@@ -82,6 +82,10 @@ class Layout:
 
 def layout_of(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> Layout:
     """Of one feature, of which each example puts `takes` elements into its batch."""
+    if name in draw.shapes.form.concatenated:
+        offsets = offsets_of(takes)
+        edges = offsets[draw.bounds]
+        return Layout(offsets[:-1], takes, edges, [(length,) for length in np.diff(edges).tolist()])
     starts, widths = draw.place(name, feature, takes)
     return Layout(
         starts,

@@ -6,7 +6,6 @@ import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from .. import _kernels as kernels
@@ -25,17 +24,8 @@ from .omitting import example_to_find, left_out_of
 from .ranks import RankShare, checked_ranks, default_threads
 from .run_transform import Batch
 from .stages import Stages
-from .transforming import Transform, split_transforms, transform_list, warn_of_hidden_padding
-
-
-@dataclass(frozen=True)
-class Step:
-    """This rank's `batches` of the step with that `number` in its epoch. The counts are over all ranks."""
-
-    number: int
-    batches: list[Any]
-    tokens: int
-    examples: int
+from .step import Step
+from .transforming import Transform, split_transforms, transform_list, warn_of_hidden_padding, warn_of_shared_tokenizers
 
 
 class Loader:
@@ -61,6 +51,8 @@ class Loader:
         remainder: What becomes of the short last step: "keep" it, "drop" it, or "pad" it with filler rows.
         pad: The value to pad with, or a mapping by feature.
         int_dtype: The dtype for all integer features, or a mapping by feature.
+        concatenate: Features to join along their first axis over a batch's examples, with no padding, as models take
+            the patches of images. Their lengths need no bound.
         extras: Further keys for each batch: "index", "offset", "length", "valid" or "source".
         transform: A function of `(batch, rng)` that returns the batch, or a list of them. They run on the threads.
         threads: How many make batches; by default, this rank's cores, up to 8. With 0, all work is done in the loop.
@@ -90,6 +82,7 @@ class Loader:
         remainder: Literal["keep", "drop", "pad"] = "keep",
         pad: Any = 0,
         int_dtype: Any = None,
+        concatenate: Iterable[str] = (),
         extras: Iterable[str] = (),
         transform: Transform | Sequence[Transform] | None = None,
         threads: int | None = None,
@@ -111,7 +104,8 @@ class Loader:
             threads=default_threads() if threads is None else whole_number("threads", threads, 0),
             prefetch=None if prefetch is None else whole_number("prefetch", prefetch),
         )
-        (_, settings), *later = stages.settings(share.world_size, remainder)
+        concatenated = tuple(sorted(set(names_in("concatenate", concatenate or ()))))
+        (_, settings), *later = stages.settings(share.world_size, remainder, concatenated)
         options = FeedOptions(settings, delivery.seed, bool(shuffle), delivery.threads > 0, balance, tuple(later))
         left_out = left_out_of(dataset, skip_steps, exclude)
         kernels.load()
@@ -120,6 +114,7 @@ class Loader:
         if preview is not None:
             Batcher(preview.source, preview.form, delivery.batch_options)  # It refuses options that do not fit.
             warn_of_hidden_padding(transforms, preview.source.schema, preview.form, extras)
+        warn_of_shared_tokenizers(dataset, transforms, delivery.threads)
 
     @property
     def epoch(self) -> int:
@@ -161,12 +156,12 @@ class Loader:
     def steps(self) -> Iterator[Step]:
         """The current epoch as iterating gives it, but a step at a time.
 
-        A step has its `number`, this rank's `batches`, and its `tokens` and `examples` over all ranks. Those are known
-        with no communication, so a loss that is summed over tokens can be divided by them.
+        A step has its `number`, this rank's `batches`, and its `tokens`, `examples` and learned `targets` over all
+        ranks. Those are known with no communication, so a loss that is summed over tokens can be divided by them.
 
         >>> loader = bm.Loader(bm.from_arrays({"input_ids": [[1, 2, 3]] * 8}), bm.Fixed(2), batches_per_step=2)
-        >>> [(step.number, len(step.batches), step.tokens) for step in loader.steps()]
-        [(0, 2, 12), (1, 2, 12)]
+        >>> [(step.number, len(step.batches), step.tokens, step.targets) for step in loader.steps()]
+        [(0, 2, 12, 8), (1, 2, 12, 8)]
         """
         core = self._core
         gathered = []
@@ -174,9 +169,7 @@ class Loader:
             for batch, _ in batches:
                 gathered.append(batch)
                 if core.iterator.batches_into_step == 0:
-                    number = core.iterator.step - 1
-                    tokens, examples = core.iterator.step_totals[number]
-                    step = Step(number, gathered, tokens, examples)
+                    step = core.step_of(gathered)
                     gathered = []
                     yield step
 

@@ -4,13 +4,31 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from .._columns.column import Array
+from .._planning.policy import Policy
 from .layout import Layout
 from .learning import Learning
 
 Batch: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Batching:
+    """What a layout knows of its loader's batches beforehand.
+
+    Attributes:
+        policies: One for each stage.
+        are_full: Whether no batch has fewer rows than its policy says.
+        has_fixed_columns: Whether a feature with a column for each segment has as many in every batch.
+    """
+
+    policies: tuple[Policy, ...]
+    concatenated: tuple[str, ...]
+    are_full: bool
+    has_fixed_columns: bool
 
 
 class RunTransform(ABC):
@@ -24,6 +42,10 @@ class RunTransform(ABC):
     @abstractmethod
     def learning(self, names: Collection[str]) -> Learning:
         """What it has a model learn, of data with these features."""
+
+    def fitted(self, batching: Batching) -> RunTransform:
+        """The transform for one loader. It refuses batches that it cannot lay out."""
+        return self
 
     def of_packed(self, flats: Mapping[str, Array], layouts: Mapping[str, Layout]) -> list[Batch] | None:
         """What calling it on each of some packed batches would give, or None to have that done.

@@ -6,26 +6,35 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._errors import Error
+from .._feeds.blend.recipe import Blend
 from .._feeds.feed import Span
+from .._feeds.leaving_out import SkippedSteps
 from .._planning.policies import Chunk, Pack
+from .._planning.policy import Policy
 from .._sources.generator import Stream
 from .framework import Framework
 from .loader import Loader
 from .ranks import checked_ranks
+from .stages import Stages
 from .transforming import transform_list
 
 __all__ = [
     "Framework",
     "FrameworkLoader",
+    "SkippedSteps",
     "adopt",
     "batches_and_examples",
     "batches_behind",
     "checked_ranks",
     "go_to_batch",
     "is_adopted",
+    "is_blend",
     "is_generator",
     "is_packed",
     "is_resuming",
+    "policies_in",
+    "skipped_steps",
+    "steps_ahead",
     "transform_list",
 ]
 
@@ -67,6 +76,15 @@ def is_adopted(loader: Loader) -> bool:
     return loader._core.is_adopted
 
 
+def policies_in(policy: Any) -> list[Policy]:
+    """The one policy, or each of a schedule."""
+    return [stage.policy for stage in Stages.of(policy, None).each]
+
+
+def is_blend(loader: Loader) -> bool:
+    return isinstance(loader._core.data, Blend)
+
+
 def is_generator(loader: Loader) -> bool:
     return isinstance(loader._core.data, Stream)
 
@@ -78,6 +96,17 @@ def is_packed(loader: Loader) -> bool:
 def is_resuming(loader: Loader) -> bool:
     """Whether the next iterator starts in the middle of an epoch."""
     return loader._core.iterator.is_resuming
+
+
+def steps_ahead(loader: Loader) -> range:
+    """The numbers of the steps that its epoch has left, with those that it skips. A generator's have no end."""
+    iterator = loader._core.iterator
+    end = iterator.course.end
+    return range(iterator.step, 1 << 62 if end is None else end)
+
+
+def skipped_steps(loader: Loader) -> SkippedSteps:
+    return loader._core._left_out.steps
 
 
 def batches_behind(loader: Loader) -> int:

@@ -52,17 +52,17 @@ class Stages:
     def with_batches_per_step(self, count: int) -> Stages:
         return Stages(tuple(stage._replace(batches_per_step=count) for stage in self.each))
 
-    def settings(self, world_size: int, remainder: str) -> list[tuple[int, Settings]]:
+    def settings(self, world_size: int, remainder: str, concatenated: tuple[str, ...]) -> list[tuple[int, Settings]]:
         """Each with its first token."""
         settings = []
         for token, policy, batches_per_step in self.each:
             lanes = batches_per_step or world_size
             check_divides(world_size, lanes)
-            settings.append((token, Settings(policy, lanes, remainder)))
+            settings.append((token, Settings(policy, lanes, remainder, concatenated)))
         return settings
 
     def applied_to(self, options: FeedOptions, world_size: int) -> FeedOptions:
-        (_, first), *later = self.settings(world_size, options.settings.remainder)
+        (_, first), *later = self.settings(world_size, options.settings.remainder, options.settings.concatenated)
         return replace(options, settings=first, later=tuple(later))
 
 

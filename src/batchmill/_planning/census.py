@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
 from typing import Any, TypeAlias
@@ -56,11 +56,12 @@ class Census:
         cached: `cached(topic, compute)` gives tables that take reading all lengths. For a large dataset they may come
             from an earlier run, so the `topic`, in JSON values, must say all that they depend on beside the lengths.
         inexact: Why the lengths are only bounds, if they are.
-        is_computed: Whether the examples are made when they are read, and so may be shorter than planned.
+        is_computed: Whether the examples are made when they are read, and so need keys for their random numbers.
         unbounded: The features of which not even a bound is known.
         known_histogram: Gives a histogram that follows from another census's, and so need not be counted.
         alike: The features to cut alike, if a larger dataset has decided that.
         counted: The feature whose elements count as tokens, if the user has chosen one.
+        concatenated: Features that the examples have, but that are not in the `schema`, since the planner ignores them.
     """
 
     schema: Schema
@@ -75,15 +76,27 @@ class Census:
     known_histogram: Callable[[By], Histogram | None] = lambda by: None
     alike: tuple[str, ...] | None = None
     counted: str | None = None
+    concatenated: tuple[str, ...] = ()
     _histograms: dict[By, Histogram] = field(default_factory=dict, init=False)
+
+    def without(self, concatenated: tuple[str, ...]) -> Census:
+        if concatenated == self.concatenated:
+            return self
+        if self.counted in concatenated:
+            raise Error(f"by={self.counted!r} counts a feature's tokens in rows, so it cannot be in concatenate=.")
+        schema = {name: feature for name, feature in self.schema.items() if name not in concatenated}
+        return replace(self, schema=schema, unbounded=self.unbounded - set(concatenated), concatenated=concatenated)
 
     def sequences(self, names: str | Sequence[str] | None) -> By:
         """The features to batch by: the named ones, which are checked, or else the default ones."""
         if names is None:
             return tuple((name, 1) for name in self._default_sequences())
+        chosen = [names] if isinstance(names, str) else list(names)
+        for name in self.concatenated:
+            if name in chosen:
+                raise Error(f"Feature {name!r} is in concatenate=, so the policy cannot batch by it.")
         if not self.schema:  # Nothing is known of a dataset with no records.
             return ()
-        chosen = [names] if isinstance(names, str) else list(names)
         for name in chosen:
             one_of("feature", name, self.schema)
             if not self.schema[name].shape:
@@ -101,7 +114,7 @@ class Census:
         lacking = self.unbounded.intersection(names)
         if lacking:
             raise Error(
-                f"The policy needs the lengths of {min(lacking)!r}. Give map() upper bounds with lengths=, or a fixed "
+                f"The policy needs the lengths of {min(lacking)!r}. Give them to map() with lengths=, or a fixed "
                 "shape with features=."
             )
 

@@ -185,6 +185,16 @@ class Draw:
         shapes = replace(self.shapes, rows=form.rows_for(self.shapes.rows, used))
         return replace(draw, shapes=shapes, row_of=concatenated_ranges(np.zeros_like(used), used))
 
+    def reduced(self, is_kept: Array, keeps_shapes: bool) -> Draw:
+        """Without the other examples. Their rows go too, unless the batch `keeps_shapes` or would have no row."""
+        kept = self.only(is_kept)
+        shapes = self.shapes
+        if not shapes.form.drops_rows(keeps_shapes):
+            return replace(kept, shapes=shapes)
+        fewest_rows = replace(shapes.form, always_full=False).rows_for(shapes.rows, kept.counts)
+        rows = np.where(kept.counts < self.counts, fewest_rows, shapes.rows)
+        return replace(kept, shapes=replace(shapes, rows=rows))
+
     def without_empty_rows(self) -> Draw:
         """With the packed rows that still have examples moved up, so that filler comes last."""
         batch_of = np.arange(len(self)).repeat(self.counts)
@@ -214,7 +224,9 @@ class Draw:
         starts = np.empty_like(takes)
         widths = self.shapes.widths_of(name, feature)
         rows = np.ascontiguousarray(self.shapes.rows)
-        if kernels.place(takes, self.row_of, self.bounds, rows, self.shapes.form.multiple, widths, starts) < 0:
+        form = self.shapes.form
+        room = form.room_for(takes) if name in form.limits else takes
+        if kernels.place(room, self.row_of, self.bounds, rows, form.multiple, widths, starts) < 0:
             raise Error(
                 f"Feature {name!r} is longer than it was when the dataset's tables were made. Delete those in the "
                 'folder _batchmill/tables beside the data, and run "batchmill cache --clear".'

@@ -50,6 +50,7 @@ class Plan:
         whole: Census, settings: Settings, open_ended: bool = False, has_begun: bool = False, always_cuts: bool = False
     ) -> Plan:
         """The plan of a whole epoch. The options are for `cutter_for`."""
+        whole = whole.without(settings.concatenated)
         cutter = cutter_for(whole, settings, open_ended, has_begun, always_cuts)
         grouping = settings.policy._grouping(cutter.census).reduced(cutter.census)
         cells = make_cells(cutter.census, grouping)
@@ -62,9 +63,10 @@ class Plan:
 
     def pieces(self, draw: Draw, key: int, whole: Census | None = None, numbers: Lengths | None = None) -> Draw:
         """A draw of the cells' members as one of examples, or of pieces of them. See `Cutter.pieces`."""
+        draw = self.cutter.pieces(draw, whole or self.whole, key, numbers)
         if self.whole.is_computed:
-            draw = replace(draw, keys=np.full(len(draw.examples), key))
-        return self.cutter.pieces(draw, whole or self.whole, key, numbers)
+            return replace(draw, keys=np.full(len(draw.examples), key))
+        return draw
 
     def rest(self, cells: Cells, cursors: Ints) -> Plan:
         """The plan of what lies beyond the cursors in these cells."""
@@ -83,6 +85,7 @@ class Plan:
             always_full=form.always_full or self.settings.remainder != "keep",
             by=tuple(self.cells.maxima) or cut,
             cut=cut,
+            concatenated=self.settings.concatenated,
             counted=policy._counted(self.whole),
             # What is cut alike is limited and padded alike, also if the policy does not batch by it.
             limits=_as_the_first(form.limits, cut),
@@ -154,6 +157,8 @@ class Plan:
 
     def shapes(self, schemas: list[Schema]) -> ShapeList | None:
         """The shapes that features can have in a batch, if they are known in advance."""
+        if self.form.concatenated:
+            return None
         has_short_batch = self.short.any() and not self.form.always_full
         found: ShapeList = [{} for _ in range(len(self.cells))]
         for variant, schema in enumerate(schemas):

@@ -53,6 +53,7 @@ class Pack(Policy):
         too_long: What becomes of an example over the length. "split" cuts it into pieces and loses nothing. "crop"
             takes one window of it, another in each epoch, and "truncate" its start. The others are "drop" and "error".
         max_segments: The most examples in a row, for compiled models that need a bound.
+        segment_multiple: Each example is padded to a multiple of this, as context parallelism needs.
 
     >>> (batch,) = bm.Loader(bm.from_arrays({"ids": [[1, 2, 3], [4]]}), bm.Pack(5, rows=1), shuffle=False)
     >>> batch["ids"], batch["ids_segment_ids"]
@@ -64,15 +65,19 @@ class Pack(Policy):
     _: KW_ONLY
     too_long: Literal["error", "split", "crop", "drop", "truncate"] = "error"
     max_segments: int | None = None
+    segment_multiple: int = 1
 
     def __post_init__(self) -> None:
-        check_numbers(self, rows=1, max_segments=1)
+        check_numbers(self, rows=1, max_segments=1, segment_multiple=1)
         one_of("too_long", self.too_long, ("error", "split", "crop", "drop", "truncate"))
         if isinstance(self.length, Mapping) and self.length:
             length: Any = {name: whole_number(f"length[{name!r}]", n) for name, n in self.length.items()}
         else:
             length = whole_number("length", self.length)
         object.__setattr__(self, "length", length)
+        for each in [length] if isinstance(length, int) else length.values():
+            if each % self.segment_multiple:
+                raise Error(f"The length {each:,} must be a multiple of segment_multiple={self.segment_multiple:,}.")
 
     @property
     def _too_long(self) -> str:
@@ -90,13 +95,15 @@ class Pack(Policy):
 
     def _grouping(self, census: Census) -> Grouping:
         limits = self._limits(census)
+        if census.concatenated and not limits:
+            raise Error("Pack needs a sequence, but every feature is a scalar or is concatenated.")
         if census.schema and not limits:
             raise Error("Pack needs a sequence, but every feature is a scalar.")
         for name, feature in census.schema.items():
             if name not in (*limits, *(census.alike or ())) and is_variable(feature):
                 raise Error(
-                    f"Feature {name!r} varies in length, so Pack needs a length for it. Give it one, leave it out "
-                    "with columns=, or declare its shape with features=."
+                    f"Feature {name!r} varies in length, so Pack needs a length for it. Give it one, name it in "
+                    "concatenate=, leave it out with columns=, or declare its shape with features=."
                 )
         each = tuple((((name, 1),), limit) for name, limit in limits.items())
         if self.too_long == "error":
@@ -108,9 +115,16 @@ class Pack(Policy):
         return Grouping(tuple((name, 1) for name in limits), "packing", limits=each if self.too_long == "drop" else ())
 
     def _form(self, census: Census, cells: Cells) -> Form:
-        limits, rows = self._limits(census), np.full(len(cells), self.rows)
-        widths = {name: np.full(len(cells), limit) for name, limit in limits.items()}
-        return Form(rows, widths, limits, packed=True, fills_rows=True, most_segments=self.max_segments)
+        limits = self._limits(census)
+        return Form(
+            rows=np.full(len(cells), self.rows),
+            widths={name: np.full(len(cells), limit) for name, limit in limits.items()},
+            limits=limits,
+            packed=True,
+            fills_rows=True,
+            most_segments=self.max_segments,
+            segment_multiple=self.segment_multiple,
+        )
 
 
 @dataclass(frozen=True)
@@ -126,6 +140,8 @@ class Chunk(Policy):
         rows: The rows in a batch.
         overlap: The tokens that neighbouring rows share. With 1, every token is the target of the one before it in
             some row, so Megatron's layout is `Chunk(2049, rows, overlap=1)`.
+        segments: With False there are no segment ids or positions, for models that attend across documents. The extra
+            "valid" then tells tokens from padding.
 
     >>> (batch,) = bm.Loader(bm.from_arrays({"ids": [[1, 2, 3], [4, 5]]}), bm.Chunk(2, rows=3), shuffle=False)
     >>> batch["ids"].tolist()
@@ -135,11 +151,19 @@ class Chunk(Policy):
     length: int
     rows: int
     overlap: int = 0
+    _: KW_ONLY
+    segments: bool = True
 
     def __post_init__(self) -> None:
         check_numbers(self, length=1, rows=1, overlap=0)
         if self.overlap >= self.length:
             raise Error(f"overlap={self.overlap:,} must be less than the length, {self.length:,}.")
+        if not isinstance(self.segments, bool):
+            raise Error(f"segments= takes True or False, not {self.segments!r:.60}.")
+
+    @property
+    def _cuts_by(self) -> str:
+        return "Chunk"
 
     def _limits(self, census: Census) -> dict[str, int]:
         if census.schema and not census.sequences(None) and not census.unbounded:
@@ -154,4 +178,4 @@ class Chunk(Policy):
     def _form(self, census: Census, cells: Cells) -> Form:
         limits = self._limits(census)
         widths = {name: np.full(len(cells), self.length) for name in limits}
-        return Form(np.full(len(cells), self.rows), widths, limits, packed=True)
+        return Form(np.full(len(cells), self.rows), widths, limits, packed=True, marks_segments=self.segments)

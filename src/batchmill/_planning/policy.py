@@ -29,6 +29,9 @@ class Form:
         spills: Whether a step that its cell cannot fill goes on into the next cell.
         packed: Whether a row holds several examples, as under `Pack` and `Chunk`.
         fills_rows: Whether the planner chooses which share a row, as under `Pack`: at most `most_segments`.
+        segment_multiple: A segment takes the room of its length, rounded up to this.
+        marks_segments: Whether packed features come with segment ids and positions.
+        concatenated: The features that have no rows, but are joined over a batch's examples.
         cut: The features of which a batch may hold a piece.
         by: The features whose lengths decide the batches.
         counted: The feature whose elements count as a step's tokens.
@@ -44,6 +47,9 @@ class Form:
     packed: bool = False
     fills_rows: bool = False
     most_segments: int | None = None
+    segment_multiple: int = 1
+    marks_segments: bool = True
+    concatenated: tuple[str, ...] = ()
     cut: tuple[str, ...] = ()
     by: tuple[str, ...] = ()
     counted: str | None = None
@@ -54,6 +60,16 @@ class Form:
             return full
         multiples = np.maximum(1, -(-used // self.row_multiple))
         return multiples * self.row_multiple
+
+    def drops_rows(self, keeps_shapes: bool) -> bool:
+        """Whether a batch is a row shorter for each example that is left out of it."""
+        return not self.packed and not (keeps_shapes and self.always_full)
+
+    def room_for(self, lengths: Ints) -> Ints:
+        """What segments of these lengths take of a packed row."""
+        if self.segment_multiple == 1:
+            return lengths
+        return -(-lengths // self.segment_multiple) * self.segment_multiple
 
 
 def check_numbers(policy: Policy, **least: int) -> None:
@@ -85,6 +101,11 @@ class Policy(ABC):
         """What becomes of an example that is over its limits, if it has that option."""
         return None
 
+    @property
+    def _cuts_by(self) -> str:
+        """What makes it cut examples, for a message. It is empty if it never does."""
+        return f'too_long="{self._too_long}"' if self._too_long in ("split", "crop", "truncate") else ""
+
     def _limits(self, census: Census) -> dict[str, int]:
         """The greatest lengths of the features that it batches by, if it has such."""
         return {}
@@ -105,11 +126,20 @@ class Policy(ABC):
 
 @dataclass(frozen=True)
 class Settings:
-    """What decides a plan, apart from the data. A step has a batch for each of its `lanes`."""
+    """What decides a plan, apart from the data. A step has a batch for each of its `lanes`.
+
+    The lengths of the `concatenated` features play no part in it.
+    """
 
     policy: Policy
     lanes: int = 1
     remainder: str = "keep"
+    concatenated: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         one_of("remainder", self.remainder, ("keep", "drop", "pad"))
+        if self.concatenated and self.policy._cuts_by:
+            raise Error(
+                f"{self.policy._cuts_by} may cut an example, which would part it from its {self.concatenated[0]!r}. "
+                'With concatenate=, use Pack, Buckets or Fixed, and for long examples too_long="drop".'
+            )

@@ -222,7 +222,7 @@ def _packed_rows(form: Form, cells: Cells, own_cells: Ints, counts: Ints) -> lis
     capacity = np.array([form.limits[name] for name in names], np.int64)
     scale = _ROOM_RESOLUTION * capacity.max(initial=1) // capacity
     maxima = np.stack([cells.maxima[name][own_cells] for name in names], axis=1)
-    room = np.minimum(maxima, capacity)  # a row for each cell, and a column for each feature
+    room = form.room_for(np.minimum(maxima, capacity))  # a row for each cell, and a column for each feature
     room[~room.any(axis=1)] = 1  # or one row would take every empty example
 
     largest_first = np.argsort(-(room @ scale), kind="stable")

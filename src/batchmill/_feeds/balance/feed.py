@@ -36,6 +36,8 @@ def rows_in_a_step(options: FeedOptions) -> int:
             f"balance= moves packed rows between batches, so it needs Pack or Chunk. Under {type(policy).__name__}, "
             "a batch is padded to its longest example, and its rows cost the same."
         )
+    if isinstance(policy, Chunk) and not policy.segments:
+        raise Error("With segments=False a model attends across documents, so rows cost the same. Leave out balance=.")
     return policy.rows * options.settings.lanes
 
 

@@ -14,7 +14,7 @@ from ..._planning.policy import Policy
 from ..._sources.census import census_of
 from ..._sources.source import Purpose
 from ..feed import Feed, FeedOptions, Preview
-from ..marks import BlendMark, Mark, expected, settings_digest
+from ..marks import BlendMark, Mark, described, expected, settings_digest
 from .course import BlendCourse, PlannedBlend, Start
 from .pools import cuts_into_pieces
 from .recipe import Blend
@@ -28,10 +28,13 @@ class BlendFeed(Feed):
     def __init__(self, blend: Blend, options: FeedOptions) -> None:
         self._blend = blend
         policy = options.settings.policy
+        concatenated = options.settings.concatenated
         joined = census_of(blend._joined)
         units = Units.under(options.settings)
         unit_settings = UnitSettings(units.settings, are_rows=units.rows is not None)
-        sources = planned_sources(blend, replace(joined, counted=blend._by), unit_settings, options)
+        sources = planned_sources(
+            blend, replace(joined, counted=blend._by).without(concatenated), unit_settings, options
+        )
         self._plans = [source.plan for source in sources if source.averages.units]
         self._form = self._plans[0].form
         if isinstance(policy, Chunk) and blend._by not in (None, *self._form.cut):
@@ -42,7 +45,7 @@ class BlendFeed(Feed):
         unit_tokens = [[source.name, source.unit_tokens] for source in sources]
         pool = [] if blend._pool is None else [blend._pool]
         self.settings = digest([settings_digest(options.settings), unit_tokens, blend._stages, blend._tokens, *pool])
-        self._implied_feature = _implied_feature(policy, joined)
+        self._implied_feature = _implied_feature(policy, joined.without(concatenated))
         self._planned = PlannedBlend(
             blend,
             options,
@@ -98,7 +101,7 @@ class BlendFeed(Feed):
             return None
         are_batches = units.rows is None and other_units.rows is None
         cut_alike = [plan.cutter.places for plan in self._plans] == [plan.cutter.places for plan in other._plans]
-        if units.settings == other_units.settings or (are_batches and cut_alike):
+        if described(units.settings) == described(other_units.settings) or (are_batches and cut_alike):
             return None
         return "it makes other rows, which needs pool= in blend()"
 

@@ -15,7 +15,7 @@ from ..._planning.order import Order
 from ..._planning.stretch import Stretch
 from ..._sources.source import corrections_of, is_same_data
 from ..feed import FeedOptions
-from ..marks import PoolPlace, SourcePlace, Taken
+from ..marks import PoolPlace, SourcePlace, Taken, described
 from ..resuming import Remaining, resume
 from .pools import Pool
 from .sources import PlannedSource, PoolName
@@ -109,7 +109,7 @@ class Passes:
             raise ValueError("a source has no such pool")
         self._first_name = name
         earlier = place.taken
-        if earlier and earlier[-1].settings == source.unit_settings:
+        if earlier and described(earlier[-1].settings) == described(source.unit_settings):
             self._done = earlier[-1].units
             earlier = earlier[:-1]
         if not earlier:

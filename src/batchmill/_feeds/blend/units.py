@@ -39,12 +39,13 @@ class Units:
     def under(settings: Settings) -> Units:
         policy = settings.policy
         remainder = "keep" if settings.remainder == "keep" else "pad"  # Every pass is whole, so nothing is dropped.
+        one_lane = replace(settings, lanes=1, remainder=remainder)
         if isinstance(policy, (Pack, Chunk)):
-            return Units(settings.lanes, Settings(replace(policy, rows=1), 1, remainder), policy.rows, False)
+            return Units(settings.lanes, replace(one_lane, policy=replace(policy, rows=1)), policy.rows, False)
         if isinstance(policy, Fixed):
-            return Units(settings.lanes, Settings(Fixed(1), 1, remainder), policy.size, False)
+            return Units(settings.lanes, replace(one_lane, policy=Fixed(1)), policy.size, False)
         are_steps = isinstance(policy, Buckets) and policy.shapes is not None  # All ranks need one shape in a step.
-        return Units(settings.lanes, Settings(policy, settings.lanes if are_steps else 1, remainder), None, are_steps)
+        return Units(settings.lanes, replace(one_lane, lanes=settings.lanes if are_steps else 1), None, are_steps)
 
     @property
     def in_a_step(self) -> int:

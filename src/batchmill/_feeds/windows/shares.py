@@ -49,7 +49,7 @@ class WindowPlanner:
     def __init__(self, source: Source, windows: Windows, options: FeedOptions) -> None:
         self.source = source
         self.options = options
-        self.census = cached_census(source)
+        self.census = cached_census(source).without(options.settings.concatenated)
         self.windows = windows
         self._one_lane = replace(options.settings, lanes=1)
         self.cutter = cutter_for(self.census, self._one_lane)
