@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import batchmill as bm
-from batchmill._building.identity import identify
+from batchmill._storage.identity import identify
 from batchmill.pipelines import (
     DagInput,
     DagOutput,

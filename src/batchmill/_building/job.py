@@ -9,7 +9,7 @@ from typing import Any
 
 from .._errors import Error
 from .._storage.access import Access, current_access
-from .identity import Identity
+from .._storage.identity import Identity
 from .output import Output
 from .sink import Sink
 

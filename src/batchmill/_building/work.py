@@ -10,7 +10,7 @@ from typing import Any
 
 from .._storage import storage, writing
 from .._storage.access import Access, current_access
-from .identity import stamps
+from .._storage.identity import stamps
 from .job import Task
 from .output import Output
 from .sink import Sink

@@ -11,12 +11,14 @@ from typing import Any, Literal
 from .._columns.column import Block
 from .._dataset import Dataset
 from .._errors import Error, whole_number
+from .._machine import cores
 from .._schema import Feature, checked_schema
+from .._sources.sharing import warn_of_sharing
 from .._sources.source import tokenizers_of
 from .._storage.access import Access, StorageOptions
+from .._storage.identity import Identity
 from .._storage.storage import PathLike
 from .engine import build
-from .identity import Identity
 from .job import Job, Task
 from .output import Output
 from .ranges import range_tasks
@@ -109,5 +111,8 @@ def write(
     job = replace(
         job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity if resumes else None, direct=can_be_direct
     )
+    if len(tasks) > 1 and executor is None and (workers or cores()) > 1:
+        on_threads = [each.function for each in examples._source.functions() if each.runs_on_threads]
+        warn_of_sharing(on_threads, "The function of map()", stacklevel=2)
     build(job, Workers(workers, executor, threads=True))
     return paths

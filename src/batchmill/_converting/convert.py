@@ -10,7 +10,6 @@ from functools import partial
 from typing import Any
 
 from .._building.engine import build
-from .._building.identity import Identity, identify
 from .._building.job import Job, Summary, Task
 from .._building.output import Output
 from .._building.ranges import range_tasks
@@ -31,6 +30,7 @@ from .._formats.written import origin_of
 from .._machine import cores
 from .._schema import Feature
 from .._sources.source import Source, tokenizers_of
+from .._storage.identity import Identity, identify
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .attempts import ByReference, with_shortcuts

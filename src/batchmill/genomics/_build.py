@@ -10,7 +10,6 @@ from concurrent.futures import Executor
 from dataclasses import astuple, dataclass, fields, replace
 
 from .._building import engine
-from .._building.identity import identify
 from .._building.job import Job, Summary, Task
 from .._building.output import Output
 from .._building.sink import Sink
@@ -19,6 +18,7 @@ from .._errors import Error
 from .._schema import Feature
 from .._storage import storage
 from .._storage.access import Access, StorageOptions
+from .._storage.identity import identify
 from .._storage.storage import PathLike
 from ._dna import on_strand
 from ._fasta import Genome

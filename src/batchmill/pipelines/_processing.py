@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .._building.identity import identify, stamps
 from .._building.job import Task
 from .._building.sink import Sink
 from .._errors import Error
+from .._storage.identity import identify, stamps
 from .._text import without_secrets
 from ._files import Contents
 from ._ledger import Ledger

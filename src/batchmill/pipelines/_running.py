@@ -12,7 +12,6 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from .._building.engine import build
-from .._building.identity import identify
 from .._building.job import Job, Summary
 from .._building.output import Output
 from .._building.workers import Workers
@@ -21,6 +20,7 @@ from .._progress import progress
 from .._schema import Feature, checked_schema
 from .._storage import storage
 from .._storage.access import Access, StorageOptions
+from .._storage.identity import identify
 from .._storage.storage import PathLike
 from .._text import for_people
 from ._pipeline import Pipeline

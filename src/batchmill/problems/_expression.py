@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 from .._building import places
-from .._building.identity import identify
 from .._building.job import Job
 from .._dataset import Dataset
 from .._digest import digest
@@ -23,6 +22,7 @@ from .._storage import storage
 from .._storage.access import StorageOptions
 from .._storage.backends import is_remote
 from .._storage.download import download
+from .._storage.identity import identify
 from .._storage.paths import SIDE_FOLDER
 from .._storage.storage import PathLike
 from .._text import without_secrets

@@ -16,7 +16,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._building.engine import build
-from .._building.identity import identify
 from .._building.job import Job, Task
 from .._building.output import Output
 from .._building.sink import Sink
@@ -34,6 +33,7 @@ from .._planning.policy import Policy
 from .._schema import Feature
 from .._storage import storage
 from .._storage.access import Access, StorageOptions
+from .._storage.identity import identify
 from .._storage.paths import shards_of
 from .._storage.storage import PathLike
 from .._vocabulary import RESERVED
