@@ -69,7 +69,7 @@ def test_plain_arrow_columns_are_not_copied_and_parquet_s_are_staged_once(tmp_pa
     first = plain(bm.read(writers.parquet(tmp_path / "p", TABLE), columns=columns))
     assert len(list(cache.glob("staged/*"))) == 5
     with monkeypatch.context() as patch:
-        patch.delattr(pq.ParquetFile, "iter_batches")
+        patch.delattr("batchmill._formats.parquet.group_tables")
         assert plain(bm.read(tmp_path / "p", columns=columns)) == first
     dataset = bm.read(tmp_path / "p", columns=["gaps", *columns])
     for copy in cache.glob("staged/*"):
@@ -79,7 +79,8 @@ def test_plain_arrow_columns_are_not_copied_and_parquet_s_are_staged_once(tmp_pa
 
 @pytest.mark.parametrize("write", [writers.arrow, writers.parquet])
 def test_a_column_that_cannot_be_a_feature_is_named_and_can_be_left_out(tmp_path, write, cli):
-    path = write(tmp_path / "a", pa.table({"messages": [[{"role": "user"}]], "ids": [[1]], "s": [{"a": 1, "b": 2}]}))
+    messages = pa.array([[("role", "user")]], pa.map_(pa.string(), pa.string()))
+    path = write(tmp_path / "a", pa.table({"messages": messages, "ids": [[1]], "s": [{"a": 1, "b": 2}]}))
     with pytest.raises(bm.Error, match="column 'messages'.*columns="):
         bm.read(path)
     assert plain(bm.read(path, columns=["s", "ids"])) == [{"s.a": 1, "s.b": 2, "ids": [1]}]

@@ -109,7 +109,8 @@ def convert(
     kind: Annotated[
         str | None,
         typer.Option(
-            "--format", help="json, jsonl, csv, tsv, text, aligned, or one that read() knows.  [default: recognised]"
+            "--format",
+            help="json, jsonl, csv, tsv, text, aligned, fasta, or one that read() knows.  [default: recognised]",
         ),
     ] = None,
     columns: options.Columns = None,
@@ -204,6 +205,7 @@ def convert(
         quotes_are_text=kind == "tsv",
         text_unit=per,
         max_errors=whole_number("--max-errors", max_errors, 0) if on_error == "skip" else None,
+        has_tokenizer=loaded is not None,
     )
     recipe = Recipe(
         reading=reading,

@@ -17,6 +17,7 @@ from .._kernels.codes import Ints
 from .._schema import Feature, element_shape, fixed_length, is_text, is_variable
 from .column import Array, Column, UnfitValueError
 from .inferring import LARGEST_EXACT_FLOAT, column_of
+from .nested import leaves_of
 
 
 @dataclass(frozen=True)
@@ -144,10 +145,12 @@ def _from_pandas(series: Any) -> HeldColumn:
 
 
 def flattened(table: Any) -> Any:
-    """An Arrow table with the fields of its structs as columns, their names joined with dots."""
-    while any(str(field.type).startswith("struct") for field in table.schema):
-        table = table.flatten()
-    return table
+    """An Arrow table with its structs, and lists of them, as columns."""
+    import pyarrow as pa
+
+    leaves = list(leaves_of(table.schema))
+    columns = [leaf.values_in(table.column(leaf.top)) for leaf in leaves]
+    return pa.Table.from_arrays(columns, [leaf.name for leaf in leaves])
 
 
 def from_arrow(array: Any) -> HeldColumn:

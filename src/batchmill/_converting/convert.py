@@ -33,6 +33,7 @@ from .._sources.source import Source, tokenizers_of
 from .._storage.identity import Identity, identify
 from .._storage.paths import Listing
 from .._storage.storage import File
+from . import fasta
 from .attempts import ByReference, with_shortcuts
 from .copying import copy_tasks
 from .formats import Inputs, find_inputs
@@ -163,6 +164,8 @@ def _attempt(
     recorded: object
     if kind == "aligned" and recipe.tokenizer and not recipe.tokenized:
         recipe = replace(recipe, tokenized=recipe.reading.columns or recipe.reading.names or ["inputs", "targets"])
+    if kind == "fasta" and recipe.tokenizer and not recipe.tokenized:
+        recipe = replace(recipe, tokenized=fasta.column_names(recipe.reading)[1:])
     is_text = not isinstance(found, Stored)
     if recipe.chats and not is_text:
         raise Error(f"--chat reads JSON, JSONL, Parquet and CSV, but {listing.paths[0]} is read as {kind}.")

@@ -141,7 +141,8 @@ class Evidence:
             )
         if form.kind == "nested":
             warn(
-                f"{self.first[form].text}: column {name!r} fits no array, so it is kept as text. See --type {name}=str."
+                f"{self.first[form].text}: column {name!r} fits no array, so it is kept as text: JSON, with any bytes "
+                f"in base64. See --type {name}=str."
             )
             return ColumnType("str", takes_any_form=True)
         dtype = self._dtype(name, form, has_gaps=self.has_inner_gaps or bool(gaps and not form.shape))

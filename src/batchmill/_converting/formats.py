@@ -21,6 +21,7 @@ from .._storage.decompressing import DECOMPRESSORS
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .._text import some_of
+from . import fasta
 from .delimited import delimited_table
 from .jsonl import json_table
 from .lines import aligned_table, text_table
@@ -35,6 +36,7 @@ READERS: dict[str, Callable[[list[File], Reading], Table]] = {
     "parquet": parquet_table,
     "text": text_table,
     "aligned": aligned_table,
+    "fasta": fasta.fasta_table,
 }
 
 
@@ -46,6 +48,7 @@ _EXTENSIONS = {
     "tsv": "tsv",
     "parquet": "parquet",
     "txt": "text",
+    **dict.fromkeys(fasta.EXTENSIONS, "fasta"),
 }
 
 
@@ -76,16 +79,24 @@ def _is_about_the_data(file: File) -> bool:
     return _ABOUT_THE_DATA.fullmatch(file.name) is not None
 
 
+def _fasta_indexes(files: list[File]) -> dict[str, str]:
+    if all(_format(file) != "fasta" for file in files):
+        return {}
+    return {file.path: "an index" for file in files if file.name.endswith(fasta.INDEX_ENDINGS)}
+
+
 def _sort(kind: str | None, folder: Folder) -> FolderContents:
     """Beside stored examples, .txt and .json files are companions. Here they may well be the data."""
     files = [file for file in folder.files if not _is_about_the_data(file)] or folder.files
+    indexes = _fasta_indexes(files)
+    files = [file for file in files if file.path not in indexes]
     if kind in ("text", "aligned"):
         data = [file for file in files if folder.is_glob or not file.name.endswith(".md")]
     else:
         data = [file for file in files if _format(file) != "tfrecord" or side_kind(file) is None]
     if kind is None and any("/" in folder.relative(file) for file in data) and not folder.is_glob:
         data = [file for file in data if _format(file) != "tfrecord"]
-    contents = FolderContents(data or (files if folder.is_glob else []))
+    contents = FolderContents(data or (files if folder.is_glob else []), companions=indexes)
     if not folder.is_glob and all(map(_is_about_the_data, contents.data)) and storage.folders_in(folder.root):
         contents.data = []
     if kind == "text" or (kind is None and data and _format(data[0]) == "text"):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import datetime
 import json
+from collections.abc import Container
 from decimal import Decimal
 from itertools import chain
 from typing import Any, NamedTuple
@@ -45,6 +47,10 @@ def kind_of(dtype: str) -> str:
     return {"str": "text", "bytes": "bytes"}.get(dtype) or ("time" if np.dtype(dtype).kind in "mM" else "number")
 
 
+def is_message(keys: Container[str]) -> bool:
+    return "role" in keys or ("from" in keys and "value" in keys)
+
+
 def form_of(cell: Any) -> tuple[Form, list[Any], set[type]]:
     """The form of a cell that is not None, its values in one flat list, and their types."""
     if type(cell) is not list:
@@ -59,7 +65,7 @@ def form_of(cell: Any) -> tuple[Form, list[Any], set[type]]:
         return ANY_LIST, values, types
     if len(kinds) == 1 and "nested" not in kinds:
         return Form(kinds.pop(), shape), values, types
-    is_chat = type(cell[0]) is dict and ("role" in cell[0] or {"from", "value"} <= cell[0].keys())
+    is_chat = type(cell[0]) is dict and is_message(cell[0])
     return Form("chat" if is_chat else "nested"), [], set()
 
 
@@ -87,4 +93,9 @@ def as_text(cell: Any) -> str:
     """Text stays as it is, a time is spelled out, and the rest is written as JSON."""
     if isinstance(cell, (str, datetime.date, datetime.time, datetime.timedelta)):
         return str(cell)
-    return json.dumps(cell, ensure_ascii=False, default=str)
+    return json.dumps(cell, ensure_ascii=False, default=_spelled_out)
+
+
+def _spelled_out(value: Any) -> str:
+    """What JSON has no type for. Bytes are in base64, as in protobuf's JSON."""
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)

@@ -69,6 +69,7 @@ class Reading:
     quotes_are_text: bool = False
     text_unit: str = "line"
     max_errors: int | None = None
+    has_tokenizer: bool = False
 
     @property
     def takes_all(self) -> bool:

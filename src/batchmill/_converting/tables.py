@@ -13,6 +13,7 @@ from .._storage.paths import Listing
 from .._storage.storage import File
 from .formats import READERS
 from .guessing import Checked, guessed_types
+from .parquet import with_fields
 from .recipe import Recipe
 from .rows import ColumnType, Piece, Reading, Rows, Table
 from .survey import column_types, type_of
@@ -48,7 +49,9 @@ def table_tasks(
     listing: Listing, files: list[File], kind: str, recipe: Recipe, workers: Workers, may_guess_types: bool
 ) -> Iterator[Task]:
     reading = recipe.reading
-    partitions = {} if kind in ("text", "aligned") else partition_columns(listing, files)
+    if kind == "parquet" and reading.columns:
+        reading = replace(reading, columns=with_fields(files, reading))
+    partitions = {} if kind in ("text", "aligned", "fasta") else partition_columns(listing, files)
     partitions = {name: values for name, values in partitions.items() if reading.takes_all or name in reading.columns}
     in_files = replace(
         reading,

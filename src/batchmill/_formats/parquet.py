@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from .._columns.column import constant, offsets_of
 from .._columns.foreign import held_column
+from .._columns.nested import Leaf
 from .._errors import Error, require
 from .._schema import Feature
 from .._storage import storage
@@ -20,6 +21,7 @@ from .._storage.storage import File
 from .._storage.threads import for_each_file
 from . import written
 from .arrow.decoding import decoded_columns, reading_with_arrow
+from .arrow.readers import Reader
 from .arrow.schemas import common_columns
 from .folders.parquet_and_arrow import PARQUET_FILES, PARQUET_MAGIC, PARQUET_NAME
 from .format import Format
@@ -33,8 +35,11 @@ from .spans.source import SpanSource
 from .verifying import Verdict, verify_each
 
 _KIND = "Parquet"
-_BATCH_BYTES = 4 << 20  # as encoded, which for tokens is a quarter of their size or more
-_MOST_BATCH_ROWS = 1 << 13
+_BATCH_BYTES = 4 << 20  # as decoded
+_MOST_BATCH_ROWS = 1 << 16
+_MOST_ROWS_AT_ONCE = 1 << 10  # These may all be far longer than those before them, and than their group's mean.
+_GROWTH = 32
+_VALUE_BYTES = 8  # about what a value takes while it is decoded, with its place in its list
 _BUFFER_BYTES = 1 << 20
 
 
@@ -46,10 +51,13 @@ def _recognises(glance: Glance) -> bool:
 
 
 @contextmanager
-def opened_parquet(file: File) -> Iterator[Any]:
+def opened_parquet(file: File, metadata: Any = None) -> Iterator[Any]:
+    """Given the file's `metadata`, its footer is not read again."""
     parquet = require("pyarrow.parquet", "arrow")
     with reading_with_arrow(file.path, _KIND), storage.open_file(file, _BUFFER_BYTES) as source:
-        yield parquet.ParquetFile(source, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True)
+        yield parquet.ParquetFile(
+            source, metadata=metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+        )
 
 
 def _footer(file: File) -> tuple[Any, int]:
@@ -57,25 +65,54 @@ def _footer(file: File) -> tuple[Any, int]:
         return parquet.schema_arrow, parquet.metadata.num_rows
 
 
-def group_batches(
-    parquet: Any, number: int, columns: list[str], *, batch_bytes: int, most_rows: int, use_threads: bool
-) -> Iterator[Any]:
-    """One row group of an `opened_parquet`, in batches, since it may decode to gigabytes.
+def _mean_row_bytes(group: Any, primitives: list[int]) -> float:
+    """Padding encodes to almost nothing, so the count of values matters as well as their size in the file."""
+    chunks = map(group.column, primitives)
+    size: int = sum(max(chunk.total_uncompressed_size, chunk.num_values * _VALUE_BYTES) for chunk in chunks)
+    return size / max(1, int(group.num_rows))
 
-    They are sized by the whole group, since pyarrow aborts the process on looking at a damaged column's metadata.
+
+def group_tables(parquet: Any, number: int, leaves: Sequence[Leaf], *, use_threads: bool) -> Iterator[Any]:
+    """One row group of an `opened_parquet`, in parts, since it may decode to gigabytes.
+
+    The tables have the columns that the `leaves` are in, in the file's order, and in those only the leaves. Nothing in
+    a file says how large a dictionary's strings become, so it decodes one row first, and then more by what it has seen.
     """
-    group = parquet.metadata.row_group(number)
-    rows = group.num_rows * batch_bytes // max(1, group.total_byte_size)
-    rows = max(1, min(most_rows, rows))
-    yield from parquet.iter_batches(rows, [number], columns, use_threads=use_threads)
+    arrow = require("pyarrow", "arrow")
+    primitives = sorted({primitive for leaf in leaves for primitive in leaf.primitives})
+    mean_bytes = None
+    batches = []
+    rows = 0
+    size = 0
+    for batch in parquet.reader.iter_batches(1, [number], primitives, use_threads):
+        if mean_bytes is None:  # Not before a row has been read: pyarrow aborts the process at damaged metadata.
+            mean_bytes = _mean_row_bytes(parquet.metadata.row_group(number), primitives)
+        own_size = batch.get_total_buffer_size()
+        batches.append(batch)
+        rows += batch.num_rows
+        size += own_size
+        row_bytes = max(1, mean_bytes, own_size / max(1, batch.num_rows))
+        fitting = min(int(_BATCH_BYTES / row_bytes), _GROWTH * batch.num_rows, _MOST_ROWS_AT_ONCE, _MOST_BATCH_ROWS)
+        parquet.reader.set_batch_size(max(1, fitting))
+        if size >= _BATCH_BYTES or rows >= _MOST_BATCH_ROWS:
+            yield arrow.Table.from_batches(batches)
+            batches = []
+            rows = 0
+            size = 0
+    if batches:
+        yield arrow.Table.from_batches(batches)
 
 
-def _batches(file: File, name: str) -> Iterator[Any]:
+@contextmanager
+def _opened_reader(file: File) -> Iterator[Reader]:
     with opened_parquet(file) as parquet:
-        for number in range(parquet.num_row_groups):
-            yield from group_batches(
-                parquet, number, [name], batch_bytes=_BATCH_BYTES, most_rows=_MOST_BATCH_ROWS, use_threads=False
-            )
+
+        def read(leaf: Leaf) -> Iterator[Any]:
+            for number in range(parquet.num_row_groups):
+                for table in group_tables(parquet, number, [leaf], use_threads=False):
+                    yield table.column(0)
+
+        yield read
 
 
 def _partition_column(name: str, files: list[File], values: list[Any], counts: list[int]) -> SpanColumn:
@@ -110,7 +147,7 @@ def _open(listing: Listing, request: Request) -> SpanSource:
             raise Error(f"{file.path} is damaged: its footer has {count:,} rows.")
     names, stored = common_columns(files, [schema for schema, _ in footers], request, more=list(partitions))
     in_files = [name for name in names if name in stored[0]]
-    columns = decoded_columns(files, counts, in_files, stored, _batches, _KIND, request)
+    columns = decoded_columns(files, counts, in_files, stored, _opened_reader, _KIND, request)
     for name in set(names) - set(in_files):
         columns[name] = _partition_column(name, files, partitions[name], counts)
     columns = {name: columns[name] for name in names}

@@ -98,7 +98,7 @@ def _message(turn: Any) -> Message:
     if reasonings := [message[key] for key in REASONING_KEYS if key in message]:
         reasoning = next(filter(None, reasonings), reasonings[0])
         message |= {key: reasoning for key in REASONING_KEYS if not message.get(key)}  # Templates differ in the name.
-    is_result = role in ("tool", "ipython") and not isinstance(content, str)
+    is_result = role in ("tool", "ipython") and not isinstance(content, (str, bytes))
     return {"role": role, "content": content if is_result else _content(content), **message}
 
 

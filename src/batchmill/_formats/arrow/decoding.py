@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..._columns.column import UnfitValueError, cast, compact, concatenated_compact, offsets_of
-from ..._columns.foreign import HeldColumn, flattened, from_arrow
+from ..._columns.foreign import HeldColumn, from_arrow
 from ..._columns.inferring import LARGEST_EXACT_FLOAT
 from ..._errors import Error, require
 from ..._schema import is_text
@@ -24,9 +24,11 @@ from ..spans.column import SpanColumn
 from ..spans.index import FileIndex, Spans, encoded
 from ..spans.joining import joined_column
 from ..spans.scanning import UNKNOWN_SIZE, files_as_indexed, indexes_of
+from .readers import Opener, Readers
 from .schemas import FileColumn
 
-Batches = Callable[[File, str], Iterator[Any]]  # a file's record batches, of moderate size, with at least that column
+_PART_BYTES = 8 << 20  # of values that are written at once
+_MOST_PART_ROWS = 1 << 16
 
 
 @contextlib.contextmanager
@@ -36,6 +38,13 @@ def reading_with_arrow(path: str, kind: str) -> Iterator[None]:
         yield
     except (arrow.ArrowException, OSError, ValueError, TypeError, KeyError, OverflowError, MemoryError) as error:
         raise Error(f"{path} cannot be read as {kind}: {str(error).strip().rstrip('.')}.") from None
+
+
+def _in_parts(values: Any) -> Iterator[Any]:
+    """Writing takes several copies of what it is given, and a batch of an Arrow file may have any size."""
+    rows = len(values) * _PART_BYTES // max(1, values.get_total_buffer_size())
+    rows = max(1, min(rows, _MOST_PART_ROWS))
+    return (values.slice(first, rows) for first in range(0, len(values), rows))
 
 
 class _HasGapsError(Exception):
@@ -49,15 +58,19 @@ class _Decoding:
     file: File
     name: str
     stored: FileColumn
-    batches: Batches
+    readers: Readers
     kind: str
 
     @property
     def _identity(self) -> list[str]:
         """All that the decoded values depend on, apart from the file."""
-        if self.stored.cast_to is None:
-            return ["column", self.name]
-        return ["cast column", self.name, str(self.stored.cast_to)]
+        leaf = self.stored.leaf
+        identity = ["column", self.name]
+        if self.stored.cast_to is not None:
+            identity = ["cast column", self.name, str(self.stored.cast_to)]
+        if leaf.is_in_list:
+            identity.append(repr(leaf.steps))
+        return identity
 
     @property
     def key(self) -> str:
@@ -67,11 +80,11 @@ class _Decoding:
     def topic(self) -> str:
         return " ".join(self._identity)
 
-    def _values_in(self, batch: Any) -> Any:
+    def _values_in(self, top: Any) -> Any:
         """Only this column's values are checked, so that another field of its struct cannot refuse it."""
         arrow = require("pyarrow", "arrow")
-        batch.validate()
-        values = flattened(arrow.table(batch))[self.stored.stored_name]
+        top.validate(full=self.stored.leaf.is_in_list)  # The way to the values goes by the lists' offsets.
+        values = self.stored.leaf.values_in(top)
         values.validate(full=True)
         if self.stored.cast_to is None:
             return values
@@ -82,11 +95,12 @@ class _Decoding:
     def _columns(self) -> Iterator[HeldColumn]:
         row = 0
         try:
-            with reading_with_arrow(self.file.path, self.kind):
-                for batch in self.batches(self.file, self.stored.stored_name):
-                    check_stop()
-                    yield from_arrow(self._values_in(batch))
-                    row += batch.num_rows
+            with reading_with_arrow(self.file.path, self.kind), self.readers.of(self.file) as reader:
+                for top in reader(self.stored.leaf):
+                    for values in _in_parts(self._values_in(top)):
+                        check_stop()
+                        yield from_arrow(values)
+                        row += len(values)
         except UnfitValueError as error:
             raise Error(
                 f"{self.file.path}: row {row + error.position:,}: column {self.name!r}: {error.cause}."
@@ -160,24 +174,26 @@ def decoded_columns(
     counts: Sequence[int],
     names: Sequence[str],
     stored: Sequence[dict[str, FileColumn]],
-    batches: Batches,
+    opener: Opener,
     kind: str,
     request: Request,
 ) -> dict[str, SpanColumn]:
     """For each file, `counts` has the rows that it says it has, and `stored` its columns."""
+    readers = Readers(opener)
     work = [
-        _Decoding(file, name, own[name], batches, kind)
-        for name in names
+        _Decoding(file, name, own[name], readers, kind)
         for file, own in zip(files, stored, strict=True)
+        for name in names
     ]
     allowance = cache.Allowance() if request.keeps_copies else None
     topics = [each.topic for each in work]
-    indexes = indexes_of(
-        [each.plain(None) for each in work], topics, lambda number: work[number].scan(allowance), request
-    )
+    with readers.kept_open():
+        indexes = indexes_of(
+            [each.plain(None) for each in work], topics, lambda number: work[number].scan(allowance), request
+        )
     columns = {}
     for number, name in enumerate(names):
-        own = slice(number * len(files), (number + 1) * len(files))
+        own = slice(number, None, len(names))
         for file, count, index in zip(files, counts, indexes[own], strict=True):
             if index.count != count:
                 raise Error(f"{file.path} is damaged: column {name!r} has {index.count:,} rows, and not {count:,}.")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,14 @@ def _extent(kind: Any) -> tuple[int, int]:
     inner = [_extent(field.type) for field in _children(kind)]
     own = 0 if types.is_null(kind) else kind.num_buffers
     return 1 + sum(nodes for nodes, _ in inner), own + sum(buffers for _, buffers in inner)
+
+
+def first_buffers(schema: Any) -> list[int] | None:
+    """The number of each column's first buffer in a batch, and then their count, unless those vary."""
+    try:
+        return list(accumulate((_extent(field.type)[1] for field in schema), initial=0))
+    except NotImplementedError:
+        return None
 
 
 def _is_copyable(kind: Any) -> bool:

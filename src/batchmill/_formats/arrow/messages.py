@@ -26,6 +26,7 @@ Read = Callable[[int, int], bytes]  # so many bytes from an offset on, or an err
 class RecordBatch:
     """`nodes` has each array's length and nulls, and `buffers` each one's start in the file and its size."""
 
+    body: range  # its bytes in the file
     rows: int
     nodes: Table
     buffers: Table
@@ -113,4 +114,5 @@ def _message(read: Read, at: int, size: int) -> tuple[RecordBatch | None, int]:
         raise ValueError("a record batch's buffers pass its body")
     if len(nodes) and nodes[0, 0] != rows:
         raise ValueError("a record batch's rows are not those of its first column")
-    return RecordBatch(rows, nodes, buffers + np.array([body, 0]), bool(header.place(3))), body + body_size
+    end = body + body_size
+    return RecordBatch(range(body, end), rows, nodes, buffers + np.array([body, 0]), bool(header.place(3))), end

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -28,11 +27,11 @@ from ..verifying import Verdict, gaps_among, parts_of, unreadable, verify_parts
 from .decoding import decoded_columns, reading_with_arrow
 from .in_place import index_in_place
 from .messages import FILE_MAGIC, MARKER
+from .one_column import opened_reader
 from .schemas import common_columns
 
 _KIND = "Arrow"
 _HEADER_BYTES = 1 << 16  # to fetch at once from a remote file, of which only the headers are wanted
-_DECODED_ROWS = 1 << 14
 
 
 def _recognises(glance: Glance) -> bool:
@@ -56,20 +55,6 @@ def _schema(file: File) -> Any:
         raise Error(f"{file.path} is cut short or damaged: its schema passes its end.")
     with reading_with_arrow(file.path, _KIND), storage.open_file(file, _HEADER_BYTES) as stream:
         return (ipc.open_file if head.startswith(FILE_MAGIC) else ipc.open_stream)(stream).schema
-
-
-def _batches(file: File, name: str) -> Iterator[Any]:
-    ipc = require("pyarrow.ipc", "arrow")
-    with storage.open_file(file) as stream:
-        if stream.peek(8).startswith(FILE_MAGIC):
-            reader = ipc.open_file(stream)
-            batches = map(reader.get_batch, range(reader.num_record_batches))
-        else:
-            batches = ipc.open_stream(stream)
-        for batch in batches:
-            own = batch.select([at for at, each in enumerate(batch.schema.names) if f"{name}.".startswith(f"{each}.")])
-            own.validate()
-            yield from (own.slice(first, _DECODED_ROWS) for first in range(0, own.num_rows, _DECODED_ROWS))
 
 
 def _open(listing: Listing, request: Request) -> SpanSource:
@@ -100,7 +85,7 @@ def _open(listing: Listing, request: Request) -> SpanSource:
         for name in index.unfit.keys() & names:
             raise Error(f"{index.unfit[name]}.")
     others = [name for name in names if not all(name in index.columns for index in indexes)]
-    decoded = decoded_columns(files, counts, others, stored, _batches, _KIND, request)
+    decoded = decoded_columns(files, counts, others, stored, opened_reader, _KIND, request)
     columns = {name: decoded.get(name) or joined_column(name, file_set, indexes, "arrow") for name in names}
     return SpanSource(files, offsets_of(counts), columns, request)
 

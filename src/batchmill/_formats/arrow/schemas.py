@@ -6,12 +6,13 @@ or one of its fields. The other files then say what the type is.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..._columns.column import UnfitValueError
 from ..._columns.foreign import from_arrow
+from ..._columns.nested import Leaf, is_list, item_type, leaves_of, null_in_place_of, read_through
 from ..._errors import Error, require
 from ..._schema import Feature
 from ..._storage.storage import File
@@ -22,35 +23,12 @@ from ..request import Request
 class FileColumn:
     """A column as one file has it. `feature` is what it is if it has no values to tell more by.
 
-    `stored_name` is its own name, or that of the null that stands for its struct. `cast_to` is the Arrow type to read
-    it as, if the file does not say all of that.
+    `leaf` says where in the file it is. `cast_to` is the Arrow type to read it as, if the file does not say all of it.
     """
 
     feature: Feature
-    stored_name: str
+    leaf: Leaf
     cast_to: Any = None
-
-
-def leaf_types(fields: Iterable[Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each column's name and type. The fields of a struct are columns, their names joined to its own with dots."""
-    types = require("pyarrow", "arrow").types
-    for field in fields:
-        if types.is_struct(field.type):
-            yield from leaf_types(field.type, f"{prefix}{field.name}.")
-        else:
-            yield prefix + field.name, field.type
-
-
-def null_struct_of(name: str, own: dict[str, Any]) -> str | None:
-    """The column of type null, among a file's `own`, that stands for the struct which `name` is a field of."""
-    types = require("pyarrow", "arrow").types
-    structs = (name[:end] for end, character in enumerate(name) if character == ".")
-    return next((struct for struct in structs if struct in own and types.is_null(own[struct])), None)
-
-
-def _is_list(kind: Any) -> bool:
-    types = require("pyarrow", "arrow").types
-    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
 def _completed(kind: Any, other: Any) -> Any:
@@ -58,7 +36,7 @@ def _completed(kind: Any, other: Any) -> Any:
     arrow = require("pyarrow", "arrow")
     if arrow.types.is_null(kind):
         return other
-    if not (_is_list(kind) and _is_list(other)):
+    if not (is_list(kind) and is_list(other)):
         return kind
     items = _completed(kind.value_type, other.value_type)
     if items == kind.value_type:
@@ -78,34 +56,43 @@ def _feature_of(kind: Any) -> Feature:
         raise Error(f"a feature cannot hold {kind}") from None
 
 
-def _file_column(name: str, own: dict[str, Any], known_type: Any, path: str) -> FileColumn:
-    """`own` are the types of the file's columns, and `known_type` is what all files say of this one."""
+def _file_column(known: Leaf, own: dict[str, Leaf], path: str) -> FileColumn:
+    """`own` are the file's columns, and `known` is what all files say of this one."""
     arrow = require("pyarrow", "arrow")
-    stored_name = name if name in own else null_struct_of(name, own)
-    if stored_name is None:
+    name = known.name
+    stored = own.get(name) or null_in_place_of(known, own)
+    if stored is None:
         raise Error(f"{path} lacks the column {name!r}, which other files have")
-    stored_type = own[stored_name]
-    kind = _completed(stored_type, known_type)
-    if stored_name == name and arrow.types.is_null(stored_type) and arrow.types.is_floating(kind):
-        kind = stored_type  # Released versions give float64 here, also beside float32.
+    leaf = stored
+    kind = _completed(stored.type, known.type)
+    if stored.name != name or (known.is_in_list and null_in_place_of(known, own)):
+        leaf = read_through(stored, known)
+        kind = known.type
+    elif arrow.types.is_null(stored.type) and arrow.types.is_floating(kind):
+        kind = stored.type  # Released versions give float64 here, also beside float32.
     try:
         feature = _feature_of(kind)
     except Error as error:
         raise Error(f"{path}: column {name!r}: {error}") from None
-    if kind == stored_type and stored_name == name:
-        return FileColumn(feature, name)
-    return FileColumn(feature, stored_name, kind)
+    if kind == stored.type and stored.name == name:
+        return FileColumn(feature, leaf)
+    return FileColumn(feature, leaf, kind)
 
 
-def _known_types(files: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The fullest type of each column of these files, without the nulls that only stand for structs."""
+def known_leaves(files: Sequence[dict[str, Leaf]]) -> dict[str, Leaf]:
+    """Each column of these files with its fullest type, without the nulls that only stand for structs."""
     types = require("pyarrow", "arrow").types
-    known: dict[str, Any] = {}
+    known: dict[str, Leaf] = {}
     for own in files:
-        for name, kind in own.items():
-            known[name] = _completed(known.get(name, kind), kind)
-    structs = {null_struct_of(name, own) for own in files for name in known.keys() - own.keys()}
-    return {name: kind for name, kind in known.items() if not (name in structs and types.is_null(kind))}
+        for name, leaf in own.items():
+            earlier = known.setdefault(name, leaf)
+            if leaf.is_in_list and types.is_null(item_type(earlier.type)) and len(leaf.steps) > len(earlier.steps):
+                known[name] = leaf
+            elif leaf.type != earlier.type:
+                known[name] = replace(earlier, type=_completed(earlier.type, leaf.type))
+    nulls = (null_in_place_of(known[name], own) for own in files for name in known.keys() - own.keys())
+    structs = {null.name for null in nulls if null is not None}
+    return {name: leaf for name, leaf in known.items() if not (name in structs and types.is_null(item_type(leaf.type)))}
 
 
 def common_columns(
@@ -113,26 +100,26 @@ def common_columns(
 ) -> tuple[list[str], list[dict[str, FileColumn]]]:
     """The names of the chosen columns, of the files' and `more`, and each file's columns that can be features."""
     unfit: dict[str, str] = {}
-    types_in: dict[int, dict[str, Any]] = {}  # by the number of each file whose schema is not that of the one before
+    leaves_in: dict[int, dict[str, Leaf]] = {}  # by the number of each file whose schema is not that of the one before
     for number, schema in enumerate(schemas):
         if number and schema.equals(schemas[number - 1]):
             continue
-        types_in[number] = {}
-        for name, kind in leaf_types(schema):
-            if name in types_in[number]:
-                unfit.setdefault(name, f"{files[number].path} has two columns named {name!r}")
-            types_in[number][name] = kind
-    known = _known_types(list(types_in.values()))
+        leaves_in[number] = {}
+        for leaf in leaves_of(schema):
+            if leaf.name in leaves_in[number]:
+                unfit.setdefault(leaf.name, f"{files[number].path} has two columns named {leaf.name!r}")
+            leaves_in[number][leaf.name] = leaf
+    known = known_leaves(list(leaves_in.values()))
     repeated = set(unfit)
     columns: list[dict[str, FileColumn]] = []
     for number, file in enumerate(files):
-        if number not in types_in:
+        if number not in leaves_in:
             columns.append(columns[-1])
             continue
         own = {}
-        for name, kind in known.items():
+        for name, leaf in known.items():
             try:
-                own[name] = _file_column(name, types_in[number], kind, file.path)
+                own[name] = _file_column(leaf, leaves_in[number], file.path)
             except Error as error:
                 unfit.setdefault(name, str(error))
         columns.append({name: column for name, column in own.items() if name not in repeated})
