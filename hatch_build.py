@@ -10,6 +10,18 @@ from pathlib import Path
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from packaging.tags import platform_tags
 
+# The kernels are object code that is linked as it is loaded, so the glibc that they were built with does not matter.
+# They call only a few of its functions, by name. The newest is process_vm_writev, from 2.15, and 2.17 is the first
+# glibc for ARM. auditwheel does not see inside their files, so .ci/check_wheel.py checks this claim.
+MANYLINUX = "manylinux_2_17_"
+
+
+def platform_tag():
+    """The manylinux tag on Linux with glibc, and elsewhere that of this very system."""
+    tags = list(platform_tags())
+    portable = [tag for tag in tags if tag.startswith(MANYLINUX)]
+    return (portable or tags)[0]
+
 
 class KernelsHook(BuildHookInterface):
     def initialize(self, version, build_data):
@@ -31,9 +43,8 @@ class KernelsHook(BuildHookInterface):
             if version != "editable":
                 build_data["force_include"][str(folder / name)] = f"batchmill/_kernels/compiled/{name}"
 
-        # The code does not depend on Python's version. Only an audit may claim "manylinux".
-        platform = next(tag for tag in platform_tags() if not tag.startswith(("manylinux", "musllinux")))
-        build_data |= {"pure_python": False, "tag": f"py3-none-{platform}"}
+        # The code does not depend on Python's version.
+        build_data |= {"pure_python": False, "tag": f"py3-none-{platform_tag()}"}
 
     def finalize(self, version, build_data, artifact_path):
         shutil.rmtree(self._scratch)
