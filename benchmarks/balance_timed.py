@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from balance import policy_of
 from small_model import Model
 from torch import distributed
 
@@ -26,19 +25,18 @@ from harness import show
 
 RANKS = 64
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-SIZES = {"cuda": (1024, 4), "cpu": (128, 1)}  # the width and the layers
+WIDTH = 2048 if DEVICE == "cuda" else 128  # A narrower model would leave a GPU waiting for Python.
 # A row's length in widths, the batches in a step for each rank, `balance`, and the steps that are timed.
 CASES = [(8, 4, 1, 4), (8, 1, 16, 16), (32, 1, 16, 16)]
-REPEATS = {8: 3, 32: 1}  # The least time counts, since a pause of the machine would pass for a short row's cost.
-POLICIES = ("Pack", "Chunk") if DEVICE == "cuda" else ("Chunk",)
+# How often a row of that length is timed. The least time counts, since a pause of the machine would pass for its cost.
+REPEATS = {8: 2 if DEVICE == "cuda" else 3, 32: 1}
 
 
-def loader_of(policy, row_widths, device, **options):
+def loader_of(row_widths, **options):
     """On the workload long, with lengths scaled as the model's width is to 4,096."""
-    width, _ = SIZES[device]
-    data = bm.read(tokens.long(scale=width / 4096))
+    data = bm.read(tokens.long(scale=WIDTH / 4096))
     layout = bm.transforms.hugging_face()
-    return bm.torch.Loader(data, policy_of(policy, row_widths * width, 1), transform=layout, device=device, **options)
+    return bm.torch.Loader(data, bm.Chunk(row_widths * WIDTH, 1), transform=layout, device=DEVICE, **options)
 
 
 def with_random_ids(batch):
@@ -65,18 +63,17 @@ def run_ranks():
     A batch is one row, and both runs have the same rows. So each is timed once, for both.
     """
     torch.set_num_threads(1)
-    width, layers = SIZES[DEVICE]
-    model = Model(width, layers).to(DEVICE, torch.bfloat16 if DEVICE == "cuda" else torch.float32)
+    model = Model(WIDTH, layers=1).to(DEVICE, torch.bfloat16 if DEVICE == "cuda" else torch.float32)
     rows = []
-    for (row_widths, own_batches, balance, steps), policy in itertools.product(CASES, POLICIES):
+    for row_widths, own_batches, balance, steps in CASES:
         seconds = {None: [], balance: []}
         timed = {}
         times_seen = Counter()
         for value, rank in itertools.product(seconds, range(RANKS)):
             ranks = {"rank": rank, "world_size": RANKS, "batches_per_step": own_batches * RANKS}
-            with loader_of(policy, row_widths, DEVICE, balance=value, **ranks) as loader:
+            with loader_of(row_widths, balance=value, **ranks) as loader:
                 batches = list(itertools.islice(loader, steps * own_batches))
-            if not timed or DEVICE == "cuda":
+            if not timed:
                 seconds_to_learn(model, batches[0])  # to warm up
             seconds[value].append([])
             for batch in batches:
@@ -89,34 +86,23 @@ def run_ranks():
         before, after = (np.max(each, axis=0).sum() for each in seconds.values())
         left = after / np.mean(seconds[balance], axis=0).sum()
         figures = [f"{before:.3f} s", f"{after:.3f} s", f"{before / after:.2f}x", f"{left:.2f}"]
-        rows.append([policy, row_widths * width, own_batches * RANKS, balance, steps, *figures])
+        rows.append([row_widths * WIDTH, own_batches * RANKS, balance, steps, *figures])
     name = torch.cuda.get_device_name() if DEVICE == "cuda" else "the CPU"
-    header = [
-        "",
-        "row length",
-        "batches in a step",
-        "`balance`",
-        "steps",
-        "without",
-        "with",
-        "speed-up",
-        "imbalance left",
-    ]
-    show(f"{RANKS} ranks in turn on {name}: width {width:,}, depth {layers}", header, rows)
+    header = ["row length", "batches in a step", "`balance`", "steps", "without", "with", "speed-up", "imbalance left"]
+    show(f"{RANKS} ranks in turn on {name}: one layer of width {WIDTH:,}, with `Chunk`", header, rows)
 
 
 def train_as_a_rank():
-    """Under torchrun. Processes that shared a GPU would use each other's idle time, so each needs its own."""
-    device = "cuda" if torch.cuda.device_count() >= 2 else "cpu"
-    distributed.init_process_group("nccl" if device == "cuda" else "gloo")
-    if device == "cuda":
+    """Under torchrun."""
+    distributed.init_process_group("nccl" if DEVICE == "cuda" else "gloo")
+    if DEVICE == "cuda":
         torch.cuda.set_device(distributed.get_rank())
-    model = Model(*SIZES[device]).to(device, torch.bfloat16 if device == "cuda" else torch.float32)
+    model = Model(WIDTH, layers=1).to(DEVICE, torch.bfloat16 if DEVICE == "cuda" else torch.float32)
     model = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 
     def seconds(row_widths, balance, seed, steps):
-        with loader_of("Chunk", row_widths, device, balance=balance, seed=seed) as loader:
+        with loader_of(row_widths, balance=balance, seed=seed) as loader:
             began = time.perf_counter()
             for batch in itertools.islice(loader, steps):
                 loss = model(with_random_ids(batch))
@@ -133,15 +119,17 @@ def train_as_a_rank():
             seconds(row_widths, None, seed, steps) / seconds(row_widths, balance, seed, steps) for seed in range(3)
         ]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        rows.append([device, row_widths * SIZES[device][0], balance, f"{statistics.median(ratios):.2f}x", spread])
+        rows.append([DEVICE, row_widths * WIDTH, balance, f"{statistics.median(ratios):.2f}x", spread])
     if distributed.get_rank() == 0:
         print(json.dumps(rows), flush=True)
     distributed.destroy_process_group()
 
 
 def run_two_processes():
-    for width, _ in SIZES.values():
-        tokens.long(scale=width / 4096)
+    if torch.cuda.device_count() == 1:
+        print("\nTwo processes are not timed: sharing the one GPU, each would use the other's idle time.")
+        return
+    tokens.long(scale=WIDTH / 4096)
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
     printed = subprocess.run([*launch, __file__], stdout=subprocess.PIPE, text=True, check=True).stdout
     header = ["device", "row length", "`balance`", "median speed-up", "over three seeds"]
