@@ -62,6 +62,46 @@ def test_every_repeat_pass_and_further_map_draws_anew():
     assert all(each["a"] != each["b"] for each in twice)
 
 
+COPYING = {
+    "select": lambda data: data.select([1, 0, 1, 1]),
+    "the same selection twice": lambda data: data[:3].select([0, 0, 1]).select([0, 0, 1]),
+    "a range that wraps": lambda data: data.select(range(-40, 3)),
+    "sample": lambda data: data.sample(130, weights=np.arange(40)).sample(300),
+    "select and repeat": lambda data: data.select([1, 1]).repeat(3).select([0, 0, 2, 2, 3, 5]).repeat(2),
+    "mixture": lambda data: bm.mix({"x": data.select([1, 1, 2])}, size=7).select([0, 0, 1, 3, 4, 6, 6]),
+    "columns": lambda data: NUMBERS.with_columns({"x": data}).select([1, 1, 1]),
+    "map": lambda data: data.select([1, 1]).map(lambda each, rng: each).select([0, 0, 1, 1]),
+}
+
+
+@pytest.mark.parametrize("copying", COPYING.values(), ids=COPYING)
+def test_every_copy_draws_anew_in_every_epoch_and_alike_on_every_policy(copying):
+    data = copying(NUMBERS.map(lambda each, rng: {"x": rng.random()}))
+    drawn = np.concatenate([batch["x"] for batch in bm.Loader(data, bm.Fixed(3)).epochs(2)])
+    assert len(set(drawn)) == 2 * len(data)
+    assert sorted(drawn[: len(data)]) == sorted(data.column("x"))
+
+
+def test_the_first_copy_keeps_the_numbers_of_its_example():
+    data = NUMBERS.map(lambda each, rng: {"x": rng.random()})
+    for positions in ([5, 9, 5, 9, 2], [*range(39, 9, -1), 20, 3]):
+        is_same = data.select(positions).column("x") == data.column("x")[positions]
+        assert is_same.tolist() == [position not in positions[:place] for place, position in enumerate(positions)]
+
+
+def test_a_result_over_its_bound_obeys_on_error():
+    def bounded(on_error):
+        bounds = {"ids": np.where(np.arange(40) == 9, 8, 40)}
+        return NUMBERS.map(lambda each, rng: {"ids": [1] * each["n"]}, lengths=bounds, on_error=on_error)
+
+    with pytest.raises(bm.Error, match="row 9: feature 'ids' has length 9, over its bound of 8"):
+        list(bm.Loader(bounded("raise"), bm.Buckets(80)))
+    loader = bm.Loader(bounded("skip"), bm.Buckets(80), extras=["index"])
+    with pytest.warns(UserWarning, match="Skipped row 9: .*over its bound"):
+        assert sum(batch["ids"].sum() for batch in loader) == sum(range(40)) - 9
+    assert loader.stats()["skipped"] == 1
+
+
 def test_counts_made_before_reading_are_of_the_bounds_and_resuming_computes_nothing_twice():
     calls = []
 
