@@ -24,6 +24,11 @@ _PREAMBLE = struct.Struct("<16sIII")
 _DTYPES = ("uint8", "uint16", "uint32", "int64")
 
 
+def is_rare(present: int, examples: int) -> bool:
+    """Whether listing the examples that have a feature takes less room than an entry for every example."""
+    return 16 * present < examples
+
+
 class Packer:
     def __init__(self) -> None:
         self._arrays: list[Array] = []

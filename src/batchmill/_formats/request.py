@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .._columns.nested import LENGTHS
 from .._errors import Error, one_of, warn
 from .._schema import Schema
 from .._storage.staging import stages
@@ -82,12 +83,14 @@ class Request:
 
     def chosen_columns(self, names: Iterable[str], unfit: dict[str, str]) -> list[str]:
         """`unfit` says why some cannot be read. A struct's name stands for all its fields."""
-        known = list(names)
+        known = dict.fromkeys(names)
         for name in self.features if known else ():
-            one_of("feature", name, known)
-        chosen = known if self.columns is None or not known else []
+            if name not in known:
+                one_of("feature", name, known)
+        chosen = list(known) if self.columns is None else []
         for name in (self.columns or ()) if known else ():
-            fields = [name] if name in known else [each for each in known if each.startswith(f"{name}.")]
+            below = f"{name}.{LENGTHS}" if name in known else f"{name}."
+            fields = [each for each in known if each == name or each.startswith(below)]
             if not fields:
                 one_of("column", name, known)
             chosen += fields

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..._schema import Feature, array_dtype, element_values, fixed_length, is_te
 from ..._storage import store
 from ..container import Data, Packer, Unpacker, unpacked
 
-VERSION = 2  # Version 1 has no checksums of the file, and no stamp.
+VERSION = 3  # Version 2 never lists the examples of a rare feature. Version 1 also has no checksums and no stamp.
 FRAME = struct.Struct("<q")  # the size of a string that follows, or -1 for None
 
 _MAGIC = b"batchmill spans\n"
@@ -28,6 +28,8 @@ class Spans:
 
     Text takes `sizes[i]` bytes: one bare string or, if it `is_framed`, strings that each follow a `FRAME`.
     Values that are not in the file in a form that can be copied are kept in the index itself, `inline`.
+    If few have the feature, it lists those `examples`. The arrays then have an entry for each of them, and a last one
+    for all the others.
     """
 
     feature: Feature
@@ -36,6 +38,7 @@ class Spans:
     sizes: Array | None = None
     is_framed: bool = False
     inline: Bytes | None = None
+    examples: Array | None = None
 
     @staticmethod
     def of_numbers(feature: Feature, starts: Ints, lengths: Ints | None = None) -> Spans:
@@ -53,6 +56,19 @@ class Spans:
         starts = compact(offsets_of(sizes)[:-1])
         return Spans(column.feature, starts, compact(lengths), compact(sizes) if text else None, text, data)
 
+    def spread(self, count: int) -> Spans:
+        """With an entry for each of the file's examples."""
+        if self.examples is None:
+            return self
+        entries = looked_up(self.examples, np.arange(len(self.starts)), np.arange(count))
+        return replace(
+            self,
+            starts=self.starts[entries],
+            lengths=compact(self.lengths[entries]),
+            sizes=None if self.sizes is None else self.sizes[entries],
+            examples=None,
+        )
+
     def fits_in(self, file_size: int) -> bool:
         room = (file_size if self.inline is None else len(self.inline)) - self.starts.astype(np.int64)
         length = fixed_length(self.feature)
@@ -66,6 +82,13 @@ class Spans:
         return bool(
             (self.sizes <= room).all() and (self.lengths <= most).all() and (self.is_framed or not self.feature.shape)
         )
+
+
+def looked_up(listed: Array, values: Array, examples: Ints) -> Array:
+    """Those that are `listed`, in ascending order, have their own `values`. All others have the last."""
+    at = listed.searchsorted(examples)
+    is_listed = listed.take(at, mode="clip") == examples
+    return values[np.where(is_listed, at, len(listed))]
 
 
 def encoded(held: HeldColumn) -> tuple[Bytes, Ints, Ints]:
@@ -134,6 +157,7 @@ def dump_index(index: FileIndex, file_id: str, stamp: str = "") -> bytes:
         name: {
             "framed": spans.is_framed,
             **{part: describe(getattr(spans, part)) for part in ("starts", "lengths", "sizes", "inline")},
+            **({} if spans.examples is None else {"examples": describe(spans.examples.copy())}),
         }
         for name, spans in index.columns.items()
     }
@@ -158,7 +182,7 @@ def dump_index(index: FileIndex, file_id: str, stamp: str = "") -> bytes:
 
 def load_index(data: Data, file_id: str, stamp: str = "") -> FileIndex | None:
     """The index in `data`, unless it is damaged, of another version or of another file."""
-    return unpacked(data, _MAGIC, (1, VERSION), lambda unpacker: _parsed(unpacker, file_id, stamp))
+    return unpacked(data, _MAGIC, (1, 2, VERSION), lambda unpacker: _parsed(unpacker, file_id, stamp))
 
 
 def _parsed(unpacker: Unpacker, file_id: str, stamp: str) -> FileIndex | None:
@@ -169,7 +193,10 @@ def _parsed(unpacker: Unpacker, file_id: str, stamp: str) -> FileIndex | None:
     def take(description: Any, wanted: int | None = count) -> Any:
         if description is None:
             return None
-        array = constant(int(description[0]), count) if len(description) == 1 else unpacker.take(*description)
+        if len(description) == 1:
+            array = constant(int(description[0]), count if wanted is None else wanted)
+        else:
+            array = unpacker.take(*description)
         if wanted not in (None, len(array)) or (array.dtype.kind == "i" and array.min(initial=0) < 0):
             raise ValueError(description)
         return array
@@ -177,8 +204,13 @@ def _parsed(unpacker: Unpacker, file_id: str, stamp: str) -> FileIndex | None:
     columns = {}
     for name, feature in schema_from_json(header["schema"]).items():
         own = header["columns"][name]
-        starts, lengths, sizes = (take(own[part]) for part in ("starts", "lengths", "sizes"))
-        columns[name] = Spans(feature, starts, lengths, sizes, bool(own["framed"]), take(own["inline"], None))
+        entries = int(own["examples"][1]) + 1 if "examples" in own else count
+        starts, lengths, sizes = (take(own[part], entries) for part in ("starts", "lengths", "sizes"))
+        inline = take(own["inline"], None)
+        examples = take(own.get("examples"), entries - 1)
+        if examples is not None and (examples[-1] >= count or (examples[1:] <= examples[:-1]).any()):
+            return None
+        columns[name] = Spans(feature, starts, lengths, sizes, bool(own["framed"]), inline, examples)
     if header["file"] != file_id or count < 0 or not all(spans.fits_in(size) for spans in columns.values()):
         return None
     if header.get("block", store.BLOCK_BYTES) != store.BLOCK_BYTES:

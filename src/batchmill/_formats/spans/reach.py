@@ -47,7 +47,12 @@ def _ends(index: FileIndex) -> tuple[Array, Array]:
             sizes = spans.lengths.astype(np.int64) * element_bytes
         else:
             sizes = spans.sizes.astype(np.int64)
-        lows = np.where(starts > 0, np.minimum(lows, starts), lows)  # A member that is missing starts at 0.
-        highs = np.maximum(highs, starts + sizes)
+        own: slice | Array = slice(None)
+        if spans.examples is not None:
+            own = spans.examples
+            starts = starts[:-1]
+            sizes = sizes[:-1]
+        lows[own] = np.where(starts > 0, np.minimum(lows[own], starts), lows[own])  # A missing member starts at 0.
+        highs[own] = np.maximum(highs[own], starts + sizes)
     is_placed = highs > 0
     return compact(np.where(is_placed, lows, 0)), compact(np.where(is_placed, highs, index.size))

@@ -71,7 +71,10 @@ class _SpansIndexing(Indexing[FileIndex]):
     def agrees(self, beside: FileIndex, scanned: FileIndex) -> bool:
         if beside.sums is not None:
             return np.array_equal(beside.sums, _block_sums(self.file))
-        return dump_index(beside, "") == dump_index(scanned, "")
+        # An older index has an entry for every example of a rare feature. The digest of the copy covers those.
+        rare = {name for name, spans in scanned.columns.items() if spans.examples is not None}
+        older = {name: spans for name, spans in beside.columns.items() if name in rare and spans.examples is None}
+        return dump_index(beside, "") == dump_index(replace(scanned, columns=scanned.columns | older), "")
 
     def is_outdated(self, data: Data) -> bool:
         return load_index(data, sample_digest(self.file)) is not None

@@ -14,8 +14,9 @@ from ..._digest import digest
 from ..._errors import Error, one_of
 from ..._kernels import codes
 from ..._schema import Feature, Schema, array_dtype, element_values, fixed_length, is_text, is_variable
+from ..container import is_rare
 from ..joined_tables import joined_table
-from .index import Index, is_rare
+from .index import Index
 from .names import Key
 
 KIND_NAMES = {codes.NO_KIND: "empty", codes.BYTES: "bytes", codes.FLOAT: "float", codes.INT64: "int64"}
@@ -136,14 +137,14 @@ class Catalogue:
 
     def fields(self, written: Schema, declared: Schema, columns: Sequence[str] | None) -> dict[str, Field]:
         """The chosen features, as the user `declared` them, or else as they were `written`."""
-        known = list(dict.fromkeys([*written, *self.names]))
+        known = dict.fromkeys([*written, *self.names])
         for name, feature in declared.items():
-            if feature.default is None and self._firsts[-1]:
+            if feature.default is None and self._firsts[-1] and name not in known:
                 one_of("feature", name, known)
-        known = list(dict.fromkeys([*known, *declared]))
-        chosen = known if columns is None else columns
-        if known:
-            for name in chosen:
+        known |= dict.fromkeys(declared)
+        chosen = list(known) if columns is None else columns
+        for name in chosen:
+            if known and name not in known:
                 one_of("column", name, known)
         return {name: self._as_declared(name, written.get(name), declared.get(name)) for name in chosen}
 

@@ -30,11 +30,6 @@ class IndexedFeature:
     records: Array | None = None  # If it is rare, those that have it. `counts` and `sizes` then cover only those.
 
 
-def is_rare(present: int, records: int) -> bool:
-    """Whether listing the records that have a feature takes less room than a count for every record."""
-    return 16 * present < records
-
-
 @dataclass(frozen=True)
 class Index:
     """Record i starts at byte `sum(spans[:i + 1])` of the plain file. Its frame ends within the next span.

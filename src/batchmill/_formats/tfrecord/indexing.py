@@ -12,8 +12,9 @@ from ..._columns.column import Array, compact, concatenated_compact, offsets_of
 from ..._errors import Error, place
 from ..._kernels import codes
 from ..._kernels.codes import Ints, Table, Words
+from ..container import is_rare
 from ..frames import RecordChunk
-from .index import Index, IndexedFeature, is_rare
+from .index import Index, IndexedFeature
 from .names import Key, Names
 from .stream import Loss
 

@@ -7,14 +7,15 @@ import posixpath
 import sys
 import tarfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..._columns.column import UnfitValueError
+from ..._columns.column import UnfitValueError, compact
 from ..._columns.foreign import held_column
 from ..._errors import Error
+from ..container import is_rare
 from ..spans.index import FileIndex, Note, Spans
 from .members import Place, followed, is_companion, is_plain_file, key_and_feature, symlink_target
 from .pairing import Pairing, paired
@@ -156,7 +157,7 @@ class Scan:
             absent = None if name.startswith("json.") else NO_CLASS
             present[name] = len(values)
             try:
-                columns[name] = Spans.inlined(held_column([values.get(example, absent) for example in range(count)]))
+                columns[name] = _inlined(values, absent, count)
             except UnfitValueError as error:
                 self._refuse(name, f"the example {pairing.keys[error.position]!r}: {name}: {error.cause}")
         return columns, present
@@ -194,8 +195,24 @@ def _scalars(content: Any) -> dict[str, Any]:
     }
 
 
+def _inlined(values: dict[int, Any], absent: Any, count: int) -> Spans:
+    """`values` go by example. So does the position of an `UnfitValueError`."""
+    if not is_rare(len(values), count):
+        return Spans.inlined(held_column([values.get(example, absent) for example in range(count)]))
+    examples = sorted(values)
+    try:
+        column = held_column([*(values[example] for example in examples), absent])
+    except UnfitValueError as error:
+        raise UnfitValueError(examples[error.position], error.cause) from None
+    return replace(Spans.inlined(column), examples=compact(np.array(examples)))
+
+
 def _spans(name: str, parts: dict[int, _ExampleMember], count: int) -> Spans:
+    dtype = "str" if name.rpartition(".")[2] == "txt" else "bytes"
+    if is_rare(len(parts), count):
+        examples = sorted(parts)
+        places = np.array([*(parts[example].place for example in examples), (0, 0)])
+        return replace(Spans.of_strings(dtype, places[:, 0], places[:, 1]), examples=compact(np.array(examples)))
     places = np.zeros((count, 2), np.int64)
     places[list(parts)] = [part.place for part in parts.values()]
-    dtype = "str" if name.rpartition(".")[2] == "txt" else "bytes"
     return Spans.of_strings(dtype, places[:, 0].copy(), places[:, 1].copy())

@@ -6,20 +6,19 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-import numpy as np
-
-from ..._columns.column import constant, offsets_of
-from ..._columns.foreign import held_column
+from ..._columns.column import offsets_of
 from ..._errors import warn
-from ..._schema import is_text
+from ..._storage.fileset import FileSet
 from ..._storage.staging import PlainFile
 from ..request import Request
+from ..spans.column import SpanColumn
 from ..spans.index import FileIndex, Note, Spans
 from ..spans.joining import joined_column
 from ..spans.reach import reach_of
 from ..spans.scanning import files_as_indexed
 from ..spans.source import SpanSource
-from .indexing import DOUBTFUL, NO_CLASS
+from .indexing import DOUBTFUL
+from .missing import rare_columns, stand_in
 
 _AS_BEFORE = (
     "batchmill 0.2.0 did not pair up the members of {} that lie apart, or follow its links. To resume a state from "
@@ -37,9 +36,9 @@ def source_of_tars(plains: list[PlainFile], indexes: list[FileIndex], request: R
         unfit |= dict.fromkeys(scalars, unfit[whole])
     chosen = request.chosen_columns(dict.fromkeys([*known, *unfit]), unfit)
 
-    completed = [_completed(index, {name: known[name] for name in chosen}) for index in indexes]
-    columns = {name: joined_column(name, files, completed, topic) for name in chosen}
-    _warn_of_notes([file.path for file in originals], indexes, chosen, request)
+    rare = rare_columns(chosen, files, indexes, topic)
+    columns = {name: rare.get(name) or _common_column(name, known[name], files, indexes, topic) for name in chosen}
+    _warn_of_notes([file.path for file in originals], indexes, columns, request)
 
     present = Counter[str]()
     for index in indexes:
@@ -55,19 +54,15 @@ def source_of_tars(plains: list[PlainFile], indexes: list[FileIndex], request: R
     )
 
 
-def _completed(index: FileIndex, wanted: dict[str, Spans]) -> FileIndex:
-    columns = {name: index.columns.get(name) or _stand_in(name, like, index.count) for name, like in wanted.items()}
-    return replace(index, columns=columns)
-
-
-def _stand_in(name: str, like: Spans, count: int) -> Spans:
-    """For a feature that no example of a tar has: empty, or None, NaN or -1."""
-    if like.inline is None:
-        return replace(like, starts=constant(0, count), lengths=constant(1, count), sizes=constant(0, count))
-    one = ["", None] if is_text(like.feature) else [0, np.nan if name.startswith("json.") else NO_CLASS]
-    pair = Spans.inlined(held_column(one))
-    sizes = None if pair.sizes is None else constant(pair.sizes[1], count)
-    return replace(pair, starts=constant(pair.starts[1], count), lengths=constant(1, count), sizes=sizes)
+def _common_column(name: str, like: Spans, files: FileSet, indexes: list[FileIndex], topic: str) -> SpanColumn:
+    completed = []
+    listing = []  # the tars that list the feature's examples, which changes where its values lie in the tables
+    for number, index in enumerate(indexes):
+        spans = index.columns.get(name) or stand_in(name, like, index.count)
+        if spans.examples is not None:
+            listing.append(number)
+        completed.append(replace(index, columns={name: spans.spread(index.count)}))
+    return joined_column(name, files, completed, f"{topic} {listing}" if listing else topic)
 
 
 def _warn_of_notes(paths: list[str], indexes: list[FileIndex], chosen: Collection[str], request: Request) -> None:
