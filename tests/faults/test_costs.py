@@ -1,5 +1,6 @@
 """Work and memory that must grow in proportion to the job. They are counted, never timed."""
 
+import gc
 import os
 import tracemalloc
 
@@ -9,9 +10,9 @@ import pytest
 import batchmill as bm
 from batchmill._building import arranging, sorting
 from batchmill._storage import cache as staged
-from batchmill._storage import fileset, storage
+from batchmill._storage import fileset, folder_names, storage, tables
 
-from support import plain, protos
+from support import plain, protos, writers
 
 
 def calls_of(monkeypatch, owner, name):
@@ -125,3 +126,63 @@ def test_a_damaged_copy_in_the_cache_is_staged_again(compressed, cache, storage_
     for copy in cache.glob("staged/*"):
         copy.write_bytes(copy.read_bytes()[:500] + b"damage" + copy.read_bytes()[506:])
     assert sum(batch["x"].sum() for batch in bm.Loader(bm.read(compressed[0]), bm.Fixed(4))) == 80_000
+
+
+@pytest.fixture
+def prefixes(tmp_path, monkeypatch):
+    """Forty pairs in a folder whose names may be kept at once."""
+    monkeypatch.setattr(folder_names, "_FINE_TICK_SECONDS", -1)
+    monkeypatch.setattr(folder_names, "_COARSE_TICK_SECONDS", -1)
+    monkeypatch.setattr(folder_names, "_has_timed_folders", lambda _: True)
+    return [writers.megatron(tmp_path / f"part{number}", [[number]]) for number in range(40)]
+
+
+def test_the_prefixes_of_a_folder_share_one_listing(prefixes, monkeypatch):
+    listings = calls_of(monkeypatch, os, "listdir")
+    scans = calls_of(monkeypatch, os, "scandir")
+    assert [bm.read(prefix)[0]["input_ids"].tolist() for prefix in prefixes] == [[number] for number in range(40)]
+    assert len(listings) == 1
+    assert (str(prefixes[0].parent),) not in scans
+
+
+def test_a_new_shard_is_seen_though_the_names_were_kept(prefixes, tmp_path):
+    os.utime(tmp_path, (0, 0))  # so that the next change shows, however soon it comes
+    bm.read(prefixes[0])
+    protos.write(tmp_path / "new-00000-of-00001", [protos.example(x=[5])])
+    assert plain(bm.read(tmp_path / "new")) == [{"x": [5]}]
+
+
+@pytest.mark.parametrize("cause", ["within a tick of the clock", "on a mounted bucket"])
+def test_names_are_not_kept_where_a_change_may_not_show(prefixes, tmp_path, monkeypatch, cause):
+    if cause == "on a mounted bucket":
+        monkeypatch.setattr(folder_names, "_has_timed_folders", lambda _: False)
+    else:
+        monkeypatch.setattr(folder_names, "_FINE_TICK_SECONDS", 1e9)
+        monkeypatch.setattr(folder_names, "_COARSE_TICK_SECONDS", 1e9)
+    frozen = tmp_path.stat()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fstat", lambda _: frozen)
+        before = [folder_names.names_starting_with(str(tmp_path), "part1.") for _ in range(2)]
+        (tmp_path / "part1.new").touch()
+        after = folder_names.names_starting_with(str(tmp_path), "part1.")
+    assert (before, after) == ([["part1.bin", "part1.idx"]] * 2, ["part1.bin", "part1.idx", "part1.new"])
+
+
+def test_held_tables_stop_counting_when_they_are_gone(monkeypatch):
+    gc.collect()
+    monkeypatch.setattr(tables, "HELD_TABLE_BYTES", tables._held_bytes.total() + (3 << 20))
+    held = [tables.hold(np.empty(1 << 20, np.uint8)) for _ in range(2)]
+    assert (tables.may_hold(1 << 20), tables.may_hold(2 << 20)) == (True, False)
+    held.pop()
+    assert (tables.may_hold(2 << 20), tables.may_hold(3 << 20)) == (True, False)
+
+
+def test_more_indexes_than_may_be_mapped_are_read(tmp_path, monkeypatch):
+    bm.write(tmp_path / "data", [{"x": [number]} for number in range(12)], shards=12)
+    gc.collect()
+    monkeypatch.setattr(tables, "_PAGE_BYTES", 0)
+    monkeypatch.setattr(tables, "_LARGEST_HELD_BYTES", 0)
+    monkeypatch.setattr(tables, "_MOST_MAPPINGS", tables._mappings.total() + 5)
+    mappings = calls_of(monkeypatch, tables, "mapped")
+    assert plain(bm.read(tmp_path / "data")) == [{"x": [number]} for number in range(12)]
+    assert len([path for (path,) in mappings if path.suffix == ".index"]) == 5

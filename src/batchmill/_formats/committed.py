@@ -27,17 +27,18 @@ def as_committed(listing: Listing, request: Request, format_name: str | None) ->
     """The listing to read, and its format if that was given or if only a manifest can tell it."""
     if format_name not in (None, *ENDINGS) or request.tokens != TokenOptions():
         return listing, format_name
-    for path, found in listing.found.items():
+    listing = listing.copy()
+    for path, found in list(listing.found.items()):
         if has_query(path):
             continue
         if not (found.is_folder or found.is_glob or path in [file.path for file in found.files]):
             manifest = _sound_manifest(path, request)
             if manifest and _needs_new_files(manifest):
-                listing = listing.with_found(path, Found(_new_files(path, manifest)))
+                listing.replace(path, Found(_new_files(path, manifest)))
                 format_name = format_name or manifest.format
                 continue
             if not found.files and (shards := _shards_with_endings(listing, path, manifest)):
-                listing = listing.with_found(path, Found(shards))
+                listing.replace(path, Found(shards))
                 continue
         looks_below = not found.is_glob and all(map(side_kind, found.files))
         files, first_format = _with_new_files(listing.below(path) if looks_below else found.files, request)
@@ -46,7 +47,7 @@ def as_committed(listing: Listing, request: Request, format_name: str | None) ->
             files, _ = _with_new_files(listing.below(path), request)
         if files is not None:
             top = [file for file in files if not looks_below or posixpath.dirname(file.path) == path]
-            listing = listing.with_found(path, found._replace(files=top), files if looks_below else None)
+            listing.replace(path, found._replace(files=top), files if looks_below else None)
             format_name = format_name or first_format
     return listing, format_name
 

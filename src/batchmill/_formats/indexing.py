@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 from .._storage import cache, writing
 from .._storage.backends import is_remote
 from .._storage.paths import read_side_file, side_path
-from .._storage.storage import File
+from .._storage.storage import File, check_unchanged_now
 from .._storage.tables import held_or_mapped
 from .._storage.threads import for_each_file
 from .container import Data
@@ -78,7 +78,7 @@ class Indexing(ABC, Generic[T]):
         data: Data | None = None
         if self.ending is not None and is_remote(self.file.path):
             with self.file.reached():
-                data = read_side_file(self.file.path, self.ending)
+                data = read_side_file(self.file.path, self.ending, as_listed=True)  # It has a checksum.
         elif self.ending is not None:
             with contextlib.suppress(OSError):
                 data = held_or_mapped(Path(side_path(self.file.path, self.ending))).data
@@ -108,6 +108,7 @@ class Indexing(ABC, Generic[T]):
                 request.index_faults.append((self.file.path, fault))
             if request.indexes in ("beside", "replace") and self.ending is not None:
                 data = self.dump(index, is_beside=True)
+                check_unchanged_now(self.file)  # What lies beside the data cannot be taken back.
                 writing.write_bytes(side_path(self.file.path, self.ending), data, durable=True)
             cache.keep_index(self.key, self.dump(index, is_beside=False))
             kept = self.cached()  # That one may be mapped, and so be shared with other processes.

@@ -9,6 +9,7 @@ from itertools import islice
 from .._errors import Error, warn
 from .._sources.blocks import Example, block_ranges, examples_in, read_block
 from .._sources.source import Source
+from .._storage.listings import listing_once
 from .._storage.paths import Listing
 from .._text import some_of
 from .committed import as_committed
@@ -29,6 +30,7 @@ class Stored:
     request: Request
 
     @staticmethod
+    @listing_once()
     def find(listing: Listing, request: Request, format_name: str | None = None) -> Stored:
         listing, format_name = as_committed(listing, request, format_name)
         found = format_of(listing, request, format_name)
@@ -47,8 +49,10 @@ class Stored:
         return self
 
     def open(self) -> Source:
-        return self.format.open(self.listing, self.request)
+        with listing_once():
+            return self.format.open(self.listing, self.request)
 
+    @listing_once()
     def index(self) -> IndexedCounts:
         """Find or build every index, as the request says."""
         if self.format.index is not None:
@@ -56,6 +60,7 @@ class Stored:
         source = self.open()
         return IndexedCounts(files=len(files_of(source)), records=len(source))
 
+    @listing_once()
     def inspect(self) -> Overview:
         if self.format.inspect is not None:
             return self.format.inspect(self.listing, self.request)
@@ -70,6 +75,7 @@ class Stored:
         for examples in block_ranges(source, 0, min(count, len(source))):
             yield from examples_in(read_block(source, examples), len(examples))
 
+    @listing_once()
     def verify(self) -> Verdict:
         """Check each file alone, trusting no index, and then that they go together."""
         verdict = self.format.verify(self.listing, replace(self.request, indexes="distrust"))

@@ -6,7 +6,7 @@ TFRecords have their own ways, in `tfrecord.finding`, since each of their record
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +16,8 @@ from .._errors import Error
 from .._schema import Feature
 from .._storage import storage
 from .._storage.backends import has_query
-from .._storage.paths import Listing, in_order, missing_shards, prefix_of
+from .._storage.listings import listing_once
+from .._storage.paths import Listing, files_named_after, in_order, missing_shards, prefix_of
 from .._storage.storage import File
 from .._storage.threads import for_each_file
 from .._threads import check_stop
@@ -48,10 +49,12 @@ def belongs_to(name: str, prefix_name: str, formats: Iterable[str]) -> bool:
     return False
 
 
-def files_at(prefix: str, formats: Iterable[str]) -> list[File]:
-    files = storage.files_in(posixpath.dirname(prefix))
+def files_at(prefix: str, formats: Collection[str]) -> list[File]:
+    files = files_named_after(prefix)
+    if "megatron" in formats:  # A single pair has no number.
+        files += [file for ending in ENDINGS["megatron"] if (file := storage.stat(prefix + ending))]
     name = storage.name_of(prefix)
-    return in_order(file for file in files if belongs_to(file.name, name, formats))
+    return in_order(file for file in dict.fromkeys(files) if belongs_to(file.name, name, formats))
 
 
 def possible_prefixes(path: str) -> list[str]:
@@ -116,6 +119,7 @@ def check_whole(listing: Listing, shards: Sequence[File], request: Request) -> N
         raise Error(f"{gaps[0]} To read the rest, name them with a glob.")
 
 
+@listing_once(anew=True)
 def check_not_replaced(shards: Sequence[File], request: Request) -> None:
     """For the end of opening. A commit that began meanwhile may have left some shards old, and others new."""
     if request.indexes == "distrust":  # `verify` opens each file alone, and compares it with its digest.

@@ -13,6 +13,7 @@ from .._formats.request import Request, TokenOptions
 from .._formats.stored import Stored
 from .._schema import Feature, array_dtype, checked_schema
 from .._storage.access import Access, StorageOptions
+from .._storage.listings import listing_once
 from .._storage.paths import Listing, Paths
 
 
@@ -125,7 +126,7 @@ def token_options(dtype: Any, end: int | None, begin: int | None) -> TokenOption
 
 
 def open_dataset(paths: Paths, request: Request, format: str | None, storage_options: StorageOptions = None) -> Dataset:
-    with Access(storage_options).applied():
+    with Access(storage_options).applied(), listing_once():
         return Dataset._over(Stored.find(Listing(paths), request, format).warned(stacklevel=3).open())
 
 

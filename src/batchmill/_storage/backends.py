@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .._errors import Error
 from .._threads import sleep
-from . import stalls
+from . import hub, stalls
 from .access import current_access, imported_fsspec
 
 T = TypeVar("T")
@@ -69,6 +69,9 @@ def filesystem_of(path: str) -> tuple[Any, str]:
             options["client_kwargs"] = _http_client_options() | options.get("client_kwargs", {})
         if path.startswith(("s3://", "s3a://")):
             options["config_kwargs"] = {"max_pool_connections": _S3_CONNECTIONS, **options.get("config_kwargs", {})}
+        if hub.is_on_hub(path):
+            filesystem = hub.shared_filesystem(options)
+            return filesystem, filesystem._strip_protocol(path)
         filesystem, inner = imported_fsspec().core.url_to_fs(path, **options)
         stalls.protect_from_forks(filesystem)
         return filesystem, inner

@@ -17,6 +17,7 @@ from .._kernels.codes import Bytes
 from .._machine import cache_folder, taking_turns
 from .._threads import ProcessLock
 from . import store
+from .later_checks import note_derived
 
 KINDS = ("indexes", "tables", "staged", "downloads", "kernels")  # the folders in the cache
 _LIMITED_KINDS = ("indexes", "tables", "staged")
@@ -156,6 +157,7 @@ def keep_index(key: str, data: bytes) -> None:
         with contextlib.suppress(store.StoreError), store.DerivedDraft(index_path(key).parent) as draft:
             draft.append(np.frombuffer(data, np.uint8))
             draft.publish(key, note=None)
+            note_derived(index_path(key))
 
 
 class Allowance:
@@ -195,6 +197,7 @@ class Allowance:
 
                 yield Copy(append, draft.summing)
                 draft.publish(key)
+                note_derived(staged_path(key))
         except store.StoreError as error:
             raise Error(
                 f"The cache has to hold a plain copy of the data, but {error} Point BATCHMILL_CACHE at a disk that "

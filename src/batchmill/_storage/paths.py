@@ -14,6 +14,7 @@ from .._errors import Error
 from . import storage
 from .backends import DeniedError, has_query, is_remote, without_query
 from .braces import expand_braces
+from .listings import listing_once
 from .storage import File, PathLike
 
 Paths: TypeAlias = PathLike | Iterable[PathLike]
@@ -43,12 +44,12 @@ def side_path(path: str, ending: str) -> str:
     return posixpath.join(folder, SIDE_FOLDER, name + ending)
 
 
-def read_side_file(path: str, ending: str) -> bytes | None:
+def read_side_file(path: str, ending: str, as_listed: bool = False) -> bytes | None:
     """None if there is none, or none that can be reached: a signed URL grants only the one file."""
     if has_query(path):
         return None
     try:
-        return storage.read_if_present(side_path(path, ending))
+        return storage.read_if_present(side_path(path, ending), as_listed)
     except DeniedError:
         return None
 
@@ -56,9 +57,14 @@ def read_side_file(path: str, ending: str) -> bytes | None:
 def shards_of(prefix: str) -> list[File]:
     if has_query(prefix):
         return []
-    files = storage.files_in(posixpath.dirname(prefix))
     name = storage.name_of(prefix)
-    return in_order(file for file in files if prefix_of(file.name) == name != file.name)
+    return in_order(file for file in files_named_after(prefix) if prefix_of(file.name) == name != file.name)
+
+
+def files_named_after(prefix: str) -> list[File]:
+    """Those whose names begin as its shards' do."""
+    start = storage.name_of(prefix).partition("-.")[0] + "-"
+    return storage.files_starting_with(posixpath.dirname(prefix), start)
 
 
 def in_order(files: Iterable[File]) -> list[File]:
@@ -130,6 +136,7 @@ def files_below(folder: str) -> list[File]:
 class Listing:
     """What a user's paths stand for: files, folders, globs, brace patterns, and prefixes. Each is listed once."""
 
+    @listing_once()
     def __init__(self, paths: Paths) -> None:
         given = [paths] if isinstance(paths, (str, os.PathLike)) or not isinstance(paths, Iterable) else list(paths)
         if not given:
@@ -152,13 +159,17 @@ class Listing:
         listing._below = {}
         return listing
 
-    def with_found(self, path: str, found: Found, below: list[File] | None = None) -> Listing:
-        """A copy in which one path stands for other files, and perhaps has others `below` it."""
-        listing = Listing.of(self.found | {path: found})
-        listing._below = {other: files for other, files in self._below.items() if other != path}
-        if below is not None:
-            listing._below[path] = below
+    def copy(self) -> Listing:
+        listing = Listing.of(dict(self.found))
+        listing._below = dict(self._below)
         return listing
+
+    def replace(self, path: str, found: Found, below: list[File] | None = None) -> None:
+        """Have one path stand for other files, and perhaps have others `below` it."""
+        self.found[path] = found
+        self._below.pop(path, None)
+        if below is not None:
+            self._below[path] = below
 
     @property
     def paths(self) -> list[str]:

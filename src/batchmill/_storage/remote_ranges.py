@@ -10,8 +10,9 @@ import numpy as np
 from .. import _kernels as kernels
 from .._kernels.codes import Bytes, Ints
 from .._threads import ThreadPool
+from .later_checks import checking_at_end
 from .staging import PlainFile
-from .storage import check_unchanged
+from .storage import check_all_unchanged, check_unchanged
 
 _IN_FLIGHT = 32  # requests, for each thread that reads
 _GAP_BYTES = 32 << 10  # Fetching so much in between costs less than another request.
@@ -36,7 +37,7 @@ def read_ranges(files: Sequence[PlainFile], which: Ints, offsets: Ints, starts: 
         data = np.frombuffer(files[which[own.start]].file.read(first, int(ends[own].max())), np.uint8)
         kernels.copy_spans(out, starts[own], data, offsets[own] - first, sizes[own], 1)
 
-    with ThreadPool(_IN_FLIGHT, "ranges") as pool:
+    with checking_at_end(check_all_unchanged), ThreadPool(_IN_FLIGHT, "ranges") as pool:
         list(pool.map(fetch, requests))
         # Afterwards, so that no byte of another version of a file is ever handed out.
         list(pool.map(check_unchanged, [files[number].file for number in set(which.tolist())]))

@@ -1,7 +1,7 @@
 """Requests for bytes, whose replies are checked before their bodies are read.
 
-fsspec returns a body without the status and headers that say which bytes it holds. So for HTTP and S3, the request is
-made with the file system's own client. Of other backends, only the number of bytes can be checked.
+fsspec returns a body without the status and headers that say which bytes it holds. So for HTTP, S3 and the Hub, the
+request is made with the file system's own client. Of other backends, only the number of bytes can be checked.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import Error
+from . import hub
+from .access import imported_fsspec
 from .backends import is_http, is_s3
 from .versions import Version, changed
 
@@ -116,6 +118,36 @@ async def _from_s3(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
         reply["Body"].close()
 
 
+def _from_hub(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
+    place = hub.resolved(filesystem, inner)
+    if not hasattr(place, "repo_id"):  # a bucket
+        return _from_opened(filesystem, inner, request)
+    reply = hub.reply_for(filesystem, place, request.header)
+    if request.version is not None:
+        linked = hub.linked_tag(reply)
+        if linked is not None and not request.version.has_tag(linked):
+            raise changed(request.path)
+        request.version.note_reply(linked or reply.headers.get("ETag"))
+    _check_reply(request, reply.status_code, reply.headers)
+    return bytes(reply.content)
+
+
+def _reads_ahead(filesystem: Any, path: str) -> bool:
+    """Unless a backend has its own `cat_file`, that opens the file with a buffer of megabytes, and fills it."""
+    is_chained = "::" in path.partition("://")[0]  # The user has chosen how it is cached.
+    is_inherited = type(filesystem).cat_file is imported_fsspec().AbstractFileSystem.cat_file
+    return is_inherited and not filesystem.async_impl and not is_chained
+
+
+def _from_opened(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
+    """Without the size, opening would ask for it. fsspec's own caching opens any backend's files with these options."""
+    with filesystem.open(inner, "rb", cache_type="none", size=request.size) as file:
+        if isinstance(file, imported_fsspec().spec.AbstractBufferedFile):  # Some backends ignore `cache_type`.
+            return bytes(file._fetch_range(request.start, request.stop))
+        file.seek(request.start)
+        return bytes(file.read(request.length))
+
+
 def fetch_range(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
     """The bytes that were asked for, or fewer if the reply was cut short."""
     from fsspec.asyn import sync
@@ -125,6 +157,10 @@ def fetch_range(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
         data = sync(filesystem.loop, _from_http, filesystem, inner, request)
     elif is_s3(filesystem):
         data = sync(filesystem.loop, _from_s3, filesystem, inner, request)
+    elif hub.is_on_hub(request.path):
+        data = _from_hub(filesystem, inner, request)
+    elif _reads_ahead(filesystem, request.path):
+        data = _from_opened(filesystem, inner, request)
     else:
         data = bytes(filesystem.cat_file(inner, start=request.start, end=request.stop))
     if len(data) > request.length:

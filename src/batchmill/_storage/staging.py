@@ -18,7 +18,7 @@ from .._kernels.codes import Table, Words
 from . import cache, store
 from .backends import failure, is_remote
 from .paths import side_path
-from .storage import File, check_unchanged, open_file
+from .storage import File, check_later, check_unchanged, open_file
 
 _COPIED_BYTES = 4 << 20
 _TRIES = 3  # Another process may push a new copy out of the cache before it is opened, but hardly twice.
@@ -103,6 +103,8 @@ class PlainFile:
         with cache.taking_turns_at(self.staging.key):
             if not again and self._is_staged():
                 cache.note_use(Path(self.local_path))
+                if not self.staging.is_self_checking:
+                    check_later(self.file)  # The process that made the copy may not have come to its check yet.
                 return False
             with allowance.staging(self.staging.key, self.file.path) as copy:
                 self.staging.write(copy.append)

@@ -7,15 +7,17 @@ import os
 import posixpath
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 from .._errors import Error
+from . import later_checks, listings
 from .access import Access, current_access
 from .backends import attempt, failure, filesystem_of, has_query, is_http, is_remote, local_filesystem, without_query
+from .folder_names import names_starting_with
 from .globbing import local_matches
 from .replies import RangeRequest, fetch_range
 from .versions import Sample, Version, changed
@@ -99,7 +101,35 @@ def _file(path: str, info: dict[str, Any]) -> File | None:
 
 
 def check_unchanged(file: File) -> None:
-    """Where bytes have no checksums, this is all that tells them from those of another version of the file."""
+    """Where bytes have no checksums, this is all that tells them from those of another version of the file.
+
+    If it would cost a listing, it waits for the end of any `for_each_file` that it is in.
+    """
+    if not check_later(file):
+        check_unchanged_now(file)
+
+
+def check_later(file: File) -> bool:
+    """Put the check off if it would cost a listing, and can wait. Return whether it was."""
+    with file.reached():
+        return listings.answers_by_listing(file.path) and later_checks.put_off(file)
+
+
+def check_all_unchanged(files: Iterable[File]) -> None:
+    """Each folder is listed at most once."""
+    with listings.listing_once(anew=True):
+        for file in {id(file): file for file in files}.values():  # Equal files may have had different replies.
+            _check(file)
+
+
+def check_unchanged_now(file: File) -> None:
+    if is_remote(file.path):
+        check_all_unchanged([file])
+    else:
+        _check(file)
+
+
+def _check(file: File) -> None:
     if is_remote(file.path):
         is_same = _is_same_remotely(file)
     else:
@@ -114,6 +144,8 @@ def check_unchanged(file: File) -> None:
 
 def _is_same_remotely(file: File) -> bool:
     version = file.version if isinstance(file.version, Version) else Version.of({})
+    if version.is_confirmed:
+        return True
     sample = version.sample
     # A web server's reply to a read tells the size too, which saves asking for it.
     if version.is_known or sample is None or not is_http(file.path):
@@ -130,10 +162,14 @@ def _is_same_remotely(file: File) -> bool:
 
 def stat(path: str) -> File | None:
     """The file at `path`, or None if there is nothing there, or a folder."""
+    if listings.answers_by_listing(path):
+        entry = listings.entry_by_listing(path)
+        if entry is None or not _is_sketch(entry):
+            return None if entry is None else _file(path, entry)
 
     def ask(filesystem: Any, inner: str) -> Any:
         filesystem.invalidate_cache()
-        return filesystem.info(inner if is_remote(path) else os.path.realpath(inner))
+        return filesystem.info(inner if is_remote(path) else _without_link(inner))
 
     try:
         return _file(path, attempt(path, ask))
@@ -141,48 +177,66 @@ def stat(path: str) -> File | None:
         return None
 
 
-def _listed(path: str, folder: str, ask: Callable[[Any, str], list[dict[str, Any]]]) -> list[File]:
-    """The files that `ask` finds under `folder`. They keep its spelling, since a backend has names of its own."""
-    filesystem, inner = filesystem_of(folder)
-    filesystem.invalidate_cache()
-    try:
-        infos = attempt(path, ask)
-    except FileNotFoundError:
-        return []
+def _without_link(path: str) -> str:
+    """`realpath` takes a call for each folder on the way, and only a link at the end matters."""
+    return os.path.realpath(path) if os.path.islink(path) else path
+
+
+def _is_sketch(entry: listings.Entry) -> bool:
+    """Whether the file has to be asked about by itself."""
+    return bool(entry.get("islink")) or (entry["type"] == "file" and entry.get("size") is None)
+
+
+def _files_among(entries: Iterable[listings.Entry], folder: str) -> list[File]:
+    """They lie under `folder`, and keep its spelling, since a backend has names of its own."""
+    _, inner = filesystem_of(folder)
     files = []
-    for info in infos:
-        found = info["name"]
-        if is_remote(path):
+    for entry in entries:
+        found = entry["name"]
+        if is_remote(folder):
             found = posixpath.join(folder, found.lstrip("/").removeprefix(inner.strip("/")).lstrip("/"))
-        is_sketch = info.get("islink") or (info["type"] == "file" and info["size"] is None)
-        files.append(stat(found) if is_sketch else _file(found, info))
+        files.append(stat(found) if _is_sketch(entry) else _file(found, entry))
     return [file for file in files if file]
 
 
 def files_in(folder: str) -> list[File]:
-    return _listed(folder, folder, lambda filesystem, inner: filesystem.ls(inner, detail=True))
+    return _files_among(listings.entries_in(folder), folder)
+
+
+def files_starting_with(folder: str, start: str) -> list[File]:
+    """Those in the folder whose names do. As far as its file system allows, the others cost nothing."""
+    if is_http(folder):  # Its entries are quoted.
+        return [file for file in files_in(folder) if file.name.startswith(start)]
+    if is_remote(folder):
+        return _files_among(listings.entries_starting_with(folder, start), folder)
+    try:
+        names = names_starting_with(folder, start)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise failure(folder, error) from None
+    return [file for name in names if (file := stat(os.path.join(folder, name)))]
 
 
 def folders_in(folder: str) -> list[str]:
     """Their names."""
-
-    def ask(filesystem: Any, inner: str) -> list[dict[str, Any]]:
-        filesystem.invalidate_cache()
-        return list(filesystem.ls(inner, detail=True))
-
-    try:
-        infos = attempt(folder, ask)
-    except FileNotFoundError:
-        return []
-    folders = (i for i in infos if i["type"] == "directory" or (i.get("islink") and os.path.isdir(i["name"])))
-    return [posixpath.basename(info["name"].rstrip("/")) for info in folders]
+    entries = listings.entries_in(folder)
+    folders = (i for i in entries if i["type"] == "directory" or (i.get("islink") and os.path.isdir(i["name"])))
+    return [posixpath.basename(entry["name"].rstrip("/")) for entry in folders]
 
 
 def glob(pattern: str) -> list[File]:
     if not is_remote(pattern):
         return sorted(filter(None, map(stat, local_matches(pattern))), key=lambda file: file.path)
-    folder = posixpath.dirname(re.split(r"[*?[]", pattern)[0])
-    return _listed(pattern, folder, lambda filesystem, inner: list(filesystem.glob(inner, detail=True).values()))
+
+    def ask(filesystem: Any, inner: str) -> list[listings.Entry]:
+        filesystem.invalidate_cache()
+        return list(filesystem.glob(inner, detail=True).values())
+
+    try:
+        return _files_among(attempt(pattern, ask), posixpath.dirname(re.split(r"[*?[]", pattern)[0]))
+    except FileNotFoundError:
+        return []
 
 
 def _read_whole(filesystem: Any, inner: str) -> bytes:
@@ -192,7 +246,14 @@ def _read_whole(filesystem: Any, inner: str) -> bytes:
         return file.read()
 
 
-def read_if_present(path: str) -> bytes | None:
+def read_if_present(path: str, as_listed: bool = False) -> bytes | None:
+    """`as_listed` may save a listing, but gives only a part of a file that has just been replaced by a longer one."""
+    if listings.answers_by_listing(path):
+        file = stat(path)
+        if file is None:
+            return None
+        if as_listed:
+            return file.read(0, file.size)
     try:
         return attempt(path, _read_whole)
     except FileNotFoundError:

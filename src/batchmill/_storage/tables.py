@@ -28,10 +28,38 @@ Compute: TypeAlias = Callable[[Allocate], Sequence[NDArray[Any]]]
 HELD_TABLE_BYTES = 128 << 20  # in all the tables of a process
 _LARGEST_HELD_BYTES = 16 << 20
 _ALWAYS_HELD_BYTES = 1 << 18  # A file and a mapping would cost about as much.
+_PAGE_BYTES = 4096  # A mapping takes at least so much.
+_MOST_MAPPINGS = 16_384  # of indexes and small tables. Linux allows a process 65,530 by default.
 _LARGE, _WHOLE = "large", "whole"  # A table that was allocated is checked as it is used, and any other at once.
 
-_held_sizes: dict[int, int] = {}
 _repairing = ProcessLock()
+
+
+class _Tally:
+    """The sum of some amounts, each of which counts for as long as its array lives.
+
+    An array may be collected at any moment, even while the lock is held. So that only notes the amount.
+    """
+
+    def __init__(self) -> None:
+        self._lock = ProcessLock()
+        self._total = 0
+        self._released: list[int] = []
+
+    def add(self, array: NDArray[Any], amount: int) -> None:
+        with self._lock:
+            self._total += amount
+        weakref.finalize(array, self._released.append, amount).atexit = False
+
+    def total(self) -> int:
+        with self._lock:
+            while self._released:
+                self._total -= self._released.pop()
+            return self._total
+
+
+_held_bytes = _Tally()
+_mappings = _Tally()
 
 
 def tables_folder() -> Path:
@@ -39,23 +67,25 @@ def tables_folder() -> Path:
 
 
 def may_hold(size: int) -> bool:
-    return (
-        size <= min(_ALWAYS_HELD_BYTES, HELD_TABLE_BYTES) or size + sum(_held_sizes.copy().values()) <= HELD_TABLE_BYTES
-    )
+    return size <= min(_ALWAYS_HELD_BYTES, HELD_TABLE_BYTES) or size + _held_bytes.total() <= HELD_TABLE_BYTES
 
 
 def hold(table: NDArray[Any]) -> NDArray[Any]:
     """Count a table against what may be held, for as long as it lives."""
-    _held_sizes[id(table)] = table.nbytes
-    weakref.finalize(table, _held_sizes.pop, id(table), None).atexit = False
+    _held_bytes.add(table, table.nbytes)
     return table
 
 
 def held_or_mapped(path: Path) -> NDArray[np.uint8]:
-    """A file of ours. There may be thousands, so each counts against what may be held."""
-    if sum(_held_sizes.copy().values()) + path.stat().st_size <= min(HELD_TABLE_BYTES, _LARGEST_HELD_BYTES):
+    """A file of ours. There may be thousands, so each counts against what may be held, or mapped."""
+    size = path.stat().st_size
+    is_tiny = size <= min(_PAGE_BYTES, HELD_TABLE_BYTES)
+    fits = _held_bytes.total() + size <= min(HELD_TABLE_BYTES, _LARGEST_HELD_BYTES)
+    if is_tiny or fits or _mappings.total() >= _MOST_MAPPINGS:
         return hold(np.fromfile(path, np.uint8))
-    return mapped(path)
+    data = mapped(path)
+    _mappings.add(data, 1)
+    return data
 
 
 class _TableFile:

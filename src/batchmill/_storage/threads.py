@@ -9,7 +9,8 @@ from .._machine import cores
 from .._progress import progress
 from .._threads import ThreadPool, check_stop
 from .backends import is_remote
-from .storage import File
+from .later_checks import checking_at_end
+from .storage import File, check_all_unchanged
 
 T = TypeVar("T")
 _MOST_THREADS, _REMOTE_THREADS = 32, 16
@@ -22,7 +23,7 @@ def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T], l
     """
     local_threads = 1 if light else min(cores(), _MOST_THREADS)
     threads = min(len(files), _REMOTE_THREADS if any(is_remote(file.path) for file in files) else local_threads)
-    with progress(label, sum(file.size for file in files)) as advance:
+    with checking_at_end(check_all_unchanged), progress(label, sum(file.size for file in files)) as advance:
 
         def tracked(number: int) -> T:
             check_stop()

@@ -46,23 +46,38 @@ class Sample:
 
 @dataclass
 class Version:
-    """What a server said of a file. Where that decides nothing, `sample` does: the first bytes that were read."""
+    """What a server said of a file. Where that decides nothing, `sample` does: the first bytes that were read.
+
+    It `is_confirmed` while every reply has named the very hash that the file was listed with. None is before any reply.
+    """
 
     tags: dict[str, str]
     times: dict[str, float | str]
     sample: Sample | None = None
+    is_confirmed: bool | None = None
 
     @staticmethod
     def of(fields: Mapping[str, Any]) -> Version:
         """From an entry of a listing, the description of one file, or the headers of a reply."""
         given = {name.lower(): value for name, value in fields.items()}
         tags = {kind: _bare(value) for kind, value in _by_kind(given, _TAG_FIELDS).items() if _bare(value)}
+        if large := given.get("lfs"):  # Replies from the Hub name a large file by this, and not by its blob.
+            tags["lfs"] = _bare(large["sha256"])
         times = {kind: _seconds(value) for kind, value in _by_kind(given, _TIME_FIELDS).items()}
         return Version(tags, times)
 
     @property
     def is_known(self) -> bool:
         return bool(self.tags or self.times)
+
+    def has_tag(self, tag: str | None) -> bool:
+        return tag is not None and _bare(tag) in self.tags.values()
+
+    def note_reply(self, tag: str | None) -> None:
+        if not self.has_tag(tag):
+            self.is_confirmed = False
+        elif self.is_confirmed is None:
+            self.is_confirmed = True
 
     def matches(self, other: Version) -> bool | None:
         """By the surest kind of mark that both have. None if they have none in common."""

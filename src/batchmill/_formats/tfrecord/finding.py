@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from ..._errors import Error, warn
 from ..._storage import storage
+from ..._storage.listings import listing_once
 from ..._storage.paths import Listing, missing_shards, prefix_of, shards_of
 from ..._storage.storage import File
 from ..manifest import Manifest, Moving, read_manifest
@@ -19,6 +20,7 @@ def unfinished(prefix: str) -> Error:
     return Error(f"{prefix} is unfinished: its build is running or was interrupted. Run it again.")
 
 
+@listing_once(anew=True)
 def manifests_of(prefixes: set[str], known: Mapping[str, Manifest | None]) -> dict[str, Manifest]:
     """The manifests of those datasets that have one. Those that are `known` are not fetched again."""
     found = {prefix: known[prefix] if prefix in known else read_manifest(prefix) for prefix in sorted(prefixes)}
@@ -39,14 +41,15 @@ def find_dataset(
     A dataset named by its prefix or folder must have all the shards in its manifest, unless it is to be salvaged.
     Other gaps get a warning, unless each file was chosen by name.
     """
-    files, names = listing.files(), listing.paths
+    files = listing.files()
+    names = set(listing.paths)
     manifests = manifests_of({prefix_of(file.path) for file in files}, known or {})
     replaced = _with_moving_shards(files, manifests)
     settled = [file for file in files if file.path not in replaced]
     whole = {prefix for prefix in manifests if prefix in names or posixpath.dirname(prefix) in names}
     if not salvage and (gaps := missing_shards(file for file in settled if prefix_of(file.path) in whole)):
         raise Error(f'{gaps[0]} To read the rest, name them with a glob, or pass on_corrupt="skip".')
-    if {file.path for file in files} != set(names):
+    if {file.path for file in files} != names:
         for gap in missing_shards(settled):
             warn(gap, stacklevel=4)
     found = []
@@ -77,6 +80,7 @@ def _with_moving_shards(files: list[File], manifests: dict[str, Manifest]) -> di
     return replaced
 
 
+@listing_once(anew=True)
 def wherever(prefix: str, moving: Moving, name: str) -> File:
     """A new shard, whether it has been moved yet or not."""
     unmoved, file_id = moving.shards[name]
