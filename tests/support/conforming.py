@@ -112,7 +112,27 @@ def mapped_windows(examples, folder):
     return mapped(examples, folder, base=windows(examples, folder))
 
 
-INDEXED = [files, view, mixture, unlike_sources, arrays, columns, mapped]
+def measured(examples, folder):
+    """A function measures the lengths, and they are exact. So unlike the `MAPPED`, it goes with every policy."""
+    return bm.from_arrays({"id": np.arange(len(examples))}).map(
+        lambda example, rng: examples[example["id"]],
+        lengths=lambda example: {name: len(examples[example["id"]][name]) for name in SEQUENCES},
+        exact=True,
+        features=FEATURES,
+    )
+
+
+def sample(examples, folder):
+    """The examples are stored in the order that the sample undoes, after one that has no weight."""
+    count = len(examples)
+    options = {"weights": np.arange(count + 1) > 0, "groups": np.zeros(count + 1, int)} if count else {}
+    positions = bm.from_arrays({"at": np.arange(count + 1)}).sample(count, **options).column("at")
+    (unused,) = examples_of([(0, 0)])
+    stored = [unused | {"id": -5}, *(examples[number] for number in np.argsort(positions))]
+    return arrays(stored, folder).sample(count, **options)
+
+
+INDEXED = [files, view, mixture, unlike_sources, arrays, columns, mapped, measured, sample]
 SOURCES = [*INDEXED, generator, windows]
 MAPPED = [mapped, mapped_on_processes, mapped_windows]
 WINDOWED = [windows, mapped_windows]
