@@ -16,7 +16,7 @@ from .._errors import Error
 from .._kernels.codes import Bytes
 from .._machine import cache_folder, taking_turns
 from .._threads import ProcessLock
-from . import store
+from . import store, writing
 from .later_checks import note_derived
 
 KINDS = ("indexes", "tables", "staged", "downloads", "kernels")  # the folders in the cache
@@ -86,7 +86,7 @@ def note_use(path: Path) -> None:
 def remove_abandoned(folder: Path) -> None:
     for path in folder.glob(".*"):
         with contextlib.suppress(OSError):
-            if store.is_abandoned(path, path.stat().st_mtime):
+            if writing.is_abandoned(path, path.stat().st_mtime):
                 path.unlink()
 
 
@@ -122,7 +122,7 @@ class _Room:
 def _delete_oldest(size: int, keep: Container[str], most: int) -> int:
     """If `size` more bytes would not fit, free that and some to spare. Return the bytes that are free then."""
     files = sorted(entry for kind in _LIMITED_KINDS for entry in entries(kind))
-    own_drafts = store.draft_prefix()  # Those of tables are what the room is asked for.
+    own_drafts = writing.draft_prefix()  # Those of tables are what the room is asked for.
     files = [
         entry for entry in files if not (entry[2].name.startswith(own_drafts) and entry[2].parent.name == "tables")
     ]
@@ -130,7 +130,7 @@ def _delete_oldest(size: int, keep: Container[str], most: int) -> int:
     wanted = size + most // _LOOKS_A_FILL if free < size else 0
     for used, file_size, path in files:
         if path.name.startswith("."):
-            goes = store.is_abandoned(path, used)
+            goes = writing.is_abandoned(path, used)
         else:
             is_kept = path.parent.name == "staged" and path.name in keep
             goes = free < wanted and not is_kept

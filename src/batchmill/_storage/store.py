@@ -9,34 +9,29 @@ An index is always read whole, so it has one checksum inside and no seal.
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import shutil
-import socket
 import struct
-import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from isal.isal_zlib import crc32
 
 from .. import _kernels as kernels
-from .._digest import digest
 from .._errors import Error
 from .._kernels.codes import Bytes, Ints, Words
 from .._threads import check_stop
 from .mappings import mapped
+from .writing import Draft
 
 VERSION = 2  # Version 1 had the bare values.
 BLOCK_BYTES = 1 << 16
 SUM_BYTES = 4
 _MAGIC = b"batchmill store\n"
 _SEAL = struct.Struct("<16sIIQI16s")  # magic, version, size of a block, size of the values, digest, note
-_ABANDONED_SECONDS = 24 * 3600
 
 
 class StoreError(Error):
@@ -158,37 +153,24 @@ class Values(io.RawIOBase):
         return count
 
 
-class DerivedDraft:
-    """A file being written in a folder. Its name says whose it is, so that a killed process's can be removed.
+class DerivedDraft(Draft):
+    """A draft that is summed up and sealed, and gets its name in `folder` only when it is published.
 
     Its values are either appended, or allocated at once and then filled.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._path = folder / f"{draft_prefix()}{os.urandom(4).hex()}.draft"
         self._allocated: Bytes | None = None
         self.summing = Summing()
-        with self._reporting():
-            folder.mkdir(parents=True, exist_ok=True)
-            self._file = self._path.open("x+b", buffering=0)  # A forked child would write a buffer a second time.
+        super().__init__(f"{folder}/", durable=True)
 
-    @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoreError(f"{self._folder} cannot be written to: {error.strerror or error}.") from None
-
-    def _write(self, data: memoryview) -> None:
-        with self._reporting():
-            while len(data):
-                data = data[self._file.write(data) :]
+    def _failure(self, error: OSError) -> Error:
+        return StoreError(f"{self._folder} cannot be written to: {error.strerror or error}.")
 
     def append(self, data: Bytes) -> None:
-        check_stop()
         self.summing.add(data)
-        self._write(data.data)
+        self.write(data.data)
 
     def allocate(self, size: int) -> Bytes:
         with self._reporting():
@@ -196,7 +178,7 @@ class DerivedDraft:
                 os.posix_fallocate(self._file.fileno(), 0, size)
             self._file.truncate(size)
             self._file.seek(size)
-            self._allocated = mapped(self._path, writable=True)
+            self._allocated = mapped(Path(self.local), writable=True)
         return self._allocated
 
     def publish(self, name: str, note: str | None = "") -> None:
@@ -206,54 +188,23 @@ class DerivedDraft:
                 self.summing.add(self._allocated)
             sums = self.summing.sums()
             seal = Seal(self.summing.size, digest_of_sums(sums), note)
-            self._write(memoryview(sums.astype("<u4").tobytes() + seal.packed(name)))
-        with self._reporting():
-            os.fsync(self._file.fileno())
-            try:
-                self._path.replace(self._folder / name)
-            except FileNotFoundError:
-                self._restore()
-                self._path.replace(self._folder / name)
+            self.write(sums.astype("<u4").tobytes() + seal.packed(name))
+        self.path = str(self._folder / name)
+        self.finish()
+
+    def _put_in_place(self) -> None:
+        """The folder is not synced: a file whose name is lost is derived again."""
+        try:
+            os.replace(self.local, self.path)
+        except FileNotFoundError:
+            self._restore()
+            os.replace(self.local, self.path)
 
     def _restore(self) -> None:
         """Someone has cleared the cache meanwhile, but the open file still has the bytes."""
         self._folder.mkdir(parents=True, exist_ok=True)
         self._file.seek(0)
-        with self._path.open("xb") as again:
+        with open(self.local, "xb") as again:
             shutil.copyfileobj(self._file, again)
             again.flush()
             os.fsync(again.fileno())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        with contextlib.suppress(OSError):
-            self._file.close()
-        with contextlib.suppress(OSError):
-            self._path.unlink()
-
-
-def is_abandoned(draft: Path, changed_at: float) -> bool:
-    """Whether the process that wrote a draft is gone."""
-    if time.time() - changed_at > _ABANDONED_SECONDS:
-        return True
-    host, _, rest = draft.name[1:].partition("-")
-    process = rest.partition("-")[0]
-    if host != _host() or not process.isdecimal():
-        return False
-    try:
-        os.kill(int(process), 0)  # This sends no signal.
-    except ProcessLookupError:
-        return True
-    except (OSError, OverflowError):
-        pass
-    return False
-
-
-def draft_prefix() -> str:
-    return f".{_host()}-{os.getpid()}-"
-
-
-def _host() -> str:
-    return digest(socket.gethostname())[:8]

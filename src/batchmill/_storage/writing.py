@@ -5,51 +5,68 @@ from __future__ import annotations
 import contextlib
 import os
 import posixpath
+import socket
 import tempfile
+import time
 from collections.abc import Iterator
-from typing import IO, Any, Self
+from pathlib import Path
+from typing import Any, Self
 
+from .._digest import digest
+from .._errors import Error
 from .._threads import check_stop
 from .backends import attempt, failure, filesystem_of, is_remote
+
+_ABANDONED_SECONDS = 24 * 3600
 
 
 class Draft:
     """A file being written. It appears at `path` whole, on `finish`, or not at all.
 
-    If it is `durable`, that also holds across a power cut.
+    If it is `durable`, that also holds across a power cut. Until then its name says whose it is, so that a killed
+    process's can be removed.
     """
 
     def __init__(self, path: str, durable: bool = False) -> None:
-        self.path, self._durable = path, durable and not is_remote(path)
+        self.path = path
+        self._durable = durable and not is_remote(path)
         folder = tempfile.gettempdir() if is_remote(path) else os.path.dirname(path)
-        self.local = os.path.join(folder, f".{os.urandom(8).hex()}.draft")
+        self.local = os.path.join(folder, f"{draft_prefix()}{os.urandom(8).hex()}.draft")
         with self._reporting():
             os.makedirs(folder, exist_ok=True)
-            self._file: IO[bytes] = open(self.local, "xb")  # noqa: SIM115
+            # A forked child would write a buffer a second time.
+            self._file = open(self.local, "x+b", buffering=0)  # noqa: SIM115
+
+    def _failure(self, error: OSError) -> Error:
+        return failure(self.path, error)
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise failure(self.path, error) from error
+            raise self._failure(error) from error
 
     def write(self, data: Any) -> None:
         check_stop()
+        rest = memoryview(data)
         with self._reporting():
-            self._file.write(data)
+            while rest.nbytes:
+                rest = rest.cast("B")[self._file.write(rest) :]
 
     def finish(self) -> None:
         check_stop()
         with self._reporting():
             if self._durable:
-                self._file.flush()
                 os.fsync(self._file.fileno())
-            self._file.close()
-            if is_remote(self.path):
-                attempt(self.path, self._upload)
-            else:
-                os.replace(self.local, self.path)
+            self._put_in_place()
+
+    def _put_in_place(self) -> None:
+        self._file.close()
+        if is_remote(self.path):
+            attempt(self.path, self._upload)
+        else:
+            os.replace(self.local, self.path)
         if self._durable:
             sync_folder(os.path.dirname(self.path))
 
@@ -65,6 +82,31 @@ class Draft:
             self._file.close()
         with contextlib.suppress(OSError):
             os.unlink(self.local)
+
+
+def is_abandoned(draft: Path, changed_at: float) -> bool:
+    """Whether the process that wrote a draft is gone."""
+    if time.time() - changed_at > _ABANDONED_SECONDS:
+        return True
+    host, _, rest = draft.name[1:].partition("-")
+    process = rest.partition("-")[0]
+    if host != _host() or not process.isdecimal():
+        return False
+    try:
+        os.kill(int(process), 0)  # This sends no signal.
+    except ProcessLookupError:
+        return True
+    except (OSError, OverflowError):
+        pass
+    return False
+
+
+def draft_prefix() -> str:
+    return f".{_host()}-{os.getpid()}-"
+
+
+def _host() -> str:
+    return digest(socket.gethostname())[:8]
 
 
 def _make_parent(filesystem: Any, inner: str) -> None:
