@@ -1,6 +1,7 @@
 """Every format at ten times the files, the columns and the rows. No cost should grow more than tenfold.
 
 python benchmarks/growth.py [FORMAT ...] measures only some. Times are CPU time, so a busy machine changes them little.
+Each index that is cached is synced, so it ends much sooner with BATCHMILL_BENCHMARK_DATA on a tmpfs.
 """
 
 import json
