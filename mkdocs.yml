@@ -11,7 +11,7 @@ nav:
       - Overview: README.md
       - tour.md
       - ideas.md
-  - Guides: [pretraining.md, fine-tuning.md, translation.md, speech.md, genomics.md, music.md]
+  - Guides: [pretraining.md, fine-tuning.md, translation.md, vision.md, speech.md, genomics.md, music.md]
   - Topics:
       - reading.md
       - sources.md

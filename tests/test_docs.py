@@ -20,7 +20,7 @@ from support.surface import MODULES
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```output\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
 FRAMEWORKS, NETWORK = pytest.mark.frameworks, pytest.mark.network
-MARKS = dict.fromkeys(["frameworks", "from-datasets", "genomics", "music", "speech"], (FRAMEWORKS,))
+MARKS = dict.fromkeys(["frameworks", "from-datasets", "genomics", "music", "speech", "vision"], (FRAMEWORKS,))
 MARKS |= dict.fromkeys(["fine-tuning", "pretraining", "translation"], (FRAMEWORKS, NETWORK))
 RUNNABLE = [page for page in PAGES if page.name != "CONTRIBUTING.md" and BLOCK.search(page.read_text())]
 WITH_EXAMPLES = [path for path in sorted(ROOT.glob("src/**/*.py")) if ">>> " in path.read_text()]

@@ -8,10 +8,11 @@ from ._errors import Error, names_in, whole_number
 from ._layouts.hugging_face import HuggingFace
 from ._layouts.maxtext import MaxText
 from ._layouts.megatron import megatron
+from ._layouts.preference import preference
 from ._layouts.static import StaticShapes
 from ._loading.transforming import Transform
 
-__all__ = ["hugging_face", "maxtext", "megatron"]
+__all__ = ["hugging_face", "maxtext", "megatron", "preference"]
 
 
 def hugging_face(
@@ -27,7 +28,8 @@ def hugging_face(
     Padded batches need `extras=["valid"]`, and get `input_ids`, `attention_mask` and `labels`. Packed ones get no
     mask, but `position_ids`, `seq_idx`, the `cu_seq_lens_*` and `max_length_*` of FlashAttention, and
     `use_cache=False`, which keep documents apart in the models that heed them. The inputs of multimodal models, such
-    as `pixel_values`, are passed on without their padding. It is fastest as the first transform.
+    as `pixel_values`, are passed on without their padding, and stored `position_ids` of the shape (tokens, 3) as
+    Qwen2-VL takes them. It is fastest as the first transform.
 
     Args:
         feature: The tokens.

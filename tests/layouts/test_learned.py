@@ -186,6 +186,7 @@ def test_keep_passes_features_on():
         ("second_per_grid_ts", [()] * 3, np.stack),
     ],
 )
+@pytest.mark.filterwarnings("ignore:These packed rows have grids")
 def test_media_come_without_padding_in_the_order_of_their_tokens(is_packed, name, shapes, join):
     rng = np.random.default_rng(0)
     values = [rng.random(shape) for shape in shapes]

@@ -73,7 +73,8 @@ def broken_promises(released, current):
         added = [each for each in now or () if each not in before]
         keywords = now[now.index("*") :] if now and "*" in now else []
         is_kept = now is not None and [each for each in now if each in before] == before
-        if not (is_kept and all(each in keywords and (each == "*" or "=" in each) for each in added)):
+        gained = [each for each in added if not each.startswith("*")]  # `*`, `*args` and `**options` break no call.
+        if not (is_kept and all(each in keywords and "=" in each for each in gained)):
             broken.append(name)
     return broken
 

@@ -19,6 +19,7 @@ from .._loading.learning import ATTENTION_MASK, Learning, companion
 from .._loading.run_transform import Batch, Batching, RunTransform
 from .._planning.policies import Pack
 from .media import media_among, media_inputs
+from .rotary import rotary_positions
 from .rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows, is_unknown_mask, starts_of
 from .static import StaticShapes, may_split_examples
 
@@ -62,6 +63,7 @@ class HuggingFace(RunTransform):
             result = _padded_arguments(rows)
             self._check_is_one_document_each(rows.documents)
         passed_on = self._media(batch, rows)
+        result |= rotary_positions(rows, result, passed_on, self._warnings)
         if self.static:
             self.static.check_is_padded(passed_on, rows)
         for name in self.keep:
