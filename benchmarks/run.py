@@ -11,6 +11,8 @@ SUITES = (
     "changing",
     "headline",
     "tfrecords",
+    "growth",
+    "sampling",
     "profile_kernels",
     "pretraining",
     "trillion",

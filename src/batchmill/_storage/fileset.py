@@ -79,12 +79,17 @@ class FileSet:
                 self.files[number].stage(allowance)
             if self.files[number].staging is not None:
                 self._checker.forget(number)
-            self._is_ready[number] = True
 
         numbers = numbers[~self._is_by_range[numbers]]
         files = [self.files[number] for number in numbers]
         are_in_place = not any(file.staging for file in files)
-        for_each_file("staging", [file.file for file in files], lambda i: stage(numbers[i]), light=are_in_place)
+        try:
+            for_each_file("staging", [file.file for file in files], lambda i: stage(numbers[i]), light=are_in_place)
+        except BaseException:
+            with _descriptors_lock:
+                _close(self._table, numbers[~self._is_ready[numbers]].tolist())
+            raise
+        self._is_ready[numbers] = True  # Only now, since the check for changed files may come at the very end.
 
     def _keep(self, number: int, descriptor: int) -> None:
         with _descriptors_lock:

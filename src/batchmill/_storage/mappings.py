@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from .._kernels.codes import Bytes, Ints, Table
+from .folder_names import file_system_of
 
 # In all the data files of a process. Page tables take 2 MB for each GB, and Linux allows 65,530 mappings by default.
 MAPPED_BYTES, _MAPPED_FILES = 32 << 30, 16_384
@@ -83,7 +84,7 @@ def map_files(sizes: Ints, opened: Callable[[int], int]) -> MappedFiles | None:
     for number in np.flatnonzero(sizes).tolist():
         try:
             with open(opened(number), "rb", buffering=0) as file:
-                if _file_system(file.fileno()) not in _LOCAL_FILE_SYSTEMS:
+                if file_system_of(file.fileno()) not in _LOCAL_FILE_SYSTEMS:
                     return None
                 mappings[number] = _Mapping(file.fileno(), int(sizes[number]))
         except OSError:
@@ -91,10 +92,3 @@ def map_files(sizes: Ints, opened: Callable[[int], int]) -> MappedFiles | None:
         # Otherwise each miss would read megabytes around it.
         _libc.madvise(mappings[number].address, int(sizes[number]), mmap.MADV_RANDOM)
     return MappedFiles(mappings, sizes)
-
-
-def _file_system(descriptor: int) -> int:
-    """The magic number of its kind, which is the first field of Linux's `struct statfs`."""
-    status = (ctypes.c_uint32 * 64)()
-    _libc.fstatfs(descriptor, status)
-    return int(status[0])
