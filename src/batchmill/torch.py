@@ -5,19 +5,14 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from ._errors import Error, require, warn
+from ._errors import Error, warn
 from ._loading import seam
 from ._planning.policy import Policy
-from ._torch import plain
+from ._torch import parallelism, plain
 from ._torch.tensors import Mover, mapped
 from ._torch.trainer_mixin import TrainerMixin
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = require("torch", "torch")
 
 __all__ = ["Loader", "TrainerMixin", "lightning_callback", "prepare"]
 
@@ -58,13 +53,21 @@ class _Torch(seam.Framework):
     widens = replaces_data_loader = True
 
     def __init__(self, follows_group: bool, mover: Mover) -> None:
-        self._follows_group, self._mover = follows_group, mover
+        self._follows_group = follows_group
+        self._mover = mover
+        # By world. A trainer's group is kept, so that the loader's share is the same between the trainer's calls.
+        self._trainer_groups: dict[parallelism.Group, parallelism.Group] = {}
 
     def group(self) -> tuple[int, int] | None:
-        return _group() if self._follows_group else None
+        world = parallelism.world_group()
+        if not self._follows_group or world is None:
+            return None
+        if group := parallelism.group_of_calling_trainer(world):
+            self._trainer_groups[world] = group
+        return self._trainer_groups.get(world) or parallelism.group_of_process(world)
 
     def start_epoch(self) -> None:
-        if self._follows_group and not _group():
+        if self._follows_group and not parallelism.world_group():
             seam.checked_ranks(None, None)  # Under a launcher, with no group to follow, this refuses to guess.
         self._mover.start()
 
@@ -83,9 +86,9 @@ class Loader(seam.FrameworkLoader):
         policy: As for `batchmill.Loader`.
         pin_memory: Pin the tensors, on the loader's threads.
         device: Move the tensors there. A CUDA device is copied to ahead of the training loop.
-        options: Those of `batchmill.Loader`. The rank and world size default to those of `torch.distributed`, even if
-            it starts later, as under Lightning. Unless `int_dtype` covers them, int32, uint16 and uint32 features
-            come as int64, which losses need.
+        options: Those of `batchmill.Loader`. The rank and world size default to those of the trainer's data-parallel
+            group, or else of `torch.distributed`, even if that starts later. Unless `int_dtype` covers them, int32,
+            uint16 and uint32 features come as int64, which losses need.
 
     >>> next(iter(bm.torch.Loader(bm.from_arrays(np.arange(6)), bm.Fixed(2), shuffle=False)))
     {'x': tensor([0, 1])}
@@ -101,12 +104,13 @@ class Loader(seam.FrameworkLoader):
         **options: Any,
     ) -> None:
         follows_group = options.get("rank") is None and options.get("world_size") is None
-        if follows_group:
-            options["rank"], options["world_size"] = _group() or _announced()
         mover = Mover(pin_memory, device)
+        framework = _Torch(follows_group, mover)
+        if follows_group:
+            options["rank"], options["world_size"] = framework.group() or _announced()
         if mover.uses_threads:
             options["transform"] = [*seam.transform_list(options.get("transform")), mover]
-        super().__init__(_Torch(follows_group, mover), dataset, policy, **options)
+        super().__init__(framework, dataset, policy, **options)
 
     def __iter__(self) -> Iterator[Any]:
         batches = super().__iter__()
@@ -156,21 +160,21 @@ class _Steps:
 
     def __getitems__(self, steps: list[int]) -> Any:
         if steps[0] != self._next:
-            if steps[0]:
-                warn(
-                    f"Resuming after {steps[0]:,} batches, which is right only with the same devices, accumulation and "
-                    "policy as before. batchmill.torch.TrainerMixin and batchmill.torch.prepare() resume under any."
-                )
-            seam.go_to_batch(self._loader, steps[0])
+            self._go_to(steps[0])
             self._batches = iter(self._loader)
         self._next = steps[0] + 1
         return next(self._batches)
 
-
-def _group() -> tuple[int, int] | None:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return None
+    def _go_to(self, batch: int) -> None:
+        """Before 5.25 the Trainer comes this way even with the mixin, which has already loaded a state."""
+        if batch and seam.is_adopted(self._loader) and batch == seam.batches_behind(self._loader):
+            return
+        if batch:
+            warn(
+                f"Resuming after {batch:,} batches, which is right only with the same devices, accumulation and "
+                "policy as before. batchmill.torch.TrainerMixin and batchmill.torch.prepare() resume under any."
+            )
+        seam.go_to_batch(self._loader, batch)
 
 
 def _announced() -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from .._errors import Error
 from .._feeds.blend.recipe import Blend
 from .._feeds.feed import Span
 from .._feeds.leaving_out import SkippedSteps
-from .._planning.policies import Chunk, Pack
+from .._planning.policies import Chunk, Fixed, Pack
 from .._planning.policy import Policy
 from .._sources.generator import Stream
 from .framework import Framework
@@ -19,6 +20,7 @@ from .stages import Stages
 from .transforming import transform_list
 
 __all__ = [
+    "Bookmark",
     "Framework",
     "FrameworkLoader",
     "SkippedSteps",
@@ -30,8 +32,11 @@ __all__ = [
     "is_adopted",
     "is_blend",
     "is_generator",
+    "is_numpy_loader",
     "is_packed",
     "is_resuming",
+    "is_under_way",
+    "nominal_rows",
     "policies_in",
     "skipped_steps",
     "steps_ahead",
@@ -43,6 +48,21 @@ class FrameworkLoader(Loader):
     def __init__(self, framework: Framework, dataset: Any, policy: Any, **options: Any) -> None:
         self._framework = framework
         super().__init__(dataset, policy, **options)
+
+
+class Bookmark:
+    """Where a loader is now, for a checkpoint that is saved after it has handed out batches that are not yet learned.
+
+    An adapter makes one in every step and seldom needs it, so the state is worked out only when it is asked for.
+    """
+
+    def __init__(self, loader: Loader) -> None:
+        core = loader._core
+        self._core = object.__new__(type(core))  # copy.copy() would plan the epoch anew.
+        vars(self._core).update(vars(core), iterator=copy.copy(core.iterator))
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._core.state_dict()
 
 
 def go_to_batch(loader: Loader, number: int) -> None:
@@ -89,6 +109,10 @@ def is_generator(loader: Loader) -> bool:
     return isinstance(loader._core.data, Stream)
 
 
+def is_numpy_loader(value: object) -> bool:
+    return isinstance(value, Loader) and not isinstance(value, FrameworkLoader)
+
+
 def is_packed(loader: Loader) -> bool:
     return isinstance(loader._core.options.settings.policy, (Pack, Chunk))
 
@@ -107,6 +131,21 @@ def steps_ahead(loader: Loader) -> range:
 
 def skipped_steps(loader: Loader) -> SkippedSteps:
     return loader._core._left_out.steps
+
+
+def is_under_way(loader: Loader) -> bool:
+    """Whether it got to where it is by iterating, and has not been moved since."""
+    return loader._core.iterator.has_started
+
+
+def nominal_rows(loader: Loader) -> int:
+    """The rows of a full batch, for a framework that insists on one number. It is 1 where the rows vary."""
+    policy = loader._core.options.settings.policy
+    if isinstance(policy, Fixed):
+        return policy.size
+    if isinstance(policy, (Pack, Chunk)):
+        return policy.rows
+    return 1
 
 
 def batches_behind(loader: Loader) -> int:
@@ -131,4 +170,7 @@ def batches_behind(loader: Loader) -> int:
 
 def batches_and_examples(loader: Loader) -> Iterator[tuple[Any, int]]:
     """The epoch's batches, each with the number of its examples. Filler rows come after theirs."""
-    return loader._core.batches()
+    core = loader._core
+    if core.iterator.has_started:  # Move at once, so that a bookmark before the first batch is at the epoch's start.
+        core.move_to(core.epoch)
+    return core.batches()

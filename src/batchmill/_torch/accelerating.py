@@ -1,70 +1,46 @@
-"""A loader as Accelerate expects a prepared one to be."""
+"""The adapter for Accelerate: what its `prepare` does for a DataLoader, done for a loader."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Generator
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 import torch
 from accelerate.scheduler import AcceleratedScheduler
-from accelerate.utils import gather_object, is_torch_tensor, recursively_apply, send_to_device
+from accelerate.utils import gather_object, is_torch_tensor, recursively_apply
+from accelerate.utils.deepspeed import DummyScheduler
 
 from .._loading import seam
-from .tensors import leaves_of, rows_of
+from .hooks import check_hooks
+from .learned import LearnedPosition
+from .parallelism import Parallelism, adopt
+from .prepared import PreparedLoader, gather_rows
+from .tensors import leaves_of
 
-
-class PreparedLoader:
-    """The loader's batches on the accelerator's device. Its other members are the loader's."""
-
-    remainder = 0  # Accelerate has no repeated examples to cut from the last step.
-
-    def __init__(self, accelerator: Any, loader: seam.FrameworkLoader) -> None:
-        self._accelerator, self._loader = accelerator, loader
-        self.end_of_dataloader, self._rows, self.examples = False, 0, 0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_loader"), name)
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __iter__(self) -> Iterator[Any]:
-        accelerator, loader, epoch = self._accelerator, self._loader, self._loader.epoch
-        if resumed_at := seam.batches_behind(loader):
-            accelerator.step = resumed_at  # It saved a count of batches, which may be for another accumulation.
-        accelerator.gradient_state._add_dataloader(self)
-        try:
-            for batch, self.examples in seam.batches_and_examples(loader):
-                self._rows, self.end_of_dataloader = rows_of(batch), loader.epoch != epoch
-                yield send_to_device(batch, accelerator.device) if accelerator.device_placement else batch
-        finally:
-            accelerator.gradient_state._remove_dataloader(self)
-
-    def real_rows(self, batch: Any) -> Any:
-        """The latest batch without filler, which would count in a loss. One row always stays, and all packed ones."""
-        rows, kept = self._rows, max(1, self.examples)
-        if kept >= rows or seam.is_packed(self._loader):
-            return batch
-        self._rows = kept
-        return recursively_apply(lambda tensor: tensor[:kept] if tensor.shape[:1] == (rows,) else tensor, batch)
-
-    def without_filler(self, values: Any) -> Any:
-        """If there is one value for each row of the latest batch, those of its filler rows are cut."""
-        is_by_row = getattr(values, "ndim", 1) and len(values) == self._rows
-        return values[: self.examples] if is_by_row else values
+_MICRO_BATCH = "train_micro_batch_size_per_gpu"
 
 
 def prepare(accelerator: Any, objects: tuple[Any, ...]) -> Any:
+    check_hooks("prepare()", accelerator.gradient_state, ("_add_dataloader", "_remove_dataloader"), "accelerate", "1.0")
+    check_hooks("prepare()", accelerator, ("_optimizers", "step"), "accelerate", "1.0")
+    loaders = [each for each in objects if isinstance(each, seam.FrameworkLoader)]
+    has_data_loader = any(isinstance(each, torch.utils.data.DataLoader) for each in objects)
+    is_for_data_loader = has_data_loader and not loaders
+    if loaders and not has_data_loader:
+        _set_micro_batch(accelerator, loaders[0])
+    if not is_for_data_loader:
+        objects = tuple(_with_steps_of_all_processes(accelerator, each) for each in objects)
     prepared = accelerator.prepare(*objects)
-    has_own = any(isinstance(each, seam.FrameworkLoader) for each in objects)
-    is_for_data_loader = not has_own and any(isinstance(each, torch.utils.data.DataLoader) for each in objects)
+    if len(objects) == 1:
+        prepared = [prepared]
+    models = [each for each in prepared if isinstance(each, torch.nn.Module)]
     results = []
-    for each in [prepared] if len(objects) == 1 else prepared:
+    for each in prepared:
         if isinstance(each, seam.FrameworkLoader):
-            seam.adopt(each, accelerator.gradient_accumulation_steps)
-            accelerator.register_for_checkpointing(each)
-            each = PreparedLoader(accelerator, each)
+            each = _prepared_loader(accelerator, each, models)
         elif isinstance(each, AcceleratedScheduler) and not is_for_data_loader:
             each.split_batches = True  # Otherwise it steps once for each process, as if `len` counted all ranks.
         results.append(each)
@@ -72,23 +48,54 @@ def prepare(accelerator: Any, objects: tuple[Any, ...]) -> Any:
     return results[0] if len(objects) == 1 else tuple(results)
 
 
+def _set_micro_batch(accelerator: Any, loader: seam.FrameworkLoader) -> None:
+    """DeepSpeed insists on a batch size, which Accelerate would take only from a DataLoader."""
+    plugin = accelerator.state.deepspeed_plugin
+    if plugin is not None and plugin.is_auto(_MICRO_BATCH):
+        plugin.deepspeed_config[_MICRO_BATCH] = seam.nominal_rows(loader)
+
+
+def _with_steps_of_all_processes(accelerator: Any, value: Any) -> Any:
+    """Accelerate divides the steps of DeepSpeed's own scheduler by the processes, as if `len` counted all ranks."""
+    if not isinstance(value, DummyScheduler) or value.total_num_steps is None or accelerator.split_batches:
+        return value
+    scheduler = copy.copy(value)
+    scheduler.total_num_steps *= accelerator.num_processes
+    return scheduler
+
+
+def _prepared_loader(accelerator: Any, loader: seam.FrameworkLoader, models: list[Any]) -> Any:
+    parallelism = Parallelism.of_accelerate(accelerator.state)
+    adopt(loader, accelerator.gradient_accumulation_steps, parallelism)
+    prepared = _TrainingLoader(accelerator, loader, parallelism)
+    accelerator.register_for_checkpointing(prepared.learned)
+    if models and parallelism.sequence > 1:
+        return accelerator.deepspeed_ulysses_dl_adapter(prepared, models[0])
+    return prepared
+
+
+class _TrainingLoader(PreparedLoader):
+    """A prepared loader that keeps the accelerator's count of batches, and its checkpoints, true."""
+
+    def __init__(self, accelerator: Any, loader: seam.FrameworkLoader, parallelism: Parallelism) -> None:
+        super().__init__(accelerator, loader, parallelism)
+        self.learned = LearnedPosition(accelerator, loader)
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        if resumed_at := seam.batches_behind(self._loader):
+            self._accelerator.step = resumed_at * self._parallelism.sequence
+        with closing(super().__iter__()) as batches:
+            self.learned.before_fetching()
+            for batch in batches:
+                yield batch
+                self.learned.before_fetching()
+        self.learned.forget()  # A loader for evaluation gets to its end with no step at all.
+
+
 def _gather_for_metrics(accelerator: Any, input_data: Any, use_gather_object: bool = False) -> Any:
     loader = accelerator.gradient_state.active_dataloader
     if not isinstance(loader, PreparedLoader):
         return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
     if use_gather_object or not all(map(is_torch_tensor, leaves_of(input_data))):
-        return gather_object(loader.without_filler(input_data) if isinstance(input_data, list) else input_data)
-    return gather_rows(accelerator, recursively_apply(loader.without_filler, input_data))
-
-
-def gather_rows(accelerator: Any, tensors: Any) -> Any:
-    """Each tensor joined to those of the other processes, which may have more or fewer rows."""
-
-    def gather(tensor: torch.Tensor) -> torch.Tensor:
-        tensor = torch.atleast_1d(tensor)  # type: ignore[no-untyped-call]
-        counts = accelerator.gather(torch.tensor([len(tensor)], device=tensor.device)).tolist()
-        padding = tensor.new_zeros((max(counts) - len(tensor), *tensor.shape[1:]))
-        shares = accelerator.gather(torch.cat([tensor, padding])).tensor_split(len(counts))
-        return torch.cat([share[:count] for share, count in zip(shares, counts, strict=True)])
-
-    return recursively_apply(gather, tensors)
+        return gather_object(loader.rows_to_report(input_data) if isinstance(input_data, list) else input_data)
+    return gather_rows(recursively_apply(loader.rows_to_report, input_data))

@@ -4,38 +4,106 @@ from __future__ import annotations
 
 import importlib
 import sys
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from .._errors import Error
 from .._loading import seam
+from .hooks import check_hooks
 
 # Lightning comes under two names, and the Trainer of one refuses the callbacks of the other.
 _has_only_old_name = "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules
 _Callback: Any = importlib.import_module("pytorch_lightning" if _has_only_old_name else "lightning.pytorch").Callback
 
 
+_FIT_LOOP_HOOKS = ("_data_source", "_combined_loader_states_to_load", "is_resuming", "restarted_mid_epoch")
+_STAGES = ("ready", "started", "processed", "completed")  # Lightning counts the batches and epochs that reached each.
+
+
+@dataclass(frozen=True)
+class _Learned:
+    """A moment at which the weights had learned all that was fetched: so many `batches` of an `epoch`."""
+
+    bookmark: seam.Bookmark
+    global_step: int
+    epoch: int
+    batches: int
+
+
 class LoaderCallback(_Callback):  # type: ignore[misc]
+    _learned: _Learned | None = None
+
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        package = _Callback.__module__.partition(".")[0]
+        check_hooks("lightning_callback()", trainer.fit_loop, _FIT_LOOP_HOOKS, package, "2.5.3")
         source = trainer.fit_loop._data_source
         source.dataloader = partial(_adopted_loader, source, trainer.accumulate_grad_batches)
+        if stage == "fit":
+            self._learned = None
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        """Put Lightning's count of batches where the loader's state says the epoch is."""
-        loop, loader = trainer.fit_loop, trainer.train_dataloader
-        if not loop.is_resuming:
+        if trainer.fit_loop.is_resuming:
+            _resume(trainer)
+        self._note_learned(trainer, seam.batches_behind(trainer.train_dataloader))
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._note_learned(trainer, seam.batches_behind(trainer.train_dataloader))
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if not trainer.fit_loop._should_accumulate():
+            self._note_learned(trainer, batch_idx + 1)
+
+    def _note_learned(self, trainer: Any, batches: int) -> None:
+        bookmark = seam.Bookmark(trainer.train_dataloader)
+        self._learned = _Learned(bookmark, trainer.global_step, trainer.current_epoch, batches)
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """An exception, a signal or a validation may save between a batch and the step that would have learned it."""
+        learned = self._learned
+        if learned is None or learned.global_step != trainer.global_step:
             return
-        # Lightning leaves the state unloaded if it made the loader early, or takes the epoch to be over.
-        while loop._combined_loader_states_to_load:
-            loader.load_state_dict(loop._combined_loader_states_to_load.pop())
-        behind = seam.batches_behind(loader) if seam.is_resuming(loader) else trainer.num_training_batches
-        if behind < trainer.num_training_batches:
-            _reopen_epoch(loop, loader.epoch)
-        counts = loop.epoch_loop.batch_progress.current
-        if loop.epoch_loop.restarting and counts.processed:
-            shift = behind - counts.processed
-            for name in ("ready", "started", "processed", "completed"):
-                setattr(counts, name, getattr(counts, name) + shift)
+        loop = checkpoint["loops"]["fit_loop"]
+        states = [learned.bookmark.state_dict()]
+        has_unlearned_batches = loop["state_dict"].get("combined_loader") != states
+        # Lightning counts an epoch that was cut short as over, and would not even start if that was the last.
+        is_cut_short = trainer.current_epoch > learned.epoch and learned.batches < trainer.num_training_batches
+        if has_unlearned_batches or is_cut_short:
+            loop["state_dict"]["combined_loader"] = states
+            _rewind_counts(loop, learned)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A bookmark holds a running iterator, and is of no use to another process."""
+        return vars(self) | {"_learned": None}
+
+
+def _rewind_counts(loop: dict[str, Any], learned: _Learned) -> None:
+    """Make the saved counts of a fit loop those of the moment after the last batch that was learned."""
+    batches = loop["epoch_loop.batch_progress"]
+    unlearned = batches["current"]["completed"] - learned.batches
+    batches["total"] = dict.fromkeys(_STAGES, batches["total"]["completed"] - unlearned)
+    batches["current"] = dict.fromkeys(_STAGES, learned.batches)
+    batches["is_last_batch"] = False
+    for counts in loop["epoch_progress"].values():
+        counts.update(ready=learned.epoch + 1, started=learned.epoch + 1)
+        counts.update(processed=learned.epoch, completed=learned.epoch)
+
+
+def _resume(trainer: Any) -> None:
+    """Put Lightning's count of batches where the loader's state says the epoch is."""
+    loop = trainer.fit_loop
+    loader = trainer.train_dataloader
+    # Lightning leaves the state unloaded if it made the loader early, or takes the epoch to be over.
+    while loop._combined_loader_states_to_load:
+        loader.load_state_dict(loop._combined_loader_states_to_load.pop())
+    behind = seam.batches_behind(loader) if seam.is_resuming(loader) else trainer.num_training_batches
+    if behind < trainer.num_training_batches:
+        _reopen_epoch(loop, loader.epoch)
+    counts = loop.epoch_loop.batch_progress.current
+    if loop.epoch_loop.restarting and counts.processed:
+        shift = behind - counts.processed
+        for name in _STAGES:
+            setattr(counts, name, getattr(counts, name) + shift)
 
 
 def _reopen_epoch(loop: Any, epoch: int) -> None:

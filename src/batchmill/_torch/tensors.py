@@ -68,18 +68,30 @@ class Mover:
         except (RuntimeError, TypeError) as error:
             raise Error(f"device={device!r}: {error}") from None
         self._to_cuda = self._device is not None and self._device.type == "cuda"
-        if self._to_cuda and not torch.cuda.is_available():
-            raise Error(f"device={str(device)!r} was asked for, but PyTorch finds no CUDA device.")
+        # Asking whether a device is there would start CUDA, after which a process that forks cannot use it.
+        if self._to_cuda and not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+            raise self._no_cuda()
         self.uses_threads = pin_memory or self._to_cuda
         self._home: int | None = None  # the CUDA device to pin for; threads do not inherit the current one
         self._stream: Any = None
 
     def start(self) -> None:
         """CUDA is first touched here, as an epoch starts: by then a trainer has given the rank its device."""
-        if self.uses_threads and torch.cuda.is_available():
-            named = self._device.index if self._device and self._to_cuda else None
-            self._home = torch.cuda.current_device() if named is None else named
-            self._stream = torch.cuda.Stream(self._home) if self._to_cuda else None  # type: ignore[no-untyped-call]
+        if not self.uses_threads:
+            return
+        if not torch.cuda.is_available():
+            if self._to_cuda:
+                raise self._no_cuda()
+            return
+        named = self._device.index if self._device and self._to_cuda else None
+        home = torch.cuda.current_device() if named is None else named
+        # The allocator keeps freed memory for the stream that had it, so a new stream would strand an epoch's blocks.
+        if self._to_cuda and (self._stream is None or home != self._home):
+            self._stream = torch.cuda.Stream(home)  # type: ignore[no-untyped-call]
+        self._home = home
+
+    def _no_cuda(self) -> Error:
+        return Error(f"device={str(self._device)!r} was asked for, but PyTorch finds no CUDA device.")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stream": None}

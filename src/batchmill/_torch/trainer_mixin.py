@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
-import math
-from functools import partial
-from typing import TYPE_CHECKING, Any
+import inspect
+from typing import Any
 
 from .._errors import Error
 from .._loading import seam
+from .hooks import check_hooks
+from .parallelism import Parallelism, adopt
+from .trainer_evaluation import EvaluationHooks
+from .trainer_trl import TrlHooks, is_trl_s_own, stand_in, trl_base
 
 _KEY = "batchmill"  # among the callbacks' states in trainer_state.json
-
-if TYPE_CHECKING:
-    _Trainer = Any
-else:
-    _Trainer = object
+_HOOKS = ("_init_training_state", "_save_checkpoint", "get_batch_samples", "set_initial_training_values")
 
 
-class TrainerMixin(_Trainer):  # type: ignore[misc]
-    """A base class for the Hugging Face Trainer, which must come first.
+class TrainerMixin(EvaluationHooks, TrlHooks):
+    """A base class for the Hugging Face Trainer, or TRL's SFTTrainer or DPOTrainer, which must come first.
 
-    Checkpoints then hold the loader's state, and resume on another number of devices or another accumulation.
-    Evaluation sees each example once. Its methods are the Trainer's own, and are not for users to call.
+    Pass loaders as `train_dataset` and `eval_dataset`, or return them from `get_train_dataloader` and
+    `get_eval_dataloader`. Checkpoints then hold the loader's state, and resume on another number of devices or another
+    accumulation. Evaluation sees each example once. Its methods are the Trainer's own, and are not for users to call.
+
+    Args:
+        args: Those of the trainer.
+        options: Those of the trainer.
 
     >>> import transformers
     >>> class Trainer(bm.torch.TrainerMixin, transformers.Trainer):
@@ -30,23 +34,64 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
     """
 
     _training_loader: Any = None
-    _evaluation_loader: Any = None
+    _before_fetching: tuple[int, seam.Bookmark] | None = None  # the steps learned, and where the loader was then
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        base = trl_base(self)
+        signature = inspect.signature(super().__init__)
+        if base is None or "train_dataset" not in signature.parameters:
+            super().__init__(*args, **options)
+            return
+        call = signature.bind(*args, **options)
+        data = call.arguments.get("train_dataset")
+        if is_trl_s_own(data):
+            super().__init__(*args, **options)
+            return
+        call.arguments["train_dataset"] = stand_in(base, call.arguments)
+        super().__init__(*call.args, **call.kwargs)
+        self.train_dataset = data
+
+    def _get_dataloader(self, dataset: Any, *args: Any, **options: Any) -> Any:
+        if isinstance(dataset, seam.FrameworkLoader):
+            return dataset
+        if seam.is_numpy_loader(dataset):
+            raise Error("The trainer was given a batchmill.Loader, which yields arrays. Use batchmill.torch.Loader.")
+        return super()._get_dataloader(dataset, *args, **options)
+
+    def _inner_training_loop(self, *args: Any, **options: Any) -> Any:
+        check_hooks("TrainerMixin", super(), _HOOKS, "transformers", "5.3")
+        return super()._inner_training_loop(*args, **options)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
         self._training_loader = dataloader if isinstance(dataloader, seam.FrameworkLoader) else None
+        self._before_fetching = None
         if self._training_loader:
-            seam.adopt(dataloader, args.gradient_accumulation_steps)
+            adopt(dataloader, args.gradient_accumulation_steps, Parallelism.of_trainer(self))
         return super().set_initial_training_values(args, dataloader)
+
+    def get_batch_samples(self, *args: Any, **options: Any) -> Any:
+        if self._training_loader:
+            self._before_fetching = (self.state.global_step, seam.Bookmark(self._training_loader))
+        return super().get_batch_samples(*args, **options)
 
     def _save_checkpoint(self, *args: Any, **options: Any) -> None:
         if self._training_loader:
-            self.state.stateful_callbacks[_KEY] = self._training_loader.state_dict()
+            self.state.stateful_callbacks[_KEY] = self._learned_state()
         super()._save_checkpoint(*args, **options)
+
+    def _learned_state(self) -> Any:
+        """Pre-emption, or a callback that stops the run, may save after a step was fetched and before it is learned."""
+        if self._before_fetching is not None:
+            steps, bookmark = self._before_fetching
+            if steps == self.state.global_step:
+                return bookmark.state_dict()
+        return self._training_loader.state_dict()
 
     def _init_training_state(self, max_steps: int, steps_per_epoch: int, *others: Any) -> tuple[int, int]:
         """The epoch and the batch to start at, which the Trainer would work out from its count of steps."""
         epoch, batch = super()._init_training_state(max_steps, steps_per_epoch, *others)
-        loader, saved = self._training_loader, self.state.stateful_callbacks.get(_KEY)
+        loader = self._training_loader
+        saved = self.state.stateful_callbacks.get(_KEY)
         if not loader or self.args.ignore_data_skip or not (saved or batch):
             return epoch, batch
         if not saved:
@@ -55,53 +100,13 @@ class TrainerMixin(_Trainer):  # type: ignore[misc]
                 "Finish that epoch without the mixin, on the same devices."
             )
         loader.load_state_dict(saved)
-        epoch, batch = loader.epoch, seam.batches_behind(loader)
+        epoch = loader.epoch
+        batch = seam.batches_behind(loader) * Parallelism.of_trainer(self).sequence
         if self.args.max_steps <= 0:  # The run is counted in epochs, and the steps so far may have had another size.
             counted = epoch * steps_per_epoch + batch // self.args.gradient_accumulation_steps
             self.state.max_steps += self.state.global_step - counted
         return epoch, batch
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        is_in_place = dataloader is self._training_loader
-        return dataloader if is_in_place else super().get_resumed_dataloader(dataloader, num_batches)
-
-    def evaluation_loop(self, dataloader: Any, *args: Any, **options: Any) -> Any:
-        if not isinstance(dataloader, seam.FrameworkLoader):
-            return super().evaluation_loop(dataloader, *args, **options)
-        from accelerate.utils import gather_object
-
-        from .accelerating import PreparedLoader, gather_rows
-
-        self._evaluation_loader = PreparedLoader(self.accelerator, dataloader)
-        self._losses: list[tuple[float, int]] = []  # each batch's, with its examples
-        self.gather_function = partial(gather_rows, self.accelerator)
-        before = dataloader.stats()["examples"]
-        try:
-            output = super().evaluation_loop(self._evaluation_loader, *args, **options)
-        finally:
-            self._evaluation_loader = None
-        # The Trainer weighs all batches alike, however few examples they have.
-        losses = [
-            each
-            for each in gather_object(self._losses)
-            if math.isfinite(each[0]) or not self.args.logging_nan_inf_filter
-        ]
-        if examples := sum(count for _, count in losses):
-            name = f"{options.get('metric_key_prefix', 'eval')}_loss"
-            output.metrics[name] = sum(loss * count for loss, count in losses) / examples
-        return output._replace(num_samples=sum(gather_object([dataloader.stats()["examples"] - before])))
-
-    def prediction_step(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
-        if (loader := self._evaluation_loader) is None:
-            return super().prediction_step(model, inputs, *args, **options)
-        from accelerate.utils import recursively_apply
-
-        inputs.update(loader.real_rows(inputs))
-        loss, *by_row = super().prediction_step(model, inputs, *args, **options)
-        if loss is not None and loader.examples:
-            self._losses.append((float(loss), loader.examples))
-        name = getattr(self.model, "main_input_name", "input_ids")  # The loop may gather this input too.
-        *by_row, kept = recursively_apply(loader.without_filler, [*by_row, inputs.get(name)])
-        if kept is not None:
-            inputs[name] = kept
-        return loss, *by_row
+        """A loader is in place already, also inside DeepSpeed's wrapper for sequence parallelism."""
+        return dataloader if self._training_loader else super().get_resumed_dataloader(dataloader, num_batches)
