@@ -64,7 +64,11 @@ def in_turns(*calls, rounds=3, files=()):
         return isolated(*call)
 
     results = zip(*([measure(call) for call in calls] for _ in range(rounds)), strict=True)
-    return [{key: statistics.median(each[key] for each in own) for key in own[0]} for own in results]
+    return [medians(own) for own in results]
+
+
+def medians(results):
+    return {key: statistics.median(each[key] for each in results) for key in results[0]}
 
 
 def warm(paths):

@@ -39,14 +39,17 @@ def _run_job(job, chosen, rounds):
     if not own:
         return {}
     in_targets = {name for _, one, other, _ in SPEED_TARGETS for name in (one, other)}
-    results = contest.measure({name: each for name, each in own.items() if each.installed}, rounds, in_targets)
+    installed = {name: each for name, each in own.items() if not each.missing_packages()}
+    results = contest.measure(installed, rounds, in_targets)
     rows = []
     for name, contender in own.items():
         if figures := results.get(name):
             setting = ", ".join(f"{key}={value}" for key, value in figures["setting"].items())
             rows.append([contender.label, figures["rate"], figures["private_mb"], f"{figures['near']:.1%}", setting])
+        elif missing := contender.missing_packages():
+            rows.append([contender.label, f"not installed: {', '.join(missing)}", "", "", ""])
         else:
-            rows.append([contender.label, f"`{contender.package}` is not installed", "", "", ""])
+            rows.append([contender.label, "failed, with the error above", "", "", ""])
     show(job.TITLE, ["", job.UNIT, "private MB", "near", "fastest setting"], rows)
     return results
 
@@ -102,6 +105,9 @@ def run(chosen=NAMES, rounds=3):
         results |= _run_job(job, chosen, rounds)
     results |= _run_tfrecords(chosen, rounds)
     _show_targets(results)
+    unmeasured = [name for name in CONTENDERS if name in chosen and name not in results]
+    if failed := [name for name in unmeasured if not CONTENDERS[name].missing_packages()]:
+        raise SystemExit(f"These contenders failed: {', '.join(failed)}")
 
 
 def chart(rates, path):

@@ -1,14 +1,14 @@
 """Shuffled batches of 16 rows of 2,048 int64 ids, from the 600 million uint16 tokens of web."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
+import token_peers
 import tokens
 from contest import Contender
 from harness import linked
-from tokens import LENGTH, ROWS, WEIGHTS
+from tokens import LENGTH, ROWS, WEIGHTS, web_folder
 
 TITLE = "Rows of tokens"
 UNIT = "million tokens a second"
@@ -23,10 +23,6 @@ def parts(batch):
         raise RuntimeError(f"a batch is {batch.dtype} of shape {batch.shape}")
     # A row's first token may be the end of a document, which is the same in all parts.
     return (batch[:, :2].min(axis=1) // tokens.IDS_IN_PART).tolist()
-
-
-def megatron_pair():
-    return Path(tokens.web()).parent
 
 
 def by_hand(folder):
@@ -68,10 +64,11 @@ def blend(folder, pool=None):
 
 
 CONTENDERS = {
-    "hand": Contender("the loop by hand", megatron_pair, by_hand),
-    "ids": Contender("`Chunk(segments=False)`", megatron_pair, partial(chunk, segments=False)),
-    "segments": Contender("`Chunk`, with segments and positions", megatron_pair, chunk),
-    "hugging_face": Contender("`Chunk`, through `hugging_face()`", megatron_pair, for_hugging_face),
-    "blend": Contender("`Chunk`, a blend of five", megatron_pair, blend),
-    "pool": Contender("`Chunk`, a blend of five with `pool=10**9`", megatron_pair, partial(blend, pool=10**9)),
+    "hand": Contender("the loop by hand", web_folder, by_hand),
+    "ids": Contender("`Chunk(segments=False)`", web_folder, partial(chunk, segments=False)),
+    "segments": Contender("`Chunk`, with segments and positions", web_folder, chunk),
+    "hugging_face": Contender("`Chunk`, through `hugging_face()`", web_folder, for_hugging_face),
+    "blend": Contender("`Chunk`, a blend of five", web_folder, blend),
+    "pool": Contender("`Chunk`, a blend of five with `pool=10**9`", web_folder, partial(blend, pool=10**9)),
 }
+CONTENDERS |= token_peers.CONTENDERS

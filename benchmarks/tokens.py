@@ -37,7 +37,7 @@ def write_pair(prefix, count, seed=0):
     return str(prefix)
 
 
-def web():
+def web_folder():
     """Each fiftieth of the tokens has a thousand ids of its own, so that a row tells where it came from."""
 
     def write(folder):
@@ -49,7 +49,11 @@ def web():
         ids.tofile(folder / "web.bin")
         write_index(folder / "web", sizes)
 
-    return str(made("tokens/megatron", write) / "web")
+    return made("tokens/megatron", write)
+
+
+def web():
+    return str(web_folder() / "web")
 
 
 def whole_rows(path):
