@@ -151,6 +151,25 @@ def test_the_device_to_pin_for_is_asked_when_an_epoch_starts(torch, monkeypatch)
     assert pinned_for == {3}
 
 
+def test_cuda_is_untouched_until_an_epoch_starts_and_all_epochs_share_a_stream(torch, monkeypatch):
+    calls = []
+    stream = types.SimpleNamespace(device="cpu", synchronize=lambda: None)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: calls.append("asked") or True)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda index: calls.append(index) or stream)
+    for name in ("device", "stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, contextlib.nullcontext)
+    for name in ("pin_memory", "record_stream"):
+        monkeypatch.setattr(torch.Tensor, name, lambda tensor, *others: tensor)
+    loader = bm.torch.Loader(documents(), bm.Fixed(4), device="cuda:1")
+    assert (len(loader), calls) == (10, [])
+    assert len(list(loader.epochs(3))) == 30
+    assert [call for call in calls if call != "asked"] == [1]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(bm.Error, match="finds no CUDA device"):
+        next(iter(loader))
+
+
 JOB = """
 import itertools, json, sys, accelerate, torch, batchmill as bm, batchmill.torch
 folder, steps = sys.argv[1], json.loads(sys.argv[2])

@@ -213,3 +213,46 @@ def test_the_trainer_s_evaluation_loss_is_the_mean_over_examples(tmp_path, remai
 
     arguments = transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[])
     assert Trainer(Mean(1, 1), arguments).evaluate()["eval_loss"] == 3
+
+
+def test_the_trainer_resumes_in_place_where_it_has_no_hook_for_that(tmp_path, monkeypatch, recwarn):
+    """Before 5.25 it always wraps the loader, to skip batches."""
+    import accelerate
+
+    first = train(tmp_path, 4, 1)[:5]
+    skip = staticmethod(accelerate.skip_first_batches)
+    monkeypatch.setattr(bm.torch.TrainerMixin, "get_resumed_dataloader", skip)
+    examples = [example for batch in first + train(tmp_path, 2, 3, "checkpoint-5") for example in batch]
+    assert sorted(examples[:150]) == sorted(examples[150:]) == list(range(150))
+    assert not [each for each in recwarn if "Resuming after" in str(each.message)]
+
+
+def test_an_adapter_names_the_hook_that_is_missing_and_the_versions_that_have_it(tmp_path, monkeypatch):
+    import accelerate
+    import lightning
+    import transformers
+
+    monkeypatch.delattr(transformers.Trainer, "_init_training_state")
+    with pytest.raises(bm.Error, match=r"needs _init_training_state, which transformers \d.* from 5.3 to"):
+        train(tmp_path, 4, 1)
+    monkeypatch.delattr(lightning.pytorch.loops._Loop, "is_resuming")
+    with pytest.raises(bm.Error, match=r"needs is_resuming, which lightning \d.* from 2.5.3 to"):
+        fit(tmp_path, 10, 1)
+    monkeypatch.delattr(accelerate.state.GradientState, "_add_dataloader")
+    with pytest.raises(bm.Error, match=r"needs _add_dataloader, which accelerate \d.* from 1.0 to"):
+        bm.torch.prepare(accelerate.Accelerator(cpu=True))
+
+
+def test_deepspeed_is_told_a_batch_size_and_the_steps_of_its_scheduler():
+    """With Accelerate's own plugin, up to where it would import DeepSpeed."""
+    import accelerate
+
+    accelerator = accelerate.Accelerator(cpu=True)
+    plugin = accelerate.DeepSpeedPlugin(zero_stage=0)
+    scheduler = accelerate.utils.deepspeed.DummyScheduler(None, total_num_steps=100)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(accelerator.state), "deepspeed_plugin", plugin)
+        patch.setattr(type(accelerator), "num_processes", 4)
+        _, passed = bm.torch.prepare(accelerator, bm.torch.Loader(DOCUMENTS, bm.Pack(24, 3)), scheduler)
+    assert plugin.get_value("train_micro_batch_size_per_gpu") == 3
+    assert (passed.total_num_steps, scheduler.total_num_steps) == (400, 100)
