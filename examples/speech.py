@@ -75,19 +75,28 @@ def decode(clip, rng):
     return {"audio": ((audio - audio.mean()) / (audio.std() + 1e-7)).astype(np.float32), "text": spelled(clip["txt"])}
 
 
+def real_rows(batches):
+    """Skipped clips can leave filler, or nothing. On several ranks, see docs/speech.md: none may pass a batch over."""
+    for batch in batches:
+        is_real = batch["index"] >= 0
+        if is_real.any():
+            yield {key: values[is_real] for key, values in batch.items()}
+
+
 bounds = {"audio": (seconds + ROUNDING) * RATE / min(SPEEDS), "text": [len(spelled(t)) for t in clips.column("txt")]}
 speech = clips.map(decode, lengths=bounds, on_error="skip")
 policy = bm.Buckets({"audio": options.seconds * RATE, "text": options.letters}, too_long="drop")
-loader = bm.torch.Loader(speech, policy, pad={"text": -100})
+loader = bm.torch.Loader(speech, policy, pad={"text": -100}, extras=["index"])
 print(loader.summary())
 
 model = transformers.Wav2Vec2ForCTC.from_pretrained(MODEL, mask_time_prob=0, ctc_loss_reduction="mean").train()
 model.freeze_feature_encoder()
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
-for step, batch in enumerate(islice(loader.epochs(), options.steps)):
+for step, batch in enumerate(islice(real_rows(loader.epochs()), options.steps)):
     # This model was trained with zeros for padding, and no attention mask.
     loss = model(batch["audio"], labels=batch["text"]).loss
     loss.backward()
     optimizer.step()
     optimizer.zero_grad()
     print(f"step {step}: audio {list(batch['audio'].shape)}, text {list(batch['text'].shape)}, loss {loss:.3f}")
+print(f"skipped: {loader.stats()['skipped']}")

@@ -15,7 +15,11 @@ from .._threads import Stop
 
 @dataclass(frozen=True)
 class Stream:
-    """What `from_generator` returns: a source for `Loader` that has no length."""
+    """What `from_generator` returns: a source for `Loader` that has no length.
+
+    >>> list(bm.from_generator(lambda: [{"ids": [1, 2]}]))
+    [{'ids': [1, 2]}]
+    """
 
     _function: Callable[[], Iterable[Mapping[str, Any]]]
     _buffer: int
