@@ -55,6 +55,19 @@ def test_files_that_are_named_one_by_one_with_indexes_beside_them_take_few_listi
     assert store.counts["listings"] < 15
 
 
+def test_the_subfolders_on_the_hub_are_listed_together(hub, cli, monkeypatch):
+    for number in range(12):
+        (hub.folder / "set" / f"train{number}").mkdir(parents=True)
+        FORMATS["mds"](hub.folder / "set" / f"train{number}", SHARDS[number : number + 1])
+    assert len(epoch(bm.read(f"{hub.url}/set"))) == 24
+    assert hub.counts["listings"] < 12
+
+    cli("index", hub.folder / "set")
+    monkeypatch.setenv("BATCHMILL_CACHE", str(hub.folder / "cache"))
+    monkeypatch.setattr("batchmill._formats.mds._scan", None)
+    assert epoch(bm.read(f"{hub.url}/set")) == [row for shard in SHARDS[:12] for row in shard]
+
+
 def test_reading_by_range_fetches_only_the_examples(store):
     rows = np.arange(1 << 19, dtype=np.int32).reshape(-1, 64)
     np.save(store.folder / "tokens.npy", rows)

@@ -62,6 +62,20 @@ def test_a_folder_marker_is_no_file_and_a_url_keeps_its_spelling(s3):
         bm.write(f"{url}/set/data", examples(5))
 
 
+@pytest.mark.network
+@pytest.mark.filterwarnings("ignore")
+def test_a_prefix_on_s3_is_found_without_listing_its_neighbours(s3, monkeypatch):
+    from batchmill._storage import listings
+
+    for name in ("a", "a-b", "ab"):
+        bm.write(f"{s3.url}/set/{name}", [{"name": name}] * 2, shards=2)
+    listed = listings._fresh_entries
+    monkeypatch.setattr(
+        listings, "_fresh_entries", lambda path: pytest.fail(path) if path.endswith("/set") else listed(path)
+    )
+    assert plain(bm.read(f"{s3.url}/set/a")) == [{"name": "a"}] * 2
+
+
 RANK = """
 import json, sys, batchmill as bm
 url, rank, ranks, window = json.loads(sys.argv[1])

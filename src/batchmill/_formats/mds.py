@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from .._columns.column import UnfitValueError, offsets_of
+from .._digest import digest
 from .._errors import Error, require
 from .._kernels.codes import Ints
 from .._schema import Feature, array_dtype, element_values, fixed_length
@@ -220,14 +221,14 @@ def _scan(shard: _Shard, request: Request, allowance: cache.Allowance) -> FileIn
             raise Error(f"{path} was truncated while it was being read.") from None
         return data.view(f"<u{size}").astype(np.int64)
 
-    with opened_for_scan(shard.plain, request, allowance, buffer_bytes=1 << 16) as (stream, digest):
+    with opened_for_scan(shard.plain, request, allowance, buffer_bytes=1 << 16) as (stream, digest_of_copy):
         for name in shard.hashes.keys() & hashlib.algorithms_guaranteed if request.indexes == "distrust" else ():
             stream.seek(0)
             if not name.startswith("shake") and hashlib.file_digest(stream, name).hexdigest() != shard.hashes[name]:
                 raise Error(f"{path} is damaged: its {name} is not the one in index.json.")
         edges = _sample_edges(shard, partial(read_exactly, stream, file_size=shard.plain.size, path=path))
         index = _index(shard, edges, gather, is_strict=request.indexes == "distrust")
-        return replace(index, tables=np.array([0, edges[0]]), digest=digest)
+        return replace(index, tables=np.array([0, edges[0]]), digest=digest_of_copy)
 
 
 def _index_files(listing: Listing) -> list[File]:
@@ -257,7 +258,7 @@ def _open_shards(entries: list[tuple[Any, File]], request: Request) -> SpanSourc
     plains, allowance = [shard.plain for shard in shards], cache.Allowance()
     topics = [f"mds {shard.samples} {shard.plain.size} {shard.columns}" for shard in shards]
     indexes = indexes_of(plains, topics, lambda number: _scan(shards[number], request, allowance), request)
-    return source_of(plains, indexes, request, " ".join(topics))
+    return source_of(plains, indexes, request, digest(topics))  # Each column's key sums this up again.
 
 
 def _part(entry: Any, index: File, request: Request) -> FileToVerify:

@@ -88,6 +88,20 @@ def entries_in(folder: str) -> list[Entry]:
     return list(remembered.of(folder, lambda: _fresh_entries(folder)).values())
 
 
+def note_tree(top: str, entries: dict[str, Entry]) -> None:
+    """`entries` has everything below the folder `top`, by path. None of those folders need then be listed again."""
+    remembered = _remembered.get()
+    if remembered is None or not answers_by_listing(top):
+        return
+    folders: dict[str, dict[str, Entry]] = {}
+    for path, entry in entries.items():
+        folder, name = posixpath.split(path)
+        if name and path != top:
+            folders.setdefault(folder, {})[name] = entry
+    for folder, own in folders.items():
+        remembered.folders.setdefault(folder, own)
+
+
 def entry_by_listing(path: str) -> Entry | None:
     """For a file system that `answers_by_listing`."""
     if hub.is_on_hub(path) and not _is_inside_repository(path):

@@ -187,20 +187,24 @@ def _is_sketch(entry: listings.Entry) -> bool:
     return bool(entry.get("islink")) or (entry["type"] == "file" and entry.get("size") is None)
 
 
-def _files_among(entries: Iterable[listings.Entry], folder: str) -> list[File]:
-    """They lie under `folder`, and keep its spelling, since a backend has names of its own."""
-    _, inner = filesystem_of(folder)
-    files = []
-    for entry in entries:
-        found = entry["name"]
-        if is_remote(folder):
-            found = posixpath.join(folder, found.lstrip("/").removeprefix(inner.strip("/")).lstrip("/"))
-        files.append(stat(found) if _is_sketch(entry) else _file(found, entry))
+def _by_path(entries: Iterable[listings.Entry], folder: str) -> dict[str, listings.Entry]:
+    """They lie under `folder`. Their paths keep its spelling, since a backend has names of its own."""
+    if not is_remote(folder):
+        return {entry["name"]: entry for entry in entries}
+    entries = sorted(entries, key=lambda entry: entry["type"] == "file")  # A file wins over a folder of its name.
+    own_name = filesystem_of(folder)[1].strip("/")
+    return {
+        posixpath.join(folder, each["name"].lstrip("/").removeprefix(own_name).lstrip("/")): each for each in entries
+    }
+
+
+def _files_among(entries: dict[str, listings.Entry]) -> list[File]:
+    files = (stat(path) if _is_sketch(entry) else _file(path, entry) for path, entry in entries.items())
     return [file for file in files if file]
 
 
 def files_in(folder: str) -> list[File]:
-    return _files_among(listings.entries_in(folder), folder)
+    return _files_among(_by_path(listings.entries_in(folder), folder))
 
 
 def files_starting_with(folder: str, start: str) -> list[File]:
@@ -208,7 +212,7 @@ def files_starting_with(folder: str, start: str) -> list[File]:
     if is_http(folder):  # Its entries are quoted.
         return [file for file in files_in(folder) if file.name.startswith(start)]
     if is_remote(folder):
-        return _files_among(listings.entries_starting_with(folder, start), folder)
+        return _files_among(_by_path(listings.entries_starting_with(folder, start), folder))
     try:
         names = names_starting_with(folder, start)
     except (FileNotFoundError, NotADirectoryError):
@@ -233,10 +237,14 @@ def glob(pattern: str) -> list[File]:
         filesystem.invalidate_cache()
         return list(filesystem.glob(inner, detail=True).values())
 
+    folder = posixpath.dirname(re.split(r"[*?[]", pattern)[0])
     try:
-        return _files_among(attempt(pattern, ask), posixpath.dirname(re.split(r"[*?[]", pattern)[0]))
+        entries = _by_path(attempt(pattern, ask), folder)
     except FileNotFoundError:
         return []
+    if pattern == f"{folder}/**":
+        listings.note_tree(folder, entries)
+    return _files_among(entries)
 
 
 def _read_whole(filesystem: Any, inner: str) -> bytes:

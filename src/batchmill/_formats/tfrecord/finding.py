@@ -20,7 +20,6 @@ def unfinished(prefix: str) -> Error:
     return Error(f"{prefix} is unfinished: its build is running or was interrupted. Run it again.")
 
 
-@listing_once(anew=True)
 def manifests_of(prefixes: set[str], known: Mapping[str, Manifest | None]) -> dict[str, Manifest]:
     """The manifests of those datasets that have one. Those that are `known` are not fetched again."""
     found = {prefix: known[prefix] if prefix in known else read_manifest(prefix) for prefix in sorted(prefixes)}

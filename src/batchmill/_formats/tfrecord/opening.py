@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..._errors import Error, warn
 from ..._schema import Feature, merge
 from ..._storage import cache
+from ..._storage.listings import listing_once
 from ..._storage.paths import Listing
 from ..._storage.threads import for_each_file
 from ..._text import counted
@@ -46,7 +47,9 @@ def open_files(listing: Listing, request: Request) -> Opened:
 
     shards = for_each_file("opening", files, lambda i: Shard.of(files[i], request.salvage, stage), light=True)
     indexes = indexes_from([ShardIndexing(shard, allowance) for shard in shards], request)
-    if manifests_of(prefixes, known={}) != manifests:
+    with listing_once(anew=True):
+        manifests_now = manifests_of(prefixes, known={})
+    if manifests_now != manifests:
         raise Error(f"{min(prefixes)} was rewritten while it was being opened. Read it again.")
     opened = Opened(shards, indexes, _written_schema(manifests, request.columns), manifests)
     if losses := opened.losses():
