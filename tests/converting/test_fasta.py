@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import random
 
@@ -10,6 +11,7 @@ import pytest
 from Bio import SeqIO, bgzf
 
 import batchmill as bm
+from batchmill._converting.tokens.files import load_recorded
 
 from support import plain
 
@@ -74,6 +76,35 @@ def test_the_sequence_is_tokenised_and_the_header_kept(convert):
     found = convert({"a.fa": DNA}, "--tokenizer bytes --rename sequence=input_ids")
     assert [each["header"] for each in found] == [each["header"] for each in by_biopython(DNA)]
     assert [each["input_ids"] for each in found if each["input_ids"]] == [each["text"] for each in as_text]
+
+
+def esm_folder(folder, tokens, **settings):
+    folder.mkdir()
+    (folder / "vocab.txt").write_text("\n".join(["<cls>", "<pad>", "<eos>", "<unk>", *tokens, "<mask>"]))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "EsmTokenizer", **settings}))
+    return folder
+
+
+def test_letters_that_a_tokenizer_lacks_are_counted(convert, tmp_path):
+    esm_folder(tmp_path / "esm", "ACGT")
+    found = convert({"a.fa": ">a\nGAT\n>b\nAacgtC\n>c\nNAN\n"}, "--tokenizer esm")
+    assert [each["sequence"] for each in found] == [[0, 6, 4, 7, 2], [0, 4, 3, 5, 2], [0, 3, 4, 3, 2]]
+    assert "2 sequences: the tokenizer gives <unk>" in convert.printed.err
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("name", ["k-mers", pytest.param("facebook/esm2_t6_8M_UR50D", marks=pytest.mark.network)])
+def test_esm_s_ids_are_those_of_transformers(convert, cli, tmp_path, name):
+    import transformers
+
+    esm_folder(
+        tmp_path / "k-mers", [*(a + b + c for a in "ACGT" for b in "ACGT" for c in "ACGT"), *"ACGTN"], eos_token=None
+    )
+    text = PROTEINS + DNA + DNA.upper()
+    expected = transformers.AutoTokenizer.from_pretrained(name)([each["sequence"] for each in by_biopython(text)])
+    assert [each["sequence"] for each in convert({"a.fa": text}, f"--tokenizer {name}")] == expected.input_ids
+    recorded = json.loads(cli("inspect", "out", "--json").out)["metadata"]["tokenizer"]
+    assert load_recorded(recorded).id_to_token(0) == "<cls>"
 
 
 def test_a_folder_s_indexes_are_companions(tmp_path, cli):

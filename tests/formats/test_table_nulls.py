@@ -72,10 +72,10 @@ def test_nulls_convert_as_in_the_whole_table(tmp_path, form, case, cli):
         folder = tmp_path / f"{place}{in_one_file}"
         expected = bm.from_arrays(write_parts(folder, form, case, place, in_one_file))
         command = ["convert", folder, "--out", folder.with_suffix(".out") / "data", "--workers", 1]
-        if form == "arrow" and "None" in repr(plain(expected)) and "time" not in case and case != "date":
-            assert "a record cannot hold None" in cli(*command, status=1).err
-            continue
-        cli(*command)
+        warned = cli(*command).err
+        if case in ("text", "bytes"):
+            assert "7 " in warned
+            assert "left empty" in warned
         found = bm.read(folder.with_suffix(".out") / "data")
         assert {n: f.dtype for n, f in found.schema.items()} == {n: f.dtype for n, f in expected.schema.items()}
         for name in expected.schema:

@@ -164,8 +164,9 @@ def _attempt(
     recorded: object
     if kind == "aligned" and recipe.tokenizer and not recipe.tokenized:
         recipe = replace(recipe, tokenized=recipe.reading.columns or recipe.reading.names or ["inputs", "targets"])
-    if kind == "fasta" and recipe.tokenizer and not recipe.tokenized:
-        recipe = replace(recipe, tokenized=fasta.column_names(recipe.reading)[1:])
+    if kind == "fasta" and recipe.tokenizer:  # Soft-masked DNA, for one, is unknown to a vocabulary of capitals.
+        tokenized = recipe.tokenized or fasta.column_names(recipe.reading)[1:]
+        recipe = replace(recipe, tokenizer=replace(recipe.tokenizer, counts_unknown=True), tokenized=tokenized)
     is_text = not isinstance(found, Stored)
     if recipe.chats and not is_text:
         raise Error(f"--chat reads JSON, JSONL, Parquet and CSV, but {listing.paths[0]} is read as {kind}.")
@@ -173,7 +174,8 @@ def _attempt(
         raise Error(f"--per is for plain text, but {listing.paths[0]} is read as {kind}. See --format.")
     if isinstance(found, Stored) and kind != "tfrecord":
         source = _stored(found, recipe)
-        files, tasks = files_of(source), range_tasks(source, recipe.write)
+        files = files_of(source)
+        tasks = range_tasks(source, recipe.write_with_gaps if kind == "arrow" else recipe.write)
         named = next(({"name": name} for name in tokenizers_of(source)), None)
         recorded = found.format.recorded_tokenizer(listing) or named
     elif kind == "tfrecord":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from .._building.sink import Sink
 from .._building.splitting import Splitter
 from .._columns.column import Block
 from .._errors import Error, one_of
+from .._schema import is_text
 from .._sources.arrays import Arrays
 from .._sources.blocks import read_block
 from .rows import Reading
+from .tokens.account import NOTE
 from .tokens.chats import Chats
 from .tokens.tokenizing import Tokenizer
 
@@ -70,6 +72,21 @@ class Recipe:
         for name in self.splitter.names:
             sink.add_block(name, read_block(whole, np.flatnonzero(splits == name)))
         return counts
+
+    def write_with_gaps(self, block: Block, sink: Sink) -> Counter[str]:
+        """Shards cannot hold a missing text, so it is left empty, as it is from Parquet and JSON."""
+        counts: Counter[str] = Counter()
+        filled = dict(block)
+        for name, column in block.items():
+            if not is_text(column.feature):
+                continue
+            is_missing = np.array([text is None for text in column.values.flat], bool).reshape(column.values.shape)
+            values = column.values.copy()
+            values[is_missing] = "" if column.feature.dtype == "str" else b""
+            filled[name] = replace(column, values=values)
+            if is_missing.any() and not column.feature.shape:
+                counts[f"{NOTE}row|column {name!r} has no value, so it is left empty."] += int(is_missing.sum())
+        return counts + self.write(filled, sink)
 
     def _texts(self, block: Block) -> list[str]:
         texts = [name for name, column in block.items() if (column.feature.dtype, column.feature.shape) == ("str", ())]

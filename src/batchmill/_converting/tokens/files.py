@@ -8,7 +8,8 @@ from typing import Any
 
 from ..._errors import Error, require, warn
 from .auto_tokenizer import assemble, token_settings
-from .locating import DEFINITION, TokenizerFiles, unloadable
+from .esm import esm_tokenizer
+from .locating import DEFINITION, ESM_VOCABULARY, TokenizerFiles, unloadable
 
 
 def digest_of(definition: str) -> str:
@@ -19,7 +20,11 @@ def _as_written(files: TokenizerFiles) -> Any:
     library = require("tokenizers", "convert")
     definition = files.definition()
     try:
+        if files.definition_path.name == ESM_VOCABULARY:
+            return esm_tokenizer(files)
         return library.Tokenizer.from_str(definition)
+    except Error:
+        raise
     except Exception as error:  # The library raises nothing narrower.
         raise unloadable(files.name, error) from error
 

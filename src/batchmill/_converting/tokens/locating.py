@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from ..._errors import Error, require
 
 DEFINITION = "tokenizer.json"
+ESM_VOCABULARY = "vocab.txt"
 
 
 def unloadable(name: str, cause: object) -> Error:
@@ -32,18 +34,36 @@ class TokenizerFiles:
         self._repository, _, revision = name.partition("@")
         if os.path.isdir(name):
             self.definition_path = Path(name, DEFINITION)
+            if not self.definition_path.exists() and self._is_esm():
+                self.definition_path = Path(name, ESM_VOCABULARY)
         elif name.endswith(".json"):
             self.definition_path = Path(name)
         elif os.path.isabs(name) or name.startswith("."):
             raise unloadable(name, "there is no such folder.")
         else:
             try:
-                self.definition_path = self._download(DEFINITION, revision or None)
+                self._download_definition(revision or None)
             except Error:
                 raise
             except Exception as error:  # The Hub's client has many.
                 raise unloadable(name, _hub_reason(error)) from error
-            self.commit = self.definition_path.parent.name  # The cache has a folder for each commit.
+
+    def _download_definition(self, revision: str | None) -> None:
+        errors = require("huggingface_hub", "convert").errors
+        try:
+            self._download_first(DEFINITION, revision)
+        except errors.EntryNotFoundError:
+            with suppress(errors.EntryNotFoundError):
+                self._download_first(ESM_VOCABULARY, revision)
+            if self.commit is None or not self._is_esm():
+                raise
+
+    def _download_first(self, file: str, revision: str | None) -> None:
+        self.definition_path = self._download(file, revision)
+        self.commit = self.definition_path.parent.name  # The cache has a folder for each commit.
+
+    def _is_esm(self) -> bool:
+        return self.settings("tokenizer_config.json").get("tokenizer_class") == "EsmTokenizer"
 
     @property
     def pinned_name(self) -> str:

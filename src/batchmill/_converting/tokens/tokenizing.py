@@ -12,6 +12,7 @@ import numpy as np
 from ..._columns.column import Array, Column, Target, offsets_of
 from ..._errors import one_of
 from ..._vocabulary import EOS, RESERVED, RESERVED_NAMES
+from .account import NOTE
 from .encoder import Encoder, encoder_of
 from .files import digest_of, load_for_encoding
 from .locating import TokenizerFiles
@@ -53,7 +54,8 @@ class Tokenizer:
     in that place already is not added again.
 
     For a model on the Hub, `name` ends in `@` and the `commit`, so that whatever else is loaded by that name comes
-    from the same commit. `given_name` is the user's. `by_reference` rules out the fast engines.
+    from the same commit. `given_name` is the user's. `by_reference` rules out the fast engines. If it `counts_unknown`,
+    texts with the token for what is not in the vocabulary get a warning.
     """
 
     name: str
@@ -63,6 +65,7 @@ class Tokenizer:
     given_name: str
     commit: str | None = None
     by_reference: bool = False
+    counts_unknown: bool = False
 
     @staticmethod
     def named(name: str, end: str | None, adds_own: bool) -> Tokenizer:
@@ -105,6 +108,8 @@ class Tokenizer:
             return _extended(column, appended, at_end=True, once=False)
         encoder = self.encoder
         column = encoder.encode(texts, self.by_reference)
+        if self.counts_unknown:
+            self._count_unknown(column, counts)
         if self.adds_own:
             column = _extended(column, encoder.end, at_end=True)
         # An ordinary token, such as a full stop, may well come twice.
@@ -115,6 +120,16 @@ class Tokenizer:
         edges = np.append(column.values[column.offsets[:-1][held]], column.values[column.offsets[1:][held] - 1])
         self.count_doubled(column, edges.tolist(), counts)
         return column
+
+    def _count_unknown(self, column: Column, counts: Counter[str]) -> None:
+        tokenizer = self.encoder.tokenizer
+        token = getattr(tokenizer.model, "unk_token", None)
+        if token is None:
+            return
+        places = np.flatnonzero(column.values == tokenizer.token_to_id(token))
+        if examples := len(np.unique(column.offsets.searchsorted(places, "right"))):
+            cause = f"the tokenizer gives {token} for some letters. Is it for this alphabet, and for this case?"
+            counts[f"{NOTE}sequence|{cause}"] += examples
 
     def count_doubled(self, column: Column, edges: Iterable[int], counts: Counter[str]) -> None:
         """Count the examples in which one of `edges`, the tokens that start or end something, comes twice in a row."""
