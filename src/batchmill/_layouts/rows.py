@@ -43,7 +43,8 @@ class TokenRows:
 
     `examples` numbers the examples in each row from 1, with 0 for padding. `documents` does the same for what a model
     should attend within, which differs where an example was padded or packed before it was stored. `targets` has each
-    position's label, or -100. `used` names the features that were heeded.
+    position's label, or -100. `used` names the features that were heeded. Stored positions are in `positions` or, if
+    a token has three, in `position_axes`.
     """
 
     def __init__(self, batch: Batch, feature: str, labels: str | None, warnings: Warnings) -> None:
@@ -58,6 +59,7 @@ class TokenRows:
         self.targets = np.where(self.examples > 0, learning.targets(batch), IGNORED_LABEL)
         self.attention_mask = self._stored(ATTENTION_MASK)
         self.positions = self._stored(POSITIONS)
+        self.position_axes = self._stored_axes()
         self.documents = self._documents()
 
     def _checked_marks(self, feature: str) -> Array:
@@ -122,6 +124,18 @@ class TokenRows:
         self.used.add(name)
         return np.where(self.examples > 0, self._batch[name], 0).astype(np.int64)
 
+    def _stored_axes(self) -> Array | None:
+        """Positions in time, height and width, with 0 for padding."""
+        name = companion(self._feature, POSITIONS, self._batch)
+        if name is None or not self.is_by_token(name):
+            return None
+        values = self._batch[name]
+        if values.shape[2:] != (3,) or values.dtype.kind not in "iuf":
+            return None
+        self.used.add(name)
+        dtype = values.dtype if values.dtype.kind == "f" else np.int64  # Some models count a video's time in fractions.
+        return np.where(self.examples[..., None] > 0, values, 0).astype(dtype)
+
     def _documents(self) -> Array:
         """Stored positions that restart, TRL's lengths and a change in the attention mask each start a document."""
         starts = starts_of(self.examples)
@@ -129,6 +143,8 @@ class TokenRows:
         stored_starts = self._starts_by_lengths()
         if self.positions is not None:
             stored_starts[:, 1:] |= self.positions[:, 1:] <= self.positions[:, :-1]
+        if self.position_axes is not None:  # These also go back within an image, but never all to 0.
+            stored_starts |= ~self.position_axes.any(axis=2)
         if self.attention_mask is not None:
             stored_starts |= starts_of(self.attention_mask)
             is_real &= self.attention_mask != 0
