@@ -6,10 +6,13 @@ import re
 import sys
 from pathlib import Path
 
+from batchmill._threads import cached_property
+
 FOLDER = Path(__file__).parents[1] / "docs" / "api"
 PAGES = {"batchmill": "index"} | {
     f"batchmill.{name}": name for name in ("torch", "transforms", "pipelines", "problems", "genomics")
 }
+PROPERTIES = (property, cached_property)
 NOTICE = "<!-- scripts/reference.py makes this page from the docstrings. -->"
 PREAMBLE = """These names, those on the pages for {}, and the [command line](../command-line.md) are public.
 Whatever starts with an underscore is not. The examples assume `import batchmill as bm` and `import numpy as np`."""
@@ -28,16 +31,17 @@ def documented(module):
             if not any(base in public for base in bases):
                 members = {key: each for kind in [*bases, value] for key, each in vars(kind).items()}
                 for key, each in members.items():
-                    if key[0] != "_" and (inspect.isfunction(each) or isinstance(each, property)):
+                    if key[0] != "_" and (inspect.isfunction(each) or isinstance(each, PROPERTIES)):
                         yield f"{name}.{key}", each
 
 
 def parameters(value):
     is_bare_exception = inspect.isclass(value) and value.__init__ is Exception.__init__
-    if isinstance(value, property) or is_bare_exception:
+    if isinstance(value, PROPERTIES) or is_bare_exception:
         return None
     found = inspect.signature(value).parameters.values()
-    return [each.replace(annotation=inspect.Parameter.empty) for each in found if each.name != "self"]
+    public = [each for each in found if each.name != "self" and not each.name.startswith("_")]
+    return [each.replace(annotation=inspect.Parameter.empty) for each in public]
 
 
 def markdown(docstring):

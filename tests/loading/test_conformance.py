@@ -181,7 +181,7 @@ def test_repeated_resizes_see_each_token_once(tmp_path, make, name, case, resize
     check_resizes(make(case.examples(name), tmp_path), name, case, resizes)
 
 
-@pairs(SOURCES)
+@pairs(SOURCES, quick=[make for make in SOURCES if make not in (conforming.measured, conforming.sample)])
 def test_all_that_holds_on_the_paths_of_large_data(tmp_path, make, name, monkeypatch):
     lower_thresholds(monkeypatch)
     case = Case(DISTINCT + EQUAL[:20], size=3, ranks=2)
@@ -197,7 +197,9 @@ def test_all_that_holds_under_each_option(tmp_path, make, name, options):
 
 @pytest.mark.parametrize("options", conforming.BALANCED)
 @pytest.mark.parametrize("name", ["pack", "pack each", "splitting", "chunk"])
-@pytest.mark.parametrize("make", [conforming.mixture, conforming.mapped])
+@pytest.mark.parametrize(
+    "make", [conforming.mixture, conforming.mapped, pytest.param(conforming.measured, marks=pytest.mark.slow)]
+)
 def test_all_that_holds_under_balance(tmp_path, make, name, options):
     """Inside a group of steps, a resize is refused."""
     case = Case(DISTINCT + EQUAL[:9], size=2, ranks=2, options=options)

@@ -1,4 +1,4 @@
-"""The warning for a loader that cuts long TFRecords into short pieces.
+"""The warning for a loader that cuts long TFRecords, or long results of a function, into short pieces.
 
 A record's checksum covers all of it, so each piece costs a read of the whole record. A document of 100 rows is read
 100 times.
@@ -37,6 +37,13 @@ def warn_of_rereading(data: object, policy: Policy, stacklevel: int) -> None:
     if max(times, default=0) < _LEAST_TIMES:
         return
     source = sources[times.index(max(times))]
+    if source.is_computed:
+        warn(
+            f"The function of map() will make about {max(times):,.0f} tokens for each that is delivered, since every "
+            "piece of a long example costs a whole call. Make the examples shorter, or store the results with write().",
+            stacklevel + 1,
+        )
+        return
     warn(
         f"The loader will read about {max(times):,.0f} tokens for each that it delivers, since every piece of a long "
         f'TFRecord costs the whole record. Other formats give a piece alone. Run "{_command(source)}", and read that.',
@@ -47,7 +54,10 @@ def warn_of_rereading(data: object, policy: Policy, stacklevel: int) -> None:
 def _times_read(source: Source, policy: Policy) -> float:
     """The tokens that are read for each that is delivered, or 0 where that does not matter."""
     provenance = source.provenance()
-    if source.is_computed or not len(source) or not provenance or not all(each.read_whole for each in provenance):
+    is_read_whole = bool(provenance) and all(each.read_whole for each in provenance)
+    if not len(source) or not (is_read_whole or source.is_computed):
+        return 0
+    if source.is_computed and policy._too_long == "crop":  # Cropping a function's result is what was asked for.
         return 0
     if not isinstance(policy, Chunk) and policy._too_long not in ("split", "crop"):
         return 0

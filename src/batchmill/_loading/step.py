@@ -15,7 +15,12 @@ _COUNTER = "_count_targets"  # It is no field, so that a step compares, prints a
 
 @dataclass(frozen=True)
 class Step:
-    """This rank's `batches` of the step with that `number` in its epoch. The counts are over all ranks."""
+    """This rank's `batches` of the step with that `number` in its epoch. `tokens` and `examples` are over all ranks.
+
+    >>> step = next(bm.Loader(bm.from_arrays({"input_ids": [[1, 2, 3]] * 8}), bm.Fixed(2)).steps())
+    >>> step.number, len(step.batches), step.tokens, step.examples, step.targets
+    (0, 1, 6, 2, 4)
+    """
 
     number: int
     batches: list[Any]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._columns.foreign import HeldColumn, checked_column, flattened
+from .._columns.nested import split_column
 from .._dataset import Dataset
 from .._errors import Error, require, warn
 from .._sources.arrays import Arrays
@@ -62,12 +63,13 @@ def from_arrays(data: Any) -> Dataset:
     {'ids': array([3]), 'label': np.float64(nan)}
     """
     columns: dict[str, HeldColumn] = {}
-    for key, values in _named_columns(data):
-        if (name := str(key)) in columns:
-            raise Error(f"There are two columns named {name!r}.")
-        if hasattr(values, "with_format"):
-            raise Error(f"This is a dict of datasets. Choose one, as in data[{name!r}].")
-        columns[name] = checked_column(name, values)
+    for key, whole in _named_columns(data):
+        if hasattr(whole, "with_format"):
+            raise Error(f"This is a dict of datasets. Choose one, as in data[{str(key)!r}].")
+        for name, values in split_column(str(key), whole):
+            if name in columns:
+                raise Error(f"There are two columns named {name!r}.")
+            columns[name] = checked_column(name, values)
     if len({column.count for column in columns.values()}) != 1:
         rows = ", ".join(f"{name!r} has {column.count:,}" for name, column in columns.items())
         raise Error(f"Columns must have the same number of rows, but {rows}." if rows else "There are no columns.")

@@ -86,7 +86,13 @@ def check_numbers(policy: Policy, **least: int) -> None:
 
 
 class Policy(ABC):
-    """How examples become batches: `Fixed`, `Buckets`, `Pack`, `Chunk` or a `batching_scheme`."""
+    """How examples become batches: `Fixed`, `Buckets`, `Pack`, `Chunk` or a `batching_scheme`.
+
+    It is for annotations: policies of one's own are not supported.
+
+    >>> isinstance(bm.Pack(512, 8), bm.Policy)
+    True
+    """
 
     @abstractmethod
     def _grouping(self, census: Census) -> Grouping:

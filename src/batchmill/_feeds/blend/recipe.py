@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..._errors import Error, whole_number
 from ..._sources.mixture import Mixture
 from ..._sources.source import Source
+from ..._text import counted
 
 
 class Stage(NamedTuple):
@@ -41,7 +42,11 @@ def checked_stages(what: str, given: Any) -> list[tuple[int, Any]]:
 
 @dataclass(frozen=True, repr=False)
 class Blend:
-    """What `blend` returns: a training run, for `Loader`."""
+    """What `blend` returns: a training run, for `Loader`.
+
+    >>> bm.blend({"web": bm.from_arrays({"input_ids": [[1, 2]]})}, weights={"web": 1}, tokens=100)
+    <Blend of 100 tokens from 1 source in 1 stage>
+    """
 
     _sources: dict[str, Source]
     _joined: Mixture  # all the examples of the sources, end to end
@@ -56,4 +61,6 @@ class Blend:
         return any(stage.shares.get(name) for stage in self._stages)
 
     def __repr__(self) -> str:
-        return f"<Blend of {self._tokens:,} tokens from {len(self._sources):,} sources in {len(self._stages):,} stages>"
+        sources = counted(len(self._sources), "source")
+        stages = counted(len(self._stages), "stage")
+        return f"<Blend of {self._tokens:,} tokens from {sources} in {stages}>"
