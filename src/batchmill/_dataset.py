@@ -18,7 +18,7 @@ from ._planning.slices import slices_of
 from ._schema import Feature, array_dtype, checked_schema, is_variable
 from ._sources.arrays import Arrays
 from ._sources.blocks import block_ranges, examples_in, read_block
-from ._sources.bounds import checked_bounds
+from ._sources.bounds import Bounds, checked_bounds
 from ._sources.calling import Caller, Function
 from ._sources.columns import Added, WithColumns
 from ._sources.mapped import Mapped, check_mappable
@@ -261,15 +261,15 @@ class Dataset:
         schema = checked_schema(features)
         skips = on_error == "skip"
         check_mappable(self._source)
+        are_measured = callable(lengths)
         if lengths is None:
             lengths = {}
         elif callable(lengths) and len(self):
             lengths = measured(self._source, lengths, caller.processes, skips, str(version))
         elif callable(lengths):
             lengths = {name: 0 for name, feature in schema.items() if is_variable(feature)}
-        bounds = checked_bounds(self._source, lengths, bool(exact))
-        mapped = Mapped(self._source, caller, bounds, schema, skips=skips, exact=bool(exact), version=str(version))
-        return Dataset._over(mapped)
+        bounds = Bounds(checked_bounds(self._source, lengths, bool(exact)), bool(exact), are_measured)
+        return Dataset._over(Mapped(self._source, caller, bounds, schema, skips, str(version)))
 
     def __repr__(self) -> str:
         return f"<Dataset of {len(self):,} examples: {dict(self.schema)}>"

@@ -98,6 +98,30 @@ def test_a_change_is_noticed_in_a_file_that_the_function_or_an_example_names(tmp
     assert log.calls() == 8
 
 
+def test_a_relative_path_is_another_file_in_another_folder(tmp_path, monkeypatch):
+    for most in (30, 40, 50, 40):
+        (tmp_path / str(most)).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / str(most))
+        np.save("most.npy", most)
+        assert DATA.map(ones, lengths=lambda _: {"ids": np.load("most.npy")}).lengths("ids")[0] == most
+
+
+def test_a_change_that_the_cache_cannot_see_is_an_error_that_names_the_way_out(tmp_path):
+    def sized(version=""):
+        return DATA[:1].map(
+            lambda example, rng: {"ids": [1] * len(list(tmp_path.iterdir()))},
+            lengths=lambda example: {"ids": len(list(tmp_path.iterdir()))},
+            features={"ids": bm.Feature("int64")},
+            version=version,
+        )
+
+    sized()
+    (tmp_path / "new").touch()
+    with pytest.raises(bm.Error, match=r"over its bound of 0.*change version="):
+        sized()[0]
+    assert plain(sized("2")) == [{"ids": [1]}]
+
+
 def test_damaged_lengths_in_the_cache_are_measured_again(log, cache):
     DATA.map(ones, lengths=log)
     (path,) = cache.glob("tables/*.1")

@@ -3,14 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from .._columns.column import Array, compact, constant
 from .._errors import Error
+from .blocks import Example
 from .source import Source
 
 LONGEST = 1 << 40
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """By feature, each example's greatest length or, if they `are_exact`, its only one."""
+
+    by_name: dict[str, Array]
+    are_exact: bool
+    are_measured: bool
+
+    def objection_to(self, example: int, result: Example) -> str | None:
+        """What is wrong with the lengths of a result, if anything."""
+        for name, bounds in self.by_name.items():
+            length = len(result[name])
+            bound = int(bounds[example])
+            if self.are_exact and length != bound:
+                rule = f"but lengths= said {bound:,}. With exact=True they must be equal, whatever the random numbers"
+            elif length > bound:
+                rule = f"over its bound of {bound:,}. lengths= must allow for rounded durations and for augmentation"
+            else:
+                continue
+            if self.are_measured:
+                rule += ". If what it measured has changed since, change version="
+            return f"feature {name!r} has length {length:,}, {rule}"
+        return None
 
 
 def checked_bounds(base: Source, lengths: object, exact: bool) -> dict[str, Array]:

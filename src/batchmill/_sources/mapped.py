@@ -20,6 +20,7 @@ from .._schema import Feature, Schema, array_dtype, element_shape, fixed_length,
 from .._threads import cached_property
 from .applying import applied
 from .blocks import FIRST_KEY, Example, Outcome
+from .bounds import Bounds
 from .calling import Caller, Failure
 from .fetched import Fetched
 from .results import Results
@@ -39,25 +40,16 @@ class Mapped(SameExamples):
     """What `caller` makes of each example of `base`. Without `features`, the first result decides the schema.
 
     If it `skips`, an example is left out if the function fails on it, or the result does not keep to its `bounds`.
-    Those are the very lengths if they are `exact`. `version` stands for the function in its fingerprint.
+    `version` stands for the function in its fingerprint.
     """
 
     def __init__(
-        self,
-        base: Source,
-        caller: Caller,
-        bounds: dict[str, Array],
-        features: Schema,
-        *,
-        skips: bool,
-        exact: bool,
-        version: str,
+        self, base: Source, caller: Caller, bounds: Bounds, features: Schema, skips: bool, version: str
     ) -> None:
         super().__init__(base)
         self._caller = caller
         self._bounds = bounds
         self._skips = skips
-        self._exact = exact
         self._version = version
         self._guessed_lengths: dict[str, int] = {}  # those of the first result
         self.schema = dict(features) or self._first_schema()
@@ -65,7 +57,7 @@ class Mapped(SameExamples):
             self._check_bounded_features()
 
     def _check_bounded_features(self) -> None:
-        for name in self._bounds:
+        for name in self._bounds.by_name:
             one_of("feature in lengths", name, self.schema)
             if not is_variable(self.schema[name]):
                 raise Error(f"lengths= names {name!r}, but that does not vary in length: it is {self.schema[name]}.")
@@ -80,7 +72,7 @@ class Mapped(SameExamples):
 
     @property
     def has_exact_lengths(self) -> bool:
-        return self._exact
+        return self._bounds.are_exact
 
     @property
     def copying_depth(self) -> int:
@@ -89,7 +81,7 @@ class Mapped(SameExamples):
     @property
     def unbounded(self) -> frozenset[str]:
         varying = (name for name, feature in self.schema.items() if is_variable(feature))
-        return frozenset(varying) - self._bounds.keys()
+        return frozenset(varying) - self._bounds.by_name.keys()
 
     def _first_schema(self) -> dict[str, Feature]:
         """That of the first example that is not skipped."""
@@ -166,24 +158,10 @@ class Mapped(SameExamples):
             except UnfitValueError as error:
                 cause = f"{error.cause}. It is taken to be {feature}; see features="
                 raise UnfitValueError(0, cause).at(self.describe(example), name) from None
-        for name, bounds in self._bounds.items():
-            cause = self._cause_against(len(checked[name]), int(bounds[example]))
-            if cause:
-                return self._skipped(Error(f"{self.describe(example)}: feature {name!r} has {cause}."))
+        objection = self._bounds.objection_to(example, checked)
+        if objection:
+            return self._skipped(Error(f"{self.describe(example)}: {objection}."))
         return checked
-
-    def _cause_against(self, length: int, bound: int) -> str | None:
-        if self._exact and length != bound:
-            return (
-                f"length {length:,}, but lengths= said {bound:,}. With exact=True they must be equal, whatever the "
-                "random numbers"
-            )
-        if length > bound:
-            return (
-                f"length {length:,}, over its bound of {bound:,}. lengths= must allow for rounded durations and for "
-                "augmentation"
-            )
-        return None
 
     def _with_defaults(self, example: int, result: Example) -> Example:
         """For a result whose names are not the schema's. It may only lack features that have a default."""
@@ -200,8 +178,8 @@ class Mapped(SameExamples):
         return result | {name: _default(name, self.schema[name]) for name in absent}
 
     def lengths(self, name: str) -> Lengths:
-        if name in self._bounds:
-            return self._bounds[name]
+        if name in self._bounds.by_name:
+            return self._bounds.by_name[name]
         length = fixed_length(self.schema[name])
         if length is None:
             length = self._guessed_lengths.get(name, _GUESSED_LENGTH)
@@ -209,14 +187,14 @@ class Mapped(SameExamples):
 
     def fingerprint(self, purpose: Purpose = "state") -> str:
         bounds = self._digests_of_every_bound if purpose == "old state" else self._digests_of_bounds
-        exact = ["exact"] if self._exact else []  # Exact lengths are planned in another way.
+        exact = ["exact"] if self._bounds.are_exact else []  # Exact lengths are planned in another way.
         return digest([self._base.fingerprint(purpose), "map", self._version, bounds, *exact])
 
     @cached_property
     def _digests_of_bounds(self) -> dict[str, int | str]:
         """One bound for all examples stands for itself, however it was given."""
         digests: dict[str, int | str] = {}
-        for name, bounds in self._bounds.items():
+        for name, bounds in self._bounds.by_name.items():
             is_one_bound = common_length(bounds) is not None or (len(bounds) > 0 and bounds.min() == bounds.max())
             digests[name] = int(bounds[0]) if is_one_bound else _digest_of(bounds)
         return digests
@@ -224,7 +202,7 @@ class Mapped(SameExamples):
     @cached_property
     def _digests_of_every_bound(self) -> dict[str, int | str]:
         """As old states have them. That takes going through all examples, even for one bound."""
-        return {name: _digest_of(bounds) for name, bounds in self._bounds.items()}
+        return {name: _digest_of(bounds) for name, bounds in self._bounds.by_name.items()}
 
 
 def _digest_of(bounds: Array) -> str:

@@ -72,7 +72,7 @@ def measured(base: Source, measure: Measure, processes: int, skips: bool, versio
     while True:
         noted, *lengths = kept_tables(key, lambda _: measuring.tables())
         note = _Note(**json.loads(noted.tobytes()))
-        now = stamps(list(note.steady))
+        now = stamps([path for path in identity.files if path in note.steady])  # A relative one may lead elsewhere now.
         if now == note.steady or measuring.has_run:
             break
         key = digest([key, now])

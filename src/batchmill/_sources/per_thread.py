@@ -109,7 +109,8 @@ class PerThread:
         return value in self._per_thread.own()
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._per_thread.own())
+        members: Iterator[Any] = iter(self._per_thread.own())
+        return members
 
     def __len__(self) -> int:
         return len(self._per_thread.own())

@@ -28,7 +28,8 @@ _MOST_MEMBERS = 256  # of one list or dict, which may be all of a dataset
 
 def warn_of_sharing(functions: Iterable[object], what: str, stacklevel: int) -> bool:
     """For functions that are about to run on several threads. Return whether there was cause."""
-    for function in functions:
+    distinct = {id(function): function for function in functions}  # Thousands of sources may have the same.
+    for function in distinct.values():
         shared = _unsafe_class_in(function)
         if shared is not None:
             warn(
