@@ -1,5 +1,7 @@
 """A checkpoint that is saved between fetching a batch and learning it must not count that batch."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -10,8 +12,8 @@ pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
 EXAMPLES = 12
 EPOCHS = 2
 ACCUMULATION = 2
-# An epoch has 6 batches. These are in its first step, in the middle of a step, at the end of one, and its very last.
-INTERRUPTED_BATCHES = [0, 1, 2, 3, 5, 6, 7, 11]
+# An epoch has 6 batches. These start an epoch or a step, or end a step, an epoch or the run.
+INTERRUPTED_BATCHES = [0, 2, 5, 6, 7, 11]
 
 
 class InterruptionError(Exception):
@@ -76,13 +78,12 @@ def test_the_trainer_s_checkpoint_on_pre_emption_learns_each_example_once_an_epo
     assert resumed.model.weight.tolist() == [EPOCHS] * EXAMPLES
 
 
-@pytest.mark.parametrize("how", ["on_before_batch_transfer", "training_step", "on_train_batch_end", "should_stop"])
-@pytest.mark.parametrize("interrupted", INTERRUPTED_BATCHES)
-def test_lightning_s_checkpoint_at_any_moment_learns_each_example_once_an_epoch(tmp_path, how, interrupted):
+def fit(folder, how, interrupted, is_resuming):
+    """Until so many batches have passed, when it is interrupted in that way and saves. It returns the weights."""
     import lightning
 
     class Module(lightning.LightningModule):
-        def __init__(self, interrupted):
+        def __init__(self):
             super().__init__()
             self.model = new_model()
             self.batches_left = interrupted + 1
@@ -92,40 +93,45 @@ def test_lightning_s_checkpoint_at_any_moment_learns_each_example_once_an_epoch(
                 raise InterruptionError
 
         def on_before_batch_transfer(self, batch, dataloader_idx):
-            self.batches_left -= 1
-            self.pass_by("on_before_batch_transfer")
+            self.batches_left -= self.training
+            self.pass_by("transfer")
             return batch
 
         def training_step(self, batch):
-            self.pass_by("training_step")
-            self.trainer.should_stop = how == "should_stop" and self.batches_left == 0
+            self.pass_by("step")
+            self.trainer.should_stop = how in ("early stop", "epoch's end") and self.batches_left == 0
             return self.model(**batch)
 
         def on_train_batch_end(self, *others):
-            self.pass_by("on_train_batch_end")
+            self.pass_by("batch's end")
+
+        def validation_step(self, batch):
+            self.pass_by("validation")
+
+        def on_train_epoch_end(self):
+            self.pass_by("epoch's end")
 
         def configure_optimizers(self):
             return new_optimizer(self)
 
-    def new_trainer(*callbacks):
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-        limits = {
-            "max_epochs": EPOCHS,
-            "accumulate_grad_batches": ACCUMULATION,
-            "enable_checkpointing": bool(callbacks),
-        }
-        callbacks = [*callbacks, bm.torch.lightning_callback()]
-        return lightning.Trainer(accelerator="cpu", callbacks=callbacks, **limits, **quiet)
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
+    limits = {"max_epochs": EPOCHS, "accumulate_grad_batches": ACCUMULATION, "val_check_interval": 1}
+    callbacks = [lightning.pytorch.callbacks.OnExceptionCheckpoint(folder, "saved"), bm.torch.lightning_callback()]
+    trainer = lightning.Trainer(accelerator="cpu", default_root_dir=folder, callbacks=callbacks, **limits, **quiet)
+    held_out = bm.torch.Loader(bm.from_arrays([0]), bm.Fixed(1), threads=0)
+    module = Module()
+    with contextlib.suppress(InterruptionError):
+        trainer.fit(module, new_loader(), held_out, ckpt_path=folder / "saved.ckpt" if is_resuming else None)
+        trainer.save_checkpoint(folder / "saved.ckpt")
+    return module.model.weight.tolist()
 
-    first = new_trainer(lightning.pytorch.callbacks.OnExceptionCheckpoint(tmp_path, "saved"))
-    if how == "should_stop":
-        first.fit(Module(interrupted), new_loader())
-        first.save_checkpoint(tmp_path / "saved.ckpt")
-    else:
-        with pytest.raises(InterruptionError):
-            first.fit(Module(interrupted), new_loader())
-    new_trainer().fit(resumed := Module(-1), new_loader(), ckpt_path=tmp_path / "saved.ckpt")
-    assert resumed.model.weight.tolist() == [EPOCHS] * EXAMPLES
+
+@pytest.mark.parametrize("how", ["transfer", "step", "batch's end", "validation", "early stop", "epoch's end"])
+@pytest.mark.parametrize("interrupted", INTERRUPTED_BATCHES)
+def test_lightning_s_checkpoint_at_any_moment_learns_each_example_once_an_epoch(tmp_path, how, interrupted):
+    assert sum(fit(tmp_path, how, interrupted, is_resuming=False)) <= 2 * (interrupted + 1)
+    fit(tmp_path, "step", 0, is_resuming=True)  # It fails again at once.
+    assert fit(tmp_path, None, 0, is_resuming=True) == [EPOCHS] * EXAMPLES
 
 
 @pytest.mark.parametrize("moment", ["before", "after", "after breaking out"])

@@ -119,5 +119,6 @@ def test_settings_of_trl_that_cannot_act_on_a_loader_are_named(tmp_path, recwarn
         new_trainer("DPO", tmp_path, pair_loader(), precompute_ref_log_probs=True).train()
     with pytest.raises(bm.Error, match=r"transform=bm.transforms.preference\(\)"):
         new_trainer("DPO", tmp_path, loader).train()
-    with pytest.raises(bm.Error, match="Use batchmill.torch.Loader"):
-        new_trainer("SFT", tmp_path, bm.Loader(stored_chats(), bm.Fixed(1))).train()
+    for data in (stored_chats(), bm.Loader(stored_chats(), bm.Fixed(1))):
+        with pytest.raises(bm.Error, match="Use batchmill.torch.Loader"):
+            new_trainer("SFT", tmp_path, data).train()

@@ -32,31 +32,36 @@ class _Learned:
 
 
 class LoaderCallback(_Callback):  # type: ignore[misc]
+    _loader: Any = None  # The trainer may have it inside a strategy's wrapper.
     _learned: _Learned | None = None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         package = _Callback.__module__.partition(".")[0]
         check_hooks("lightning_callback()", trainer.fit_loop, _FIT_LOOP_HOOKS, package, "2.5.3")
         source = trainer.fit_loop._data_source
-        source.dataloader = partial(_adopted_loader, source, trainer.accumulate_grad_batches)
+        source.dataloader = partial(self._adopt, source, trainer.accumulate_grad_batches)
         if stage == "fit":
             self._learned = None
+
+    def _adopt(self, source: Any, accumulation: int) -> Any:
+        self._loader = _adopted_loader(source, accumulation)
+        return self._loader
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.fit_loop.is_resuming:
             _resume(trainer)
-        self._note_learned(trainer, seam.batches_behind(trainer.train_dataloader))
+        self.on_train_epoch_start(trainer, pl_module)  # Lightning does not call that in the middle of an epoch.
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
-        self._note_learned(trainer, seam.batches_behind(trainer.train_dataloader))
+        # Just after a resume, either of the two may already be in the next epoch.
+        epoch = max(self._loader.epoch, _epochs_processed(trainer))
+        batches = seam.batches_behind(self._loader) if self._loader.epoch == epoch else 0
+        self._learned = _Learned(seam.Bookmark(self._loader), trainer.global_step, epoch, batches)
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not trainer.fit_loop._should_accumulate():
-            self._note_learned(trainer, batch_idx + 1)
-
-    def _note_learned(self, trainer: Any, batches: int) -> None:
-        bookmark = seam.Bookmark(trainer.train_dataloader)
-        self._learned = _Learned(bookmark, trainer.global_step, trainer.current_epoch, batches)
+            bookmark = seam.Bookmark(self._loader)
+            self._learned = _Learned(bookmark, trainer.global_step, _epochs_processed(trainer), batch_idx + 1)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         """An exception, a signal or a validation may save between a batch and the step that would have learned it."""
@@ -65,9 +70,9 @@ class LoaderCallback(_Callback):  # type: ignore[misc]
             return
         loop = checkpoint["loops"]["fit_loop"]
         states = [learned.bookmark.state_dict()]
-        has_unlearned_batches = loop["state_dict"].get("combined_loader") != states
+        has_unlearned_batches = loop["state_dict"].get("combined_loader", states) != states
         # Lightning counts an epoch that was cut short as over, and would not even start if that was the last.
-        is_cut_short = trainer.current_epoch > learned.epoch and learned.batches < trainer.num_training_batches
+        is_cut_short = _epochs_processed(trainer) > learned.epoch and learned.batches < trainer.num_training_batches
         if has_unlearned_batches or is_cut_short:
             loop["state_dict"]["combined_loader"] = states
             _rewind_counts(loop, learned)
@@ -75,6 +80,10 @@ class LoaderCallback(_Callback):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         """A bookmark holds a running iterator, and is of no use to another process."""
         return vars(self) | {"_learned": None}
+
+
+def _epochs_processed(trainer: Any) -> int:
+    return int(trainer.fit_loop.epoch_progress.current.processed)
 
 
 def _rewind_counts(loop: dict[str, Any], learned: _Learned) -> None:

@@ -10,7 +10,7 @@ from .._loading import seam
 from .hooks import check_hooks
 from .parallelism import Parallelism, adopt
 from .trainer_evaluation import EvaluationHooks
-from .trainer_trl import TrlHooks, is_trl_s_own, stand_in, trl_base
+from .trainer_trl import TrlHooks, is_ours, stand_in, trl_base
 
 _KEY = "batchmill"  # among the callbacks' states in trainer_state.json
 _HOOKS = ("_init_training_state", "_save_checkpoint", "get_batch_samples", "set_initial_training_values")
@@ -44,7 +44,7 @@ class TrainerMixin(EvaluationHooks, TrlHooks):
             return
         call = signature.bind(*args, **options)
         data = call.arguments.get("train_dataset")
-        if is_trl_s_own(data):
+        if data is not None and not is_ours(data):
             super().__init__(*args, **options)
             return
         call.arguments["train_dataset"] = stand_in(base, call.arguments)
@@ -54,8 +54,9 @@ class TrainerMixin(EvaluationHooks, TrlHooks):
     def _get_dataloader(self, dataset: Any, *args: Any, **options: Any) -> Any:
         if isinstance(dataset, seam.FrameworkLoader):
             return dataset
-        if seam.is_numpy_loader(dataset):
-            raise Error("The trainer was given a batchmill.Loader, which yields arrays. Use batchmill.torch.Loader.")
+        # The plain Trainer can batch a dataset of ours itself, but TRL's collators would not heed its masks.
+        if seam.is_numpy_loader(dataset) or (is_ours(dataset) and trl_base(self)):
+            raise Error(f"This trainer cannot take a batchmill.{type(dataset).__name__}. Use batchmill.torch.Loader.")
         return super()._get_dataloader(dataset, *args, **options)
 
     def _inner_training_loop(self, *args: Any, **options: Any) -> Any:
@@ -70,9 +71,12 @@ class TrainerMixin(EvaluationHooks, TrlHooks):
         return super().set_initial_training_values(args, dataloader)
 
     def get_batch_samples(self, *args: Any, **options: Any) -> Any:
-        if self._training_loader:
-            self._before_fetching = (self.state.global_step, seam.Bookmark(self._training_loader))
-        return super().get_batch_samples(*args, **options)
+        if not self._training_loader:
+            return super().get_batch_samples(*args, **options)
+        bookmark = seam.Bookmark(self._training_loader)
+        batches, items = super().get_batch_samples(*args, **options)
+        self._before_fetching = (self.state.global_step, bookmark) if batches else None
+        return batches, items
 
     def _save_checkpoint(self, *args: Any, **options: Any) -> None:
         if self._training_loader:

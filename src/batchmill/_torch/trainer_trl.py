@@ -29,15 +29,11 @@ def trl_base(trainer: object) -> type | None:
     return None
 
 
-def is_trl_s_own(data: object) -> bool:
-    """Whether it is a dataset for TRL to prepare."""
-    import datasets
-
-    return isinstance(data, (datasets.Dataset, datasets.IterableDataset)) and not _is_stand_in(data)
-
-
-def _is_stand_in(data: Any) -> bool:
-    return _STAND_IN_COLUMN in (data.column_names or ())
+def is_ours(data: object) -> bool:
+    """Whether it is a loader, a dataset of batchmill's or the stand-in, none of which TRL can prepare."""
+    if any(base.__module__.partition(".")[0] == "batchmill" for base in type(data).__mro__):
+        return True
+    return getattr(data, "column_names", None) == [_STAND_IN_COLUMN]
 
 
 def stand_in(base: type, arguments: dict[str, Any]) -> Any:
@@ -65,13 +61,13 @@ class TrlHooks(_Trainer):  # type: ignore[misc]
     """Only TRL's trainers call these. Their own datasets pass through as ever."""
 
     def _prepare_dataset(self, dataset: Any, *args: Any, **options: Any) -> Any:
-        return super()._prepare_dataset(dataset, *args, **options) if is_trl_s_own(dataset) else dataset
+        return dataset if is_ours(dataset) else super()._prepare_dataset(dataset, *args, **options)
 
     def _precompute_ref_logps(self, dataset: Any, *args: Any, **options: Any) -> Any:
-        return super()._precompute_ref_logps(dataset, *args, **options) if is_trl_s_own(dataset) else dataset
+        return dataset if is_ours(dataset) else super()._precompute_ref_logps(dataset, *args, **options)
 
     def _reject_skip_prepare_without_labels(self, by_name: dict[str, Any], *args: Any, **options: Any) -> None:
-        own = {name: dataset for name, dataset in by_name.items() if is_trl_s_own(dataset)}
+        own = {name: dataset for name, dataset in by_name.items() if not is_ours(dataset)}
         super()._reject_skip_prepare_without_labels(own, *args, **options)
 
     def _compute_loss(self, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
