@@ -16,7 +16,7 @@ PAGE = mmap.PAGESIZE
 @pytest.fixture
 def opened(tmp_path, monkeypatch):
     monkeypatch.setattr(fileset, "HELD_BYTES", -1)
-    monkeypatch.setattr(fileset, "_blocks_read", lambda: 0)
+    monkeypatch.setattr(fileset, "blocks_read", lambda: 0)
 
     def open_files(contents):
         for number, data in enumerate(contents):

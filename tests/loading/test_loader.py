@@ -176,7 +176,7 @@ def test_breaking_out_or_ctrl_c_leaves_no_thread(paths):
     gc.disable()
     try:
         for _ in loader.epochs(None):
-            assert len(loader_threads()) == 3
+            assert len(loader_threads()) == 4  # One more draws ahead.
             break
         assert loader_threads() == []
         threading.Timer(0.1, signal.pthread_kill, [threading.main_thread().ident, signal.SIGINT]).start()

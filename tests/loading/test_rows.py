@@ -214,11 +214,18 @@ def test_rows_are_shuffled_as_well_as_by_a_true_permutation():
         assert (abs(ours - true.mean(axis=0)) < 4 * true.std(axis=0)).all()
 
 
-def test_a_piece_costs_only_its_own_bytes(tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_piece_costs_only_its_own_bytes(tmp_path, monkeypatch, is_mapped):
+    from batchmill._sources.gathering import Gathering
     from batchmill._storage.fileset import FileSet
 
     monkeypatch.setattr("batchmill._storage.fileset.HELD_BYTES", -1)
-    data, sizes, read = FORMATS["megatron"](tmp_path, [[[1] * 50_000]])(tmp_path), [], FileSet.read
+    monkeypatch.setattr("batchmill._storage.mappings.MAPPED_BYTES", 1 << 40 if is_mapped else -1)
+    data = FORMATS["megatron"](tmp_path, [[[1] * 50_000]])(tmp_path)
+    sizes = []
+    read = FileSet.read
+    gather = Gathering.fill
     monkeypatch.setattr(FileSet, "read", lambda *given: (sizes.append(given[-1][-1]), read(*given))[1])
+    monkeypatch.setattr(Gathering, "fill", lambda *given: (sizes.append(given[0]._spans[-1, -1]), gather(*given))[1])
     assert plain(next(iter(bm.Loader(data, bm.Chunk(5, 2), threads=0)))["input_ids"]) == [[1] * 5] * 2
     assert sizes == [20]

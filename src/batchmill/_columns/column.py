@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from .. import _kernels as kernels
 from .._errors import Error
-from .._kernels.codes import Bytes, Ints
+from .._kernels.codes import SAME_TYPE, Bytes, Ints
 from .._schema import Feature, array_dtype, element_shape, merge
 
 Array: TypeAlias = NDArray[Any]
@@ -108,6 +108,18 @@ def cast_exactly(values: Array, dtype: np.dtype[Any]) -> Array:
     return result
 
 
+@cache
+def conversion_of(stored: np.dtype[Any], wanted: np.dtype[Any]) -> tuple[int, int, int, int] | None:
+    """The last arguments of the kernel `convert_spans`, if it can turn the one into the other."""
+    if stored == wanted:
+        return stored.itemsize, SAME_TYPE, wanted.itemsize, 0
+    if stored.kind not in "iu" or wanted.kind not in "iu" or np.uint64 in (stored, wanted):
+        return None
+    has_sign_to_extend = stored.kind == "i" and stored.itemsize < 8
+    sign = 1 << 8 * stored.itemsize - 1 if has_sign_to_extend else 0
+    return stored.itemsize, sign, wanted.itemsize, int(np.iinfo(wanted).min)
+
+
 @dataclass(frozen=True)
 class Column:
     """One feature of many examples. Example i is `values[offsets[i]:offsets[i + 1]]`; a scalar is one element."""
@@ -182,19 +194,10 @@ class Target:
     def copy_from_bytes(self, data: Bytes, origins: Ints, dtype: np.dtype[Any], exactly: bool = False) -> None:
         """Fill from values of `dtype`, where what example i takes starts at byte `origins[i]`, aligned or not."""
         out, values = self.out, math.prod(self.out.shape[1:])
-        if dtype == out.dtype:
-            size = values * dtype.itemsize
-            kernels.copy_spans(as_bytes(out), self.starts * size, data, origins, self.takes * size, 1)
-            return
-        if dtype.kind in "iu" and out.dtype.kind in "iu" and np.uint64 not in (dtype, out.dtype):
-            spans = self.starts * values, data, origins, self.takes * values
-            sign = 1 << 8 * dtype.itemsize - 1 if dtype.kind == "i" and dtype.itemsize < 8 else 0
-            if (
-                kernels.convert_spans(
-                    as_bytes(out), *spans, dtype.itemsize, sign, out.itemsize, np.iinfo(out.dtype).min
-                )
-                < 0
-            ):
+        conversion = conversion_of(dtype, out.dtype)
+        if conversion is not None:
+            starts, counts = (self.starts, self.takes) if values == 1 else (self.starts * values, self.takes * values)
+            if kernels.convert_spans(as_bytes(out), starts, data, origins, counts, *conversion) < 0:
                 return
         offsets = offsets_of(self.takes)  # NumPy converts the rest, and finds the value that did not fit.
         taken = Target(np.empty((offsets[-1], *out.shape[1:]), dtype), offsets[:-1], self.takes)

@@ -12,8 +12,7 @@ from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .._kernels.codes import Ints
-from .._planning.draw import BatchShapes, Draw
+from .._planning.draw import Draw
 from .._planning.keys import chance_key, key_of
 from .._planning.plan import ShapeList
 from .._planning.policy import Form, Settings
@@ -54,13 +53,6 @@ class FeedOptions:
         return chance_key(self.seed, *parts)
 
 
-class Forecast(NamedTuple):
-    """What is known of some batches before they are drawn. `widest` is as `Plan.widest` gives it."""
-
-    shapes: BatchShapes
-    widest: dict[str, Ints]
-
-
 @dataclass(frozen=True)
 class StepRange:
     """Some `steps` in a row, all from one `source` and with so many `lanes`. Any thread may draw from it.
@@ -68,8 +60,6 @@ class StepRange:
     Attributes:
         draw: Given some of its steps and some lanes, it returns their batches, step by step.
         ends_epoch: Whether no step follows.
-        forecast: Given some lanes, it says cheaply how large their batches in all its steps are. Then the threads can
-            each draw a part. Without it, they are all drawn at once.
         lease: The files of the lanes that are being read stay staged while this lives.
     """
 
@@ -78,7 +68,6 @@ class StepRange:
     lanes: int
     draw: Callable[[range, range], Draw]
     ends_epoch: bool
-    forecast: Callable[[range], Forecast] | None = None
     lease: object = None
 
 
@@ -93,6 +82,7 @@ class Course(ABC):
     """One epoch of a feed, or the rest of one from the `first_step` at which it was resumed."""
 
     first_step = 0
+    is_streamed = False  # whether its examples arrive part by part, as from a generator or in windows
 
     @property
     @abstractmethod

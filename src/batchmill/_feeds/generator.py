@@ -111,6 +111,8 @@ class _Buffer:
 class _GeneratorCourse(Course):
     """It learns its losses, and the fingerprint of its first buffer, as the generator runs."""
 
+    is_streamed = True
+
     def __init__(self, stream: Stream, options: FeedOptions, epoch: int, mark: CountMark, warnings: Warnings) -> None:
         self._stream = stream
         self._options = options

@@ -19,7 +19,7 @@ from .._planning.plan import ShapeList
 from .._planning.policy import Form
 from .._sources.source import Purpose
 from .._threads import Stop, cached_property
-from .feed import Course, Feed, FeedOptions, Forecast, Preview, Span, StepRange
+from .feed import Course, Feed, FeedOptions, Preview, Span, StepRange
 from .marks import Mark
 from .scheduled import ScheduledFeed
 from .summary import Contents, StageSteps
@@ -147,6 +147,7 @@ def stages_of(feed: Feed) -> list[Feed]:
 class ReducedCourse(Course):
     def __init__(self, full: Course, left_out: LeftOut, lanes: int, is_estimated: bool) -> None:
         self.first_step = full.first_step
+        self.is_streamed = full.is_streamed
         self.full = full
         self._left_out = left_out
         self._skipped = left_out.steps
@@ -206,15 +207,7 @@ class ReducedCourse(Course):
         def draw(own_steps: range, lanes: range) -> Draw:
             return self._left_out.without_examples(full.draw(own_steps, lanes))
 
-        def forecast(lanes: range) -> Forecast:
-            assert full.forecast is not None
-            shapes, widest = full.forecast(lanes)
-            first = (steps.start - full.steps.start) * len(lanes)
-            own = slice(first, first + len(steps) * len(lanes))
-            return Forecast(shapes[own], {name: each[own] for name, each in widest.items()})
-
-        own_forecast = None if full.forecast is None else forecast
-        return replace(full, steps=steps, draw=draw, ends_epoch=ends_epoch, forecast=own_forecast)
+        return replace(full, steps=steps, draw=draw, ends_epoch=ends_epoch)
 
 
 NOTHING = LeftOut(SkippedSteps(), np.zeros(0, np.int64))

@@ -9,7 +9,7 @@ from .._planning.draw import Draw
 from .._planning.order import Order
 from .._planning.stretch import Stretch
 from .._sources.source import Source
-from .feed import Forecast, StepRange
+from .feed import StepRange
 
 
 @dataclass(frozen=True)
@@ -43,10 +43,6 @@ class OrderedSteps:
             batches = stretch.batches(lanes, slice(steps.start - first, steps.stop - first))
             return self.finished(stretch.draw(batches))
 
-        def forecast(lanes: range) -> Forecast:
-            batches = stretch.batches(lanes)
-            return Forecast(plan.batch_shapes(batches.lead, batches.used), plan.widest(batches.lead))
-
         steps = range(first, first + len(stretch))
         ends_epoch = steps.stop == self.end and not plan.open_ended
-        return StepRange(self.source, steps, plan.settings.lanes, draw, ends_epoch, forecast)
+        return StepRange(self.source, steps, plan.settings.lanes, draw, ends_epoch)

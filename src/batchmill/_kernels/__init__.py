@@ -20,10 +20,13 @@ if TYPE_CHECKING:
     from .encoding import delimit as delimit
     from .encoding import write_varints as write_varints
     from .files import gather_spans as gather_spans
+    from .files import read_apart as read_apart
     from .files import read_spans as read_spans
     from .framing import find_header as find_header
     from .framing import frame as frame
     from .framing import walk_frames as walk_frames
+    from .gathering import gather_values as gather_values
+    from .gathering import join_spans as join_spans
     from .layout import copy_spans as copy_spans
     from .layout import mark_segments as mark_segments
     from .layout import pad_gaps as pad_gaps
@@ -37,6 +40,7 @@ if TYPE_CHECKING:
     from .packing import pack as pack
     from .parsing import parse as parse
     from .searching import cut_ranges as cut_ranges
+    from .searching import find_onward as find_onward
     from .searching import find_ranges as find_ranges
     from .searching import locate_records as locate_records
 else:

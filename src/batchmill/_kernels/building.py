@@ -29,7 +29,7 @@ NUMBA = "0.68"  # The compiler relies on its calling convention, which is not a 
 # Each group of modules gets a process, and they take about the same time.
 _GROUPS = (
     ("parsing", "converting", "documents", "searching"),
-    ("crc", "files", "framing", "encoding", "layout", "ordering", "packing"),
+    ("crc", "files", "gathering", "framing", "encoding", "layout", "ordering", "packing"),
 )
 # This folder becomes a package by itself. Collecting garbage and loading SciPy would only add to the wait.
 _COMPILER = """

@@ -27,6 +27,8 @@ UNEVEN = 16  # added to a kind: the steps of this feature list differ in width
 # What `parse` does with a feature's values.
 COUNT, TO_INTS, TO_FLOATS, TO_RAW, TO_SPANS, TO_WIDTHS = range(6)
 
+HELD = -1  # in a table of mapped files, in place of the last page of one that was read into memory
+SAME_TYPE = -1  # in place of a sign bit, for values that need no converting
 IGNORED_LABEL = -100  # PyTorch's losses pass over it.
 MAX_NESTING = 100  # of messages and groups, as in the protobuf runtime
 NAME_FACTOR = 0x9E3779B97F4A7C15 - (1 << 64)  # of the hash of feature names

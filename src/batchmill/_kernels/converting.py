@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from .codes import Bytes, Ints
-from .intrinsics import helper, kernel, load8, load16, load32, load64, prefetch, shift_right
-from .streaming import finish_streaming, stream_widened
+from .codes import SAME_TYPE, Bytes, Ints
+from .intrinsics import copy, helper, kernel, load8, load16, load32, load64, prefetch, shift_right
+from .streaming import finish_streaming, stream_widened, stream_widened_signed
 from .varints import store
 
 _AHEAD = 4  # spans to prefetch
@@ -42,7 +42,8 @@ def convert_spans(
 ) -> int:
     """Copy `counts[i]` integers of `size` bytes from byte `origins[i]` of `source` to value `starts[i]` of `out`.
 
-    `least` is the least that fits there. Return the first span with a value that does not fit, or -1.
+    `least` is the least that fits there. Return the first span with a value that does not fit, or -1. If `sign` is
+    `SAME_TYPE`, the values may be of any kind, and are copied as they are.
     The usual pairs of widths are spelled out, so that each is compiled to vector instructions.
     """
     for i in range(len(starts)):
@@ -50,12 +51,16 @@ def convert_spans(
             prefetch(source, origins[i + _AHEAD])
             prefetch(source, origins[i + _AHEAD] + 64)
         at, origin, count, bits = starts[i] * out_size, origins[i], counts[i], 0
-        if size == 2 and sign == 0 and out_size == 8:
+        if sign == SAME_TYPE:
+            copy(out, at, source, origin, count * size)
+        elif size == 2 and sign == 0 and out_size == 8:
             stream_widened(out, at, source, origin, count)
         elif size == 2 and sign == 0 and out_size == 4:
             _convert(out, at, source, origin, count, 2, 0, 4, 0)
+        elif size == 4 and sign != 0 and out_size == 8:
+            stream_widened_signed(out, at, source, origin, count)
         elif size == 4 and out_size == 8:
-            _convert(out, at, source, origin, count, 4, sign, 8, 0)
+            _convert(out, at, source, origin, count, 4, 0, 8, 0)
         elif size == 8 and out_size == 4:
             bits = _convert(out, at, source, origin, count, 8, 0, 4, least)
         else:

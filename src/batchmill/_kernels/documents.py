@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from .codes import IGNORED_LABEL, Ints, Table, Words
 from .intrinsics import kernel
-from .streaming import finish_streaming, stream_copy, stream_steps
+from .streaming import finish_streaming, stream_steps
 
 
 @kernel
 def mark_documents(
     starts: Ints,
     takes: Ints,
-    targets: Ints,
     labels: Ints,
     positions: Ints,
     numbers: Words,
     edges: Words,
     batches: Table,
 ) -> int:
-    """Write each token's label, its position in its document, and that document's number in its batch.
+    """Write each token's position in its document, that document's number in its batch, and the labels to ignore.
 
     The batches lie end to end, with `takes[i]` tokens at `starts[i]`. Padding in a row counts as one more document.
     A row of `batches` has the batch's rows and width, and gets its longest document and where its `edges` stop. Those
@@ -37,7 +36,6 @@ def mark_documents(
                 if following == at:
                     stop, example = at + takes[example], example + 1
                     labels[at] = IGNORED_LABEL
-                    stream_copy(labels[at + 1 : stop], targets[at + 1 : stop])
                 else:
                     stop = min(following, row_end)
                     stream_steps(labels[at:stop], IGNORED_LABEL, 0)

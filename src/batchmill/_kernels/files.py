@@ -8,8 +8,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from .codes import Bytes, Ints, Table
-from .intrinsics import I8, I32, I64, Code, bytes_at, helper, kernel, operation, prefetch, stack_ints
+from .codes import HELD, Bytes, Ints, Table
+from .intrinsics import I8, I32, I64, Code, bytes_at, helper, kernel, operation, prefetch, rare, stack_ints
 
 _PARTS_A_CALL = 255  # All of them are prefetched first, so their pages must fit in the processor's table of pages.
 _PREFETCHED_BYTES = 768  # of each part. The processor sees for itself that a longer one goes on.
@@ -96,7 +96,8 @@ def _copy_parts(vectors: Ints, count: int, out: Bytes) -> bool:
 
 
 @helper
-def _gather(mappings: Table, which: Ints, offsets: Ints, bounds: Ints, out: Bytes, vectors: Ints) -> bool:
+def _copy_mapped(mappings: Table, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> bool:
+    vectors = stack_ints()
     first, count, end = 0, 0, 0
     for span in range(len(which)):
         file, size = which[span], bounds[span + 1] - bounds[span]
@@ -118,32 +119,64 @@ def _gather(mappings: Table, which: Ints, offsets: Ints, bounds: Ints, out: Byte
     return True
 
 
+@rare
+def gather(mappings: Table, files: Table, paths: Bytes, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> bool:
+    """Past the end of a file that has shrunk, the rest of that page reads as zeros.
+
+    So spans in a file's last page are read again with `pread`, and the caller must then ask `have_last_pages`.
+    """
+    if not _copy_mapped(mappings, which, offsets, bounds, out):
+        return False
+    for span in range(len(which)):
+        last_page = mappings[which[span], 2]
+        is_in_last_page = last_page != HELD and offsets[span] + bounds[span + 1] - bounds[span] > last_page
+        if (
+            is_in_last_page
+            and read_spans(files, paths, which[span : span + 1], offsets[span:], bounds[span:], out, 0) >= 0
+        ):
+            return False
+    return True
+
+
+@rare
+def have_last_pages(mappings: Table, seen: Bytes, which: Ints) -> bool:
+    """Whether the last page of each of these files is still there. It sets `seen` for each."""
+    vectors = stack_ints()
+    count = 0
+    for span in range(len(which)):
+        file = which[span]
+        if mappings[file, 2] > 0 and not seen[file]:
+            vectors[2 * count], vectors[2 * count + 1] = mappings[file, 0] + mappings[file, 2], 1
+            count += 1
+        seen[file] = 1
+        if count == _PARTS_A_CALL or span + 1 == len(which):
+            discarded = bytes_at(stack_ints().ctypes.data, count)  # Only whether each page can be read matters.
+            if not _copy_parts(vectors, count, discarded):
+                return False
+            count = 0
+    return True
+
+
 @kernel
 def gather_spans(
     mappings: Table, seen: Bytes, files: Table, paths: Bytes, which: Ints, offsets: Ints, bounds: Ints, out: Bytes
 ) -> int:
     """Do what `read_spans` does, from mappings of the files and with far fewer system calls. Return whether it worked.
 
-    A row of `mappings` is a file's address, its size, and where its last page starts. `seen` has a zero for each file.
-
-    Past the end of a file that has shrunk, the rest of that page reads as zeros. So afterwards the last page of each
-    file is touched, to show that it is still there, and spans in that page are read again with `pread`.
+    A row of `mappings` is a file's address, its size, and where its last page starts, or `HELD` if these are bytes of
+    our own. `seen` has a zero for each file.
     """
-    vectors, count = stack_ints(), 0
-    if not _gather(mappings, which, offsets, bounds, out, vectors):
-        return 0
+    return gather(mappings, files, paths, which, offsets, bounds, out) and have_last_pages(mappings, seen, which)
+
+
+@kernel
+def read_apart(files: Table, paths: Bytes, which: Ints, offsets: Ints, sizes: Ints, addresses: Ints) -> int:
+    """As `read_spans`, but each span goes to an address of its own. Return whether all were read."""
+    bounds = stack_ints()
+    bounds[0] = 0
     for span in range(len(which)):
-        file, last_page = which[span], mappings[which[span], 2]
-        if offsets[span] + bounds[span + 1] - bounds[span] > last_page:
-            if read_spans(files, paths, which[span : span + 1], offsets[span:], bounds[span:], out, 0) >= 0:
-                return 0
-        elif last_page and not seen[file]:
-            seen[file] = 1
-            vectors[2 * count], vectors[2 * count + 1] = mappings[file, 0] + last_page, 1
-            count += 1
-        if count == _PARTS_A_CALL or span + 1 == len(which):
-            discarded = bytes_at(stack_ints().ctypes.data, count)  # Only whether each page can be read matters.
-            if not _copy_parts(vectors, count, discarded):
-                return 0
-            count = 0
+        bounds[1] = sizes[span]
+        out = bytes_at(addresses[span], sizes[span])
+        if read_spans(files, paths, which[span : span + 1], offsets[span:], bounds, out, 0) >= 0:
+            return 0
     return 1

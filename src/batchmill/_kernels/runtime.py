@@ -104,7 +104,7 @@ def _caller(name: str, entry: Any, parameters: list[tuple[str, int]]) -> Callabl
             if ndim == 0:
                 words.append(argument)
             elif argument.dtype == dtype and argument.ndim == ndim and argument.flags.c_contiguous:
-                words.append(address_of(argument))
+                words.append(_word_at(id(argument) + _HEADER).value)  # as `address_of`, without the call
                 words += argument.shape
             else:
                 raise TypeError(f"kernel {name} needs a contiguous {ndim}-D array of {dtype}")

@@ -6,7 +6,8 @@ from .codes import Bytes, Ints, Table
 from .intrinsics import helper, kernel, load32, load64, prefetch
 
 _SEARCHED_TOGETHER = 256
-_AHEAD = 24  # records to prefetch
+_AHEAD = 24  # records or points to prefetch
+_NEAR = 8
 
 
 @kernel
@@ -25,6 +26,22 @@ def find_ranges(edges: Ints, points: Ints, out: Ints) -> int:
             for i in range(len(own)):
                 found[i] += half & ~(own[i] - edges[found[i] + half] >> 63)
             left -= half
+    return 0
+
+
+@kernel
+def find_onward(edges: Ints, points: Ints, found: Ints) -> int:
+    """As `find_ranges`, where each point lies in the range that `found` has already, or a few further on."""
+    for i in range(len(points)):
+        if i + _AHEAD < len(points):
+            prefetch(edges, found[i + _AHEAD] + _NEAR)
+        at = found[i]
+        while at + _NEAR < len(edges) and edges[at + _NEAR] <= points[i]:
+            at += _NEAR
+        passed = 0
+        for other in range(at + 1, min(at + _NEAR, len(edges))):  # This has no branch to mispredict.
+            passed += edges[other] <= points[i]
+        found[i] = at + passed
     return 0
 
 

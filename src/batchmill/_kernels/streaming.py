@@ -52,28 +52,29 @@ def stream_steps(code: Code, out: Any, first: Any, step: Any) -> None:
     _stream(code, out.data, out.nitems, values_at)
 
 
-def _stream_as_ints(code: Code, out: Any, source: Any, count: Any) -> None:
-    """`out` and `source` are pointers. Values that are narrower than 64 bits are unsigned."""
-
-    def values_at(k: Any, width: int) -> Any:
-        kind = ir.VectorType(source.type.pointee, width)
-        values = code.ir.load(code.ir.bitcast(code.ir.gep(source, [k]), kind.as_pointer()), align=1)
-        return code.ir.zext(values, ir.VectorType(I64, width))
-
-    _stream(code, out, count, values_at)
-
-
-@operation()
-def stream_copy(code: Code, out: Any, source: Any) -> None:
-    """Copy int64 values between arrays of one length."""
-    _stream_as_ints(code, out.data, code.pointer(source, I64(0), out.nitems, I64), out.nitems)
-
-
 @operation()
 def stream_widened(code: Code, out: Any, at: Any, source: Any, origin: Any, count: Any) -> None:
     """Store `count` uint16 values, from byte `origin` of `source`, as int64 from byte `at` of `out`."""
+    _stream_as_ints(code, out, at, source, origin, count, 16)
+
+
+@operation()
+def stream_widened_signed(code: Code, out: Any, at: Any, source: Any, origin: Any, count: Any) -> None:
+    """The same for int32 values."""
+    _stream_as_ints(code, out, at, source, origin, count, 32)
+
+
+def _stream_as_ints(code: Code, out: Any, at: Any, source: Any, origin: Any, count: Any, bits: int) -> None:
     target = code.pointer(out, at, code.ir.mul(count, I64(8)), I64)
-    _stream_as_ints(code, target, code.pointer(source, origin, code.ir.mul(count, I64(2)), ir.IntType(16)), count)
+    narrow = code.pointer(source, origin, code.ir.mul(count, I64(bits // 8)), ir.IntType(bits))
+    widen = code.ir.zext if bits == 16 else code.ir.sext
+
+    def values_at(k: Any, width: int) -> Any:
+        kind = ir.VectorType(ir.IntType(bits), width)
+        values = code.ir.load(code.ir.bitcast(code.ir.gep(narrow, [k]), kind.as_pointer()), align=1)
+        return widen(values, ir.VectorType(I64, width))
+
+    _stream(code, target, count, values_at)
 
 
 @operation()

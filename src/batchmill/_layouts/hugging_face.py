@@ -11,9 +11,9 @@ import numpy as np
 
 from .. import _buffers as buffers
 from .. import _kernels as kernels
-from .._columns.column import Array
+from .._columns.column import Array, Target
 from .._errors import Error, Warnings, one_of
-from .._kernels.codes import IGNORED_LABEL
+from .._kernels.codes import IGNORED_LABEL, Ints
 from .._loading.layout import Layout
 from .._loading.learning import ATTENTION_MASK, Learning, companion
 from .._loading.run_transform import Batch, Batching, RunTransform
@@ -38,7 +38,8 @@ class HuggingFace(RunTransform):
     segment_multiple: int = 1
     _warnings: Warnings = field(default_factory=Warnings, compare=False, repr=False)
 
-    added_bytes = 20  # a label, a position and a document's number
+    added_bytes = 28  # an int64 id, a label, a position and a document's number
+    widens_tokens = True
 
     def learning(self, names: Collection[str]) -> Learning:
         return Learning.of(self.feature, self.labels, names)
@@ -87,7 +88,7 @@ class HuggingFace(RunTransform):
     def _packed(self, layout: Layout, tokens: Array, targets: Array, names: Collection[str]) -> list[Batch]:
         """For each batch of a layout. `names` are the features that the data has."""
         if self.segment_multiple > 1:
-            targets = np.where(layout.is_real(), targets.ravel(), IGNORED_LABEL)
+            targets = np.where(layout.is_real(), targets.ravel(), np.int64(IGNORED_LABEL))
             layout = _with_padded_segments(layout, self.segment_multiple)
         batches = _packed_arguments(layout, tokens, targets)
         if self.static:
@@ -115,8 +116,8 @@ class HuggingFace(RunTransform):
                 usual = (1,) if is_attention else (0, 1)
                 if not np.isin(flats[name][layout.is_real()], usual).all():
                     return None
-        tokens = flats[self.feature].astype(np.int64, copy=False)
-        return self._packed(layout, tokens, learning.targets({**flats, self.feature: tokens}), flats)
+        targets = learning.targets(flats) if learning.masks else flats[learning.labels]
+        return self._packed(layout, flats[self.feature], targets, flats)
 
     def _needs_a_look(self, names: Collection[str], learning: Learning) -> bool:
         others = set(names) - learning.features
@@ -151,24 +152,36 @@ def _with_padded_segments(layout: Layout, multiple: int) -> Layout:
     return replace(layout, takes=stops - layout.starts)
 
 
+def _as_int64(values: Array, starts: Ints, counts: Ints) -> Array:
+    """A new array, of which only these spans are written."""
+    out = buffers.empty(values.shape, np.dtype(np.int64))
+    if values.dtype == np.uint64:
+        values = values.view(np.int64)
+    Target(out, starts, counts).copy_from(values, starts)
+    return out
+
+
 def _packed_arguments(layout: Layout, tokens: Array, targets: Array) -> list[Batch]:
     """For each batch of a layout."""
-    labels = buffers.empty((tokens.size,), np.dtype(np.int64))
+    ids = tokens.ravel()
+    if ids.dtype != np.int64:
+        ids = _as_int64(ids, np.zeros(1, np.int64), np.array([len(ids)]))
+    labels = _as_int64(targets.ravel(), layout.starts + 1, np.maximum(0, layout.takes - 1))
     positions = buffers.empty((tokens.size,), np.dtype(np.int64))
     numbers = buffers.empty((tokens.size,), np.dtype(np.uint32))
     table = np.array([(*shape, 0, 0) for shape in layout.shapes], np.int64)
     edges = np.zeros(2 * len(layout.starts) + table[:, 0].sum() + len(table), np.uint32)
-    kernels.mark_documents(layout.starts, layout.takes, targets.ravel(), labels, positions, numbers, edges, table)
+    kernels.mark_documents(layout.starts, layout.takes, labels, positions, numbers, edges, table)
     query_edges = edges.view(np.int32)
     key_edges = edges.astype(np.int32)
-    flats = (tokens.astype(np.int64, copy=False).ravel(), labels, positions, numbers.view(np.int32))
+    flats = (ids, labels, positions, numbers.view(np.int32))
     arrays = zip(*map(layout.split, flats), strict=True)
     batches = []
     first = 0
-    for (ids, own_labels, position_ids, seq_idx), (_, _, longest, stop) in zip(arrays, table.tolist(), strict=True):
+    for (own_ids, own_labels, position_ids, seq_idx), (_, _, longest, stop) in zip(arrays, table.tolist(), strict=True):
         batches.append(
             {
-                "input_ids": ids,
+                "input_ids": own_ids,
                 "labels": own_labels,
                 POSITIONS: position_ids,
                 "seq_idx": seq_idx,

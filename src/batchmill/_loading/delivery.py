@@ -8,12 +8,12 @@ from numpy.random import default_rng  # Not on a thread: a fork in mid-import wo
 
 from .._errors import Error
 from .._feeds.counting import step_totals
-from .._planning.draw import Draw
 from .._planning.keys import key_of
 from .._threads import Stop
-from .filling import Filled, size_of
+from .filling import Filled
 from .run_transform import Batch
 from .runs import Run
+from .sizes import size_of
 from .stats import SourceTokens
 from .step import StepTotals
 from .transforming import Transform, transformed
@@ -64,12 +64,12 @@ class Deliverer:
     stop: Stop
 
     def __call__(self, run: Run) -> Delivery:
-        draw = run.draw()
-        delivery = Delivery(run.lineup.place_of(run.start), len(run.lineup.lanes))
+        lineup = run.portion.lineup
+        delivery = Delivery(lineup.place_of(run.start), len(lineup.lanes))
         if self.with_totals:
             delivery.step_totals = self._step_totals(run)
         try:
-            _fill_to_first_fault(run, draw, delivery)
+            _fill_to_first_fault(run, delivery)
         except Exception as error:
             delivery.error = error
         if self.transforms:
@@ -79,39 +79,42 @@ class Deliverer:
 
     def _step_totals(self, run: Run) -> dict[int, StepTotals]:
         """A step's are needed only when its last batch is handed out."""
-        first_step, _ = run.lineup.place_of(run.start)
-        next_step, _ = run.lineup.place_of(run.stop)
+        lineup = run.portion.lineup
+        first_step, _ = lineup.place_of(run.start)
+        next_step, _ = lineup.place_of(run.stop)
         steps = range(first_step, next_step)
         if not steps:
             return {}
-        totals = step_totals(run.lineup.step_range, steps).tolist()
-        step_range = replace(run.lineup.step_range, lease=None)
+        totals = step_totals(lineup.step_range, steps).tolist()
+        step_range = replace(lineup.step_range, lease=None)
         return {step: StepTotals(step_range, *own) for step, own in zip(steps, totals, strict=True)}
 
     def _transform(self, run: Run, delivery: Delivery) -> None:
+        lineup = run.portion.lineup
         filled = delivery.batches
+        filled_size = delivery.size
         delivery.batches = []
         delivery.size = 0
         try:
             for number, batch in enumerate(filled, run.start):
                 if self.stop.is_set():
                     return
-                step, batches_before = run.lineup.place_of(number)
-                lane_key = key_of(self.seed, self.epoch, run.lineup.lanes[batches_before])
+                step, batches_before = lineup.place_of(number)
+                lane_key = key_of(self.seed, self.epoch, lineup.lanes[batches_before])
                 result = transformed(batch, self.transforms, default_rng([lane_key, step]))
                 delivery.batches.append(result)
-                delivery.size += size_of(result) or run.size // (run.stop - run.start)
+                delivery.size += size_of(result) or filled_size // len(filled)
         except Exception as error:
             delivery.error = error
 
 
-def _fill_to_first_fault(run: Run, draw: Draw, delivery: Delivery) -> None:
+def _fill_to_first_fault(run: Run, delivery: Delivery) -> None:
     """If the batches fail together, they are filled one by one, since those before the faulty one are good."""
     try:
-        delivery.add(run.batcher.fill(draw))
+        delivery.add(run.fill(run.start, run.stop))
         return
     except Exception:
-        if len(draw) == 1:
+        if run.stop - run.start == 1:
             raise
-    for number in range(len(draw)):
-        delivery.add(run.batcher.fill(draw[number : number + 1]))
+    for number in range(run.start, run.stop):
+        delivery.add(run.fill(number, number + 1))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from functools import partial
 
 from .._errors import Error
+from .._feeds.ahead import ahead
 from .._feeds.feed import Course
 from .._sources.fetched import warn_of_skipped
 from .._threads import Stop
 from .delivery import Deliverer, Delivery
-from .filling import Batcher, BatchOptions
-from .lineups import Lineup, lineups_of
-from .prefetch import DEFAULT_BYTES, Prefetcher
+from .filling import BatchOptions
+from .portions import Portioner
+from .prefetch import Prefetcher, Room
 from .ranks import RankShare
 from .run_transform import Batch, RunTransform
 from .runs import Run, RunLimits, runs_of
@@ -21,7 +21,8 @@ from .stats import Stats
 from .step import StepTotals
 from .transforming import Transform
 
-_RUN_BYTES = 32 << 20  # A run costs about a millisecond of Python, however large it is.
+_RUN_BYTES = 8 << 20  # by default. A run costs about 0.1 ms of Python, however large it is.
+_MOST_RUN_BYTES = 32 << 20
 _RUN_BATCHES = 512
 _TRANSFORMED_RUN_BATCHES = 4  # A transform may be slow, and all threads should have a share of the work.
 
@@ -43,8 +44,15 @@ class DeliveryOptions:
         return next((each for each in all_transforms if isinstance(each, RunTransform)), None)
 
     @property
+    def room(self) -> Room:
+        """For a run on each thread, and two that wait."""
+        if self.prefetch is not None:
+            return Room(self.prefetch, least_jobs=1)
+        return Room(_RUN_BYTES * (self.threads + 2), least_jobs=self.threads + 2)
+
+    @property
     def run_limits(self) -> RunLimits:
-        size = min(_RUN_BYTES, (self.prefetch or DEFAULT_BYTES) // (2 * self.threads + 2))
+        size = min(_MOST_RUN_BYTES, self.room.size // (self.threads + 2))
         return RunLimits(size, _TRANSFORMED_RUN_BATCHES if self.transforms else _RUN_BATCHES)
 
 
@@ -67,7 +75,6 @@ class EpochIterator:
         self._share = share
         self._all_lanes = all_lanes
         self._prefetcher: Prefetcher[Run, Delivery] | None = None
-        self._batcher: Batcher | None = None
 
     @property
     def is_at_the_start(self) -> bool:
@@ -112,18 +119,12 @@ class EpochIterator:
 
     def _prefetcher_for(self, options: DeliveryOptions, with_totals: bool) -> Prefetcher[Run, Delivery]:
         stop = Stop()
-        lineups = lineups_of(self.course, self.step, self._share, self._all_lanes, options.threads > 0, stop)
-        first = (self.step, self.batches_into_step)
-        runs = runs_of(lineups, partial(self._batcher_for, options), first, options.run_limits)
+        portioner = Portioner(self.course, self._share, self._all_lanes, options.batch_options)
+        portions = portioner.portions(self.step, self.batches_into_step, stop)
+        # A streamed source works ahead by itself, and would hold another window or buffer.
+        runs = runs_of(ahead(portions, options.threads > 0 and not self.course.is_streamed), options.run_limits)
         deliver = Deliverer(options.transforms, options.seed, self.epoch, with_totals, stop)
-        return Prefetcher(runs, deliver, options.threads, options.prefetch, stop)
-
-    def _batcher_for(self, options: DeliveryOptions, lineup: Lineup) -> Batcher:
-        source = lineup.step_range.source
-        form = lineup.forecast.shapes.form
-        if self._batcher is None or not self._batcher.serves(source, form):
-            self._batcher = Batcher(source, form, options.batch_options)
-        return self._batcher
+        return Prefetcher(runs, deliver, options.threads, options.room, stop)
 
     def _take(self, prefetcher: Prefetcher[Run, Delivery], stats: Stats) -> Delivery | None:
         delivery, wait_seconds, queue_fill = prefetcher.take()

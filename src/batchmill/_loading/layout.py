@@ -30,6 +30,7 @@ class Layout:
         edges: Each batch's first element, and then the length of the array.
         shapes: Each batch's, up to the feature's first axis.
         skips: For pieces, where each starts in its example.
+        is_full: Whether it is known to have no padding.
     """
 
     starts: Ints
@@ -37,6 +38,19 @@ class Layout:
     edges: Ints
     shapes: list[tuple[int, ...]]
     skips: Ints | None = None
+    is_full: bool = False
+
+    def part(self, start: int, stop: int, examples: slice) -> Layout:
+        """Of the batches from `start` to `stop`, which hold these examples."""
+        first = self.edges[start]
+        return Layout(
+            self.starts[examples] - first,
+            self.takes[examples],
+            self.edges[start : stop + 1] - first,
+            self.shapes[start:stop],
+            None if self.skips is None else self.skips[examples],
+            self.is_full,
+        )
 
     def split(self, flat: Array) -> list[Array]:
         """The batches in a flat array, as views."""
@@ -59,6 +73,7 @@ class Layout:
             flat = np.full(shape, pad, dtype)
         else:
             flat = buffers.empty(shape, dtype)
+        if not (dtype.hasobject or self.is_full):
             pattern = as_bytes(pad) if any(pad.tobytes()) else _ZEROS
             kernels.pad_gaps(as_bytes(flat), self.starts, self.takes, flat.strides[0], pattern)
         return Target(flat, self.starts, self.takes, self.skips)
@@ -87,10 +102,6 @@ def layout_of(draw: Draw, name: str | None, feature: Feature, takes: Ints) -> La
         edges = offsets[draw.bounds]
         return Layout(offsets[:-1], takes, edges, [(length,) for length in np.diff(edges).tolist()])
     starts, widths = draw.place(name, feature, takes)
-    return Layout(
-        starts,
-        takes,
-        offsets_of(draw.shapes.rows * widths),
-        draw.shapes.shapes_of(name, feature, widths),
-        draw.skips_of(name),
-    )
+    edges = offsets_of(draw.shapes.rows * widths)
+    shapes = draw.shapes.shapes_of(name, feature, widths)
+    return Layout(starts, takes, edges, shapes, draw.skips_of(name), is_full=takes.sum() == edges[-1])

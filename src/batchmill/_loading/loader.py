@@ -56,7 +56,7 @@ class Loader:
         extras: Further keys for each batch: "index", "offset", "length", "valid" or "source".
         transform: A function of `(batch, rng)` that returns the batch, or a list of them. They run on the threads.
         threads: How many make batches; by default, this rank's cores, up to 8. With 0, all work is done in the loop.
-        prefetch: The most bytes of batches to make ahead; by default, 192 MiB.
+        prefetch: The most bytes of batches to make ahead; by default, 8 MiB for each thread and 16 MiB more.
 
     >>> data = bm.from_arrays({"ids": [[1, 2, 3], [4], [5, 6]]})
     >>> loader = bm.Loader(data, bm.Fixed(2), shuffle=False)

@@ -31,6 +31,17 @@ def output_of(name: str, feature: Feature, pad: Any, int_dtype: Any, widens: boo
     return FeatureOutput(feature, dtype, _pad_of(name, feature, dtype, pad))
 
 
+def as_stored(output: FeatureOutput) -> FeatureOutput:
+    """With integers left as narrow as they are stored, if they were only to be widened and the padding fits."""
+    stored = array_dtype(output.feature)
+    if stored.kind not in "iu" or not np.can_cast(stored, output.dtype):
+        return output
+    try:
+        return FeatureOutput(output.feature, stored, cast(output.pad, stored))
+    except UnfitValueError:
+        return output
+
+
 def _dtype_of(name: str, feature: Feature, int_dtype: Any, widens: bool) -> np.dtype[Any]:
     stored = array_dtype(feature)
     wanted = None

@@ -9,12 +9,17 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from .._errors import Error
 from .._threads import Stop, join_briefly, on_own_thread, start_thread
 
-DEFAULT_BYTES = 192 << 20
+
+class Room(NamedTuple):
+    """For so many bytes, but for `least_jobs` whatever their size."""
+
+    size: int
+    least_jobs: int
 
 
 class Sized(Protocol):
@@ -39,18 +44,16 @@ class _Slot(Generic[R]):
 class Prefetcher(Generic[J, R]):
     """Runs `work(job)` for each job. With no threads, that happens in `take`.
 
-    One job is always admitted, however large. With no `limit`, there is room for at least a job on each thread.
     An exception surfaces in `take`, in its turn.
     """
 
-    def __init__(
-        self, jobs: Iterator[J], work: Callable[[J], R], threads: int, limit: int | None, stopping: Stop
-    ) -> None:
+    def __init__(self, jobs: Iterator[J], work: Callable[[J], R], threads: int, room: Room, stopping: Stop) -> None:
         self._jobs = jobs
         self._work = work
         self._stopping = stopping
-        self._limit = limit or DEFAULT_BYTES
-        self._least_jobs = 1 if limit else max(1, threads)  # So many are admitted whatever their size.
+        self._limit = room.size
+        self._least_jobs = room.least_jobs
+        self._growth = 1.0  # of the latest result over its estimate, as when a function decodes images
         self._thread_count = threads
         self._threads: list[threading.Thread] = []
         self._process = os.getpid()
@@ -92,7 +95,7 @@ class Prefetcher(Generic[J, R]):
             job = next(self._jobs, None)
             if job is None:
                 return None, _Slot(0, ready=True)
-            return job, _Slot(job.size)
+            return job, _Slot(int(job.size * self._growth))
         except BaseException as error:
             return None, _Slot(0, ready=True, error=error)
 
@@ -112,6 +115,7 @@ class Prefetcher(Generic[J, R]):
             slot.error = error
         with self._has_result:
             size = slot.result.size if slot.result is not None else 0
+            self._growth = max(1.0, size / job.size)
             self._queued_bytes += size - slot.size
             self._ready_bytes += size
             slot.size = size

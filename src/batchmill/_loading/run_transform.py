@@ -35,6 +35,7 @@ class RunTransform(ABC):
     """If it is a loader's first transform, the segment ids and positions that it would replace are never written."""
 
     added_bytes: int  # for each token
+    widens_tokens = False  # whether it makes them int64 itself, which is quickest from their stored type
 
     @abstractmethod
     def __call__(self, batch: Batch, rng: Any) -> Batch: ...

@@ -44,6 +44,9 @@ class SourceTokens(NamedTuple):
     origins: Ints
     tokens: Ints
 
+    def part(self, examples: slice) -> SourceTokens:
+        return SourceTokens(self.origins[examples], self.tokens[examples])
+
 
 def tokens_by_source(source: Source, draw: Draw, layouts: Mapping[str, Layout]) -> SourceTokens:
     origins = source.origins()

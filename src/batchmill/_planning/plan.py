@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from .._columns.lengths import Lengths
 from .._kernels.codes import Ints
-from .._schema import Schema, element_shape, fixed_length
+from .._schema import Schema, element_shape
 from .._threads import cached_property
 from .cells import Cells, make_cells
-from .census import Census, by_feature
+from .census import Census
 from .cutting.choosing import cutter_for
 from .cutting.cutter import Cutter
 from .draw import BY_EXAMPLES, BatchShapes, Draw
@@ -23,8 +23,6 @@ from .steps import Steps, make_steps
 ShapeList = list[dict[str, tuple[int, ...]]]  # each of the shapes that a batch can have, by feature
 
 T = TypeVar("T")
-
-_UNEVEN = 32  # If the longest example is this many times the mean, it says little about most batches.
 
 
 @dataclass(frozen=True)
@@ -131,29 +129,6 @@ class Plan:
             segments=np.full(len(leads), self.segments),
             widths={name: by_cell[leads] for name, by_cell in form.widths.items()},
         )
-
-    def widest(self, leads: Ints) -> dict[str, Ints]:
-        """About the most elements that a row of such batches has, by feature.
-
-        A feature with a few far longer examples is left out, since they would make every batch seem huge.
-        """
-        widest = {}
-        for name, feature in self.census.schema.items():
-            by_cell = self.form.widths.get(name, self.cells.maxima.get(name))
-            length = fixed_length(feature)
-            if by_cell is not None:
-                widest[name] = by_cell[leads]
-            elif length is not None:
-                widest[name] = np.full(len(leads), length * self.segments)
-            elif self._is_even(name):
-                widest[name] = np.full(len(leads), self.census.greatest(name))
-        return widest
-
-    def _is_even(self, name: str) -> bool:
-        """Whether no example is far longer than the mean."""
-        lengths, counts = self.census.histogram(by_feature(name))
-        mean = int(lengths @ counts) // max(1, self.census.count)
-        return self.census.greatest(name) <= _UNEVEN * (1 + mean)
 
     def shapes(self, schemas: list[Schema]) -> ShapeList | None:
         """The shapes that features can have in a batch, if they are known in advance."""

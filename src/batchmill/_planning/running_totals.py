@@ -9,9 +9,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .. import _kernels as kernels
 from .._columns.column import Array, offsets_of, ranges_of
 from .._columns.lengths import SummedLengths, common_length, lengths_at
-from .._kernels.codes import Ints
+from .._kernels.codes import Ints, Table
 from .census import Census
 from .slices import map_slices
 
@@ -81,6 +82,17 @@ class RunningTotals:
         examples = block_starts + ends_before_point.sum(axis=1)
         offsets = offsets_in_block - (counts * ends_before_point).sum(axis=1)
         return examples, offsets
+
+    def find_ends(self, starts: Ints, stops: Ints) -> tuple[Ints, Ints, Table]:
+        """The first and the last example in each of some short ranges, and the offsets of its two ends in those."""
+        has_every_total = not self._stored and self._count_of_each is None and self._block_size == 1
+        if not has_every_total:
+            ends, offsets = self.find(np.stack([starts, stops - 1], axis=1).ravel())
+            return ends[::2], ends[1::2], offsets.reshape(-1, 2)
+        firsts, first_offsets = self.find(starts)
+        lasts = firsts.copy()
+        kernels.find_onward(self._before_block, stops - 1, lasts)
+        return firsts, lasts, np.stack([first_offsets, stops - 1 - self._before_block[lasts]], axis=1)
 
     def _lengths_in_blocks(self, block_starts: Ints) -> Ints:
         """A row of lengths for each block. What fills up the dataset's last block does not matter."""

@@ -12,6 +12,7 @@ from .._errors import Error
 from .._kernels.codes import Ints
 from .._storage.fileset import FileSet
 from .fetched import Fetched
+from .gathering import FileSpans
 from .source import MappedFunction, Provenance, Purpose, Source, Windows
 from .views import SameExamples
 
@@ -99,6 +100,14 @@ class _SideBySide(Fetched):
     def lengths(self, name: str) -> Ints:
         fetched, own_name = self._added.get(name, (self._base, name))
         return fetched.lengths(own_name)
+
+    def spans(self, name: str, takes: Ints, skips: Ints | None) -> list[FileSpans] | None:
+        fetched, own_name = self._added.get(name, (self._base, name))
+        return fetched.spans(own_name, takes, skips)
+
+    def string_bytes(self, name: str) -> Ints | int:
+        fetched, own_name = self._added.get(name, (self._base, name))
+        return fetched.string_bytes(own_name)
 
     def fill(self, targets: Mapping[str, Target]) -> None:
         own = {name: target for name, target in targets.items() if name not in self._added}

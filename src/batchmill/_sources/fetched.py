@@ -10,6 +10,7 @@ import numpy as np
 from .._columns.column import Array, Target
 from .._errors import Error, warn
 from .._kernels.codes import Ints
+from .gathering import FileSpans
 
 
 class Fetched(ABC):
@@ -24,6 +25,14 @@ class Fetched(ABC):
     @abstractmethod
     def fill(self, targets: Mapping[str, Target]) -> None:
         """A target takes nothing of a skipped example."""
+
+    def spans(self, name: str, takes: Ints, skips: Ints | None) -> list[FileSpans] | None:
+        """Where these parts of a feature lie, if all are numbers in files that are held or mapped."""
+        return None
+
+    def string_bytes(self, name: str) -> Ints | int:
+        """About how much new memory each example's strings will take, in a feature of text that is yet to be read."""
+        return 0
 
 
 class Unskipped(Fetched):

@@ -18,6 +18,7 @@ from .._planning.keys import key_of
 from .._schema import Feature, Schema, merge_as_read, merge_schemas
 from .._storage.fileset import FileSet
 from .fetched import Fetched
+from .gathering import FileSpans
 from .shares import Share
 from .source import MappedFunction, Provenance, Purpose, Source, refuse_windows
 
@@ -179,6 +180,21 @@ class _Interleaved(Fetched):
         for places, fetched in self._parts:
             own = {name: target.only(places) for name, target in targets.items()}
             fetched.fill({name: target for name, target in own.items() if target.takes.any()})
+
+    def spans(self, name: str, takes: Ints, skips: Ints | None) -> list[FileSpans] | None:
+        found = []
+        for places, fetched in self._parts:
+            own = fetched.spans(name, takes[places], None if skips is None else skips[places])
+            if own is None:
+                return None
+            found += [each._replace(places=places[each.places]) for each in own]
+        return found
+
+    def string_bytes(self, name: str) -> Ints:
+        sizes = np.empty(self._count, np.int64)
+        for places, fetched in self._parts:
+            sizes[places] = fetched.string_bytes(name)
+        return sizes
 
 
 def with_one_schema(source: Source) -> Source:

@@ -20,6 +20,7 @@ from .._kernels.codes import Ints
 from .._schema import Schema, fixed_length
 from .._storage.fileset import FileSet
 from .fetched import Fetched
+from .gathering import FileSpans
 
 # What a fingerprint is for. That of a "state" holds wherever the files are moved, and may go by a sample of them.
 # That of an "old state" is what releases up to 0.2.0 saved. That of the "cache" changes with any change of the files.
@@ -180,6 +181,14 @@ class StoredSource(Source):
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         """Write these examples to their places. Touch nothing else."""
 
+    def spans(self, examples: Ints, name: str, takes: Ints, skips: Ints | None) -> FileSpans | None:
+        """As `Fetched.spans`."""
+        return None
+
+    def string_bytes(self, examples: Ints, name: str) -> Ints | int:
+        """As `Fetched.string_bytes`."""
+        return 0
+
     def fetch(self, examples: Ints, keys: Ints | None) -> Fetched:
         return _StoredExamples(self, examples)
 
@@ -229,6 +238,13 @@ class _StoredExamples(Fetched):
 
     def fill(self, targets: Mapping[str, Target]) -> None:
         self._source.fill(self._examples, targets)
+
+    def spans(self, name: str, takes: Ints, skips: Ints | None) -> list[FileSpans] | None:
+        found = self._source.spans(self._examples, name, takes, skips)
+        return None if found is None else [found]
+
+    def string_bytes(self, name: str) -> Ints | int:
+        return self._source.string_bytes(self._examples, name)
 
 
 def refuse_windows(source: Source) -> None:

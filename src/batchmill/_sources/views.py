@@ -210,5 +210,8 @@ class Trimmed(SameExamples, StoredSource):
     def fill(self, examples: Ints, targets: Mapping[str, Target]) -> None:
         self._base.fetch(examples, None).fill(targets)
 
+    def string_bytes(self, examples: Ints, name: str) -> Ints | int:
+        return self._base.fetch(examples, None).string_bytes(name)
+
     def fingerprint(self, purpose: Purpose = "state") -> str:
         return f"{self._base.fingerprint(purpose)}-{self._name}"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import resource
-import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -14,22 +13,22 @@ import numpy as np
 from .. import _buffers as buffers
 from .. import _kernels as kernels
 from .._errors import Error
-from .._kernels.codes import Bytes, Ints, Table
+from .._kernels.codes import HELD, Bytes, Ints, Table
 from .._threads import ProcessLock
 from . import cache
 from .backends import failure
 from .checking import BlockChecker
-from .mappings import MappedFiles, map_files
+from .mappings import InMemory, MappedFiles, map_files
 from .remote_ranges import read_ranges
 from .staging import PlainFile, stale_index
 from .storage import check_unchanged
 from .threads import for_each_file
+from .watching import ChangeWatcher
 
 HELD_BYTES = 512 << 20  # in all the file sets of a process
 _READS_IN_FLIGHT = 128  # enough to keep an SSD busy
 _GATHERED_BYTES = 16 << 10  # For longer spans, a system call each costs little beside the copying.
 _CLOSED = -1
-_FILES_CHECKED_AT_EVERY_READ, _SECONDS_BETWEEN_CHECKS = 64, 1.0  # A check costs as much as reading a row.
 
 _held_sizes: dict[int, int] = {}
 _open_descriptors: set[int] = set()  # of all file sets, which together leave half the process's limit free
@@ -50,7 +49,10 @@ class FileSet:
     def __init__(self, files: Sequence[PlainFile], held: Bytes | None = None) -> None:
         self.files, self.held, self._given = files, held, held
         self._is_by_range = np.array([file.is_read_by_range for file in files], bool)
-        self._looked_at = np.zeros(len(files))  # when each was last checked for changes
+        is_watched = [held is None and file.staging is None and not file.is_read_by_range for file in files]
+        self.watcher = ChangeWatcher(
+            [file.file if wanted else None for file, wanted in zip(files, is_watched, strict=True)]
+        )
         self.sizes = np.array([file.size for file in files], np.int64)
         self.held_starts = np.cumsum(self.sizes) - self.sizes  # where each file lies in `held`
         self._is_ready = np.array([file.staging is None for file in files], bool)
@@ -218,12 +220,16 @@ class FileSet:
         return out
 
     def _read_locally(self, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> None:
-        size, blocks_before = int(bounds[-1] - bounds[0]), _blocks_read()
-        self._bytes_read += size
+        size = int(bounds[-1] - bounds[0])
+        blocks_before = blocks_read()
         if self._ahead or size > _GATHERED_BYTES * len(which) or not self._gather(which, offsets, bounds, out):
             self._read_each(which, offsets, bounds, out)
-        # Announcing reads doubles the system calls, so it is done only while they really go to the disk.
-        self._ahead = _READS_IN_FLIGHT if _blocks_read() - blocks_before > len(which) // 8 else 0
+        self._note_read(size, len(which), blocks_before)
+
+    def _note_read(self, size: int, spans: int, blocks_before: int) -> None:
+        """Announcing reads doubles the system calls, so it is done only while they really go to the disk."""
+        self._bytes_read += size
+        self._ahead = _READS_IN_FLIGHT if went_to_disk(spans, blocks_before) else 0
 
     def _gather(self, which: Ints, offsets: Ints, bounds: Ints, out: Bytes) -> bool:
         """The quick way for short spans in the page cache. It is given up when it fails, whatever the cause."""
@@ -246,14 +252,33 @@ class FileSet:
             done += 1
 
     def check_unchanged(self, which: Ints) -> None:
-        """Refuse local files that were written to since they were opened. Of very many, each is looked at seldom."""
-        numbers, now = np.flatnonzero(np.bincount(which)), time.monotonic()
-        if len(numbers) > _FILES_CHECKED_AT_EVERY_READ:
-            numbers = numbers[now - self._looked_at[numbers] > _SECONDS_BETWEEN_CHECKS]
-        for number in numbers[~self._is_by_range[numbers]].tolist():
-            if self.files[number].staging is None and self._given is None:
-                check_unchanged(self.files[number].file)
-        self._looked_at[numbers] = now
+        self.watcher.check(np.flatnonzero(np.bincount(which)))
+
+    def in_memory(self) -> InMemory | None:
+        """How a kernel can reach the files by itself, if they are held, or are mapped and lie in the page cache."""
+        if self.held is not None:
+            addresses = kernels.address_of(self.held) + self.held_starts
+            table = np.stack([addresses, self.sizes, np.full_like(addresses, HELD)], axis=1)
+            return InMemory(table, self._table, self._paths, self.held)
+        mapped = self._mapped
+        if mapped is None or self._ahead:
+            return None
+        return InMemory(mapped.table, self._table, self._paths, mapped)
+
+    @property
+    def is_in_memory(self) -> bool:
+        return not self.prefers_file_order
+
+    def read_apart(self, which: Ints, offsets: Ints, sizes: Ints) -> list[bytes] | None:
+        """Each span as `bytes`, with no copy in between. None if `read` has to do it, or to say what is wrong."""
+        if self._ahead or self._is_by_range.any():
+            return None
+        self.check(which, offsets, offsets + sizes)
+        strings, addresses = buffers.unwritten_bytes(sizes)
+        blocks_before = blocks_read()
+        is_read = kernels.read_apart(self._table, self._paths, which, offsets, sizes, addresses)
+        self._note_read(int(sizes.sum()), len(which), blocks_before)
+        return strings if is_read else None
 
     def _read_slowly(self, number: int, offset: int, out: Bytes, again: bool = False) -> None:
         """Repeat a read that failed in the kernel, to finish it or to learn the cause. A lost copy is staged anew."""
@@ -337,8 +362,13 @@ def _allowance_for(copies: dict[str, int], what: str, advice: str) -> cache.Allo
     return cache.Allowance(copies)
 
 
-def _blocks_read() -> int:
+def blocks_read() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+
+
+def went_to_disk(spans: int, blocks_before: int) -> bool:
+    """Whether a read of so many spans, which has just ended, did."""
+    return blocks_read() - blocks_before > spans // 8
 
 
 def _close(table: Table, numbers: Iterable[int]) -> None:

@@ -14,7 +14,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -70,6 +70,15 @@ class MappedFiles:
         self.table: Table = np.stack([addresses, sizes, last_pages], axis=1)
         _mapped_sizes[id(self)] = np.array([sizes.sum(), len(sizes)])
         weakref.finalize(self, _mapped_sizes.pop, id(self), None).atexit = False
+
+
+class InMemory(NamedTuple):
+    """Some files as the kernel `gather_spans` takes them. The addresses are good while their `owner` lives."""
+
+    mappings: Table
+    descriptors: Table
+    paths: Bytes
+    owner: object
 
 
 def map_files(sizes: Ints, opened: Callable[[int], int]) -> MappedFiles | None:

@@ -12,11 +12,11 @@ from functools import partial
 import numpy as np
 
 from ..._kernels.codes import Ints
-from ..._planning.draw import BatchShapes, Draw
+from ..._planning.draw import Draw
 from ..._sources.source import Windows
 from ..._threads import ProcessLock, Stop, cached_property
 from ..ahead import ahead
-from ..feed import Course, Forecast, StepRange
+from ..feed import Course, StepRange
 from ..marks import CountMark
 from .epochs import Epochs
 from .shares import WindowPlanner
@@ -63,6 +63,8 @@ class _UnreadLane:
 
 class WindowCourse(Course):
     """`filtered` counts what the policy drops or cuts in every epoch."""
+
+    is_streamed = True
 
     def __init__(
         self, planner: WindowPlanner, epochs: Epochs, epoch: int, mark: CountMark, filtered: Counter[str]
@@ -140,20 +142,9 @@ class WindowCourse(Course):
             by_lane = Draw.concatenated(draws)
             return by_lane if len(lanes) == 1 else by_lane[_step_by_step(len(lanes), len(steps))]
 
-        def forecast(lanes: range) -> Forecast:
-            windows = [read[lane] for lane in lanes]
-            order = _step_by_step(len(lanes), len(own_steps))
-            shapes = [window.shapes[window.batches_of(own_steps.start, own_steps.stop)] for window in windows]
-            widest = [window.widest(own_steps.start, own_steps.stop) for window in windows]
-            known_in_all = set.intersection(*map(set, widest))
-            return Forecast(
-                BatchShapes.concatenated(shapes)[order],
-                {name: np.concatenate([each[name] for each in widest])[order] for name in known_in_all},
-            )
-
         lanes = self._planner.options.settings.lanes
         ends_epoch = own_steps.stop == self.end
-        return StepRange(self._planner.source, own_steps, lanes, draw, ends_epoch, forecast, lease=staged)
+        return StepRange(self._planner.source, own_steps, lanes, draw, ends_epoch, lease=staged)
 
 
 def _step_by_step(lanes: int, steps: int) -> Ints:

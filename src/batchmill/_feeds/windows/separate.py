@@ -53,7 +53,7 @@ class SeparateSchedule:
             stretch = order.stretch(0, len(order))
             batches = stretch.batches(range(1)).halved(missing_steps)[: steps - first]
             shapes = self._planner.batch_shapes(order.plan, batches.lead, batches.used)
-            contents = WindowContents(examples, order.plan, batches.lead, partial(_members, stretch, batches))
+            contents = WindowContents(examples, order.plan, partial(_members, stretch, batches))
             yield Window(first, shapes, contents)
             added_by_halving = len(batches) - len(order)
             missing_steps -= added_by_halving

@@ -82,8 +82,7 @@ class TogetherSchedule:
                 continue
             contents = None
             if len(part.members):
-                leads = np.zeros(len(part.shapes), np.int64)
-                contents = WindowContents(part.examples, part.plan, leads, partial(_members, part))
+                contents = WindowContents(part.examples, part.plan, partial(_members, part))
             yield Window(first, part.shapes, contents)
             first += len(part.shapes)
 

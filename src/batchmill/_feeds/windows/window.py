@@ -18,13 +18,11 @@ from ..._planning.plan import Plan
 class WindowContents:
     """What is in a window's batches. The `plan` numbers its examples by their positions in `examples`.
 
-    `members(batches)` draws some batches, as members of the plan's cells. Batch b has nothing longer than the cell
-    `leads[b]` does.
+    `members(batches)` draws some batches, as members of the plan's cells.
     """
 
     examples: Ints
     plan: Plan
-    leads: Ints
     members: Callable[[slice], Draw]
 
 
@@ -49,13 +47,6 @@ class Window:
     def batches_of(self, start: int, stop: int) -> slice:
         """The positions in the window of these steps of the epoch."""
         return slice(start - self.first, stop - self.first)
-
-    def widest(self, start: int, stop: int) -> dict[str, Ints]:
-        """As `Plan.widest` gives it, for these steps of the epoch."""
-        batches = self.batches_of(start, stop)
-        if self.contents is None:
-            return {}
-        return self.contents.plan.widest(self.contents.leads[batches]) | self.shapes[batches].widths
 
     def draw(self, start: int, stop: int, chance_key: int) -> Draw:
         """The batches of these steps of the epoch."""

@@ -15,10 +15,12 @@ from ..._columns.lengths import Lengths, lengths_at
 from ..._errors import Error
 from ..._kernels.codes import Bytes, Ints
 from ..._schema import Feature, array_dtype, element_shape, element_values, is_text
+from ..._sources.gathering import FileSpans
 from ..._storage.fileset import FileSet, ShrunkError
 from .index import FRAME
 
 _READ_BYTES = 16 << 20  # at once
+_BLOB_BYTES = 8 << 10  # on average. For shorter strings, a system call each costs more than copying them twice.
 
 
 class Starts(Protocol):
@@ -73,25 +75,60 @@ class SpanColumn:
             )
         return replace(self, feature=feature, lengths=compact(items // np.int64(unit * element_values(feature))))
 
-    def fill(self, examples: Ints, file_of: Ints, target: Target) -> None:
-        """An `UnfitValueError` gives the place in `examples` of one that is at fault."""
-        starts = self.starts[examples].astype(np.int64)
+    def _place(self, examples: Ints, file_of: Ints, takes: Ints, skips: Ints | None) -> tuple[Ints, Ints]:
+        """Where in its file each example's part starts, and its bytes. Text is read whole."""
+        starts = self.starts[examples].astype(np.int64, copy=False)
         if self.sizes is None:
             itemsizes = np.array([dtype.itemsize for dtype in self.dtypes]) * element_values(self.feature)
             element_bytes = itemsizes[0] if len(itemsizes) == 1 else itemsizes[self.dtype_of[file_of]]
-            sizes = target.takes * element_bytes
-            starts = starts if target.skips is None else starts + target.skips * element_bytes
+            sizes = takes * element_bytes
+            starts = starts if skips is None else starts + skips * element_bytes
         else:
             sizes = lengths_at(self.sizes, examples)
         if (outside := (starts < 0) | (sizes > self.files.sizes[file_of] - starts)).any():
             raise UnfitValueError(int(outside.argmax()), "it lies outside its file, so the index is damaged")
-        for own in self._portions(examples, file_of, sizes):
-            try:
-                data, origins = self._fetch(file_of[own], starts[own], sizes[own])
-                self._copy(data, origins, sizes[own], self.dtypes[self.dtype_of[file_of[own][0]]], target.only(own))
-            except UnfitValueError as error:
-                raise UnfitValueError(int(np.arange(len(examples))[own][error.position]), error.cause) from None
+        return starts, sizes
+
+    @property
+    def can_be_gathered(self) -> bool:
+        return self.sizes is None and len(self.dtypes) == 1 and self.files.is_in_memory
+
+    def spans(self, examples: Ints, file_of: Ints, takes: Ints, skips: Ints | None) -> FileSpans | None:
+        """None where only `fill` can read them, or say what is wrong."""
+        try:
+            starts, sizes = self._place(examples, file_of, takes, skips)
+            self.files.check(file_of, starts, starts + sizes)
+        except (UnfitValueError, ShrunkError):
+            return None
+        if not self.files.is_in_memory:  # The check found damage, and the file was staged again.
+            return None
+        return FileSpans(self.files, self.dtypes[0], slice(None), file_of, starts)
+
+    def fill(self, examples: Ints, file_of: Ints, target: Target) -> None:
+        """An `UnfitValueError` gives the place in `examples` of one that is at fault."""
+        starts, sizes = self._place(examples, file_of, target.takes, target.skips)
+        if not self._fill_with_blobs(file_of, starts, sizes, target):
+            for own in self._portions(examples, file_of, sizes):
+                try:
+                    data, origins = self._fetch(file_of[own], starts[own], sizes[own])
+                    self._copy(data, origins, sizes[own], self.dtypes[self.dtype_of[file_of[own][0]]], target.only(own))
+                except UnfitValueError as error:
+                    raise UnfitValueError(int(np.arange(len(examples))[own][error.position]), error.cause) from None
         self.files.check_unchanged(file_of)
+
+    def _fill_with_blobs(self, file_of: Ints, starts: Ints, sizes: Ints, target: Target) -> bool:
+        """Long `bytes`, such as images, are read straight into their objects. Return whether these were."""
+        are_blobs = self.feature.dtype == "bytes" and not self.feature.shape and not self.is_framed
+        if not are_blobs or self.files.held is not None or sizes.sum() < _BLOB_BYTES * len(sizes):
+            return False
+        try:
+            blobs = self.files.read_apart(file_of, starts, sizes)
+        except ShrunkError:
+            return False
+        if blobs is None:
+            return False
+        target.copy_from(np.fromiter(blobs, object, len(blobs)), np.arange(len(blobs)))
+        return True
 
     def _portions(self, examples: Ints, file_of: Ints, sizes: Ints) -> Sequence[Ints | slice]:
         """Examples to read together: of one dtype and, from disk, in the files' order and of moderate size."""

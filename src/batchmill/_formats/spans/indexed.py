@@ -24,7 +24,7 @@ from ..._storage.tables import hold, may_hold
 from ..request import Request
 from .column import SpanColumn
 
-_CHECKED_AT_ONCE = 1 << 20  # examples
+_CHECKED_AT_ONCE = 1 << 15  # examples. The allocator keeps much of the memory that more would take.
 _HELD_BYTES_AN_EXAMPLE = 12
 
 

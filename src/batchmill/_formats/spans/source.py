@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..._columns.column import Target, UnfitValueError, ranges_of
-from ..._columns.lengths import Lengths
+from ..._columns.lengths import Lengths, lengths_at
 from ..._digest import digest
 from ..._kernels.codes import Ints
+from ..._sources.gathering import FileSpans
 from ..._sources.source import Provenance, Purpose, StoredSource, Windows
 from ..._storage.fileset import FileSet
 from ..._storage.storage import File
@@ -72,6 +73,19 @@ class SpanSource(StoredSource):
                 self._columns[name].fill(examples, file_of, target)
             except UnfitValueError as error:
                 raise error.at(self.describe(int(examples[error.position])), name) from None
+
+    def spans(self, examples: Ints, name: str, takes: Ints, skips: Ints | None) -> FileSpans | None:
+        column = self._columns[name]
+        if not column.can_be_gathered:
+            return None
+        file_of = ranges_of(self._firsts, examples)
+        if self._reach is not None:
+            self._reach.check(examples, file_of)
+        return column.spans(examples, file_of, takes, skips)
+
+    def string_bytes(self, examples: Ints, name: str) -> Ints | int:
+        sizes = self._columns[name].sizes
+        return 0 if sizes is None else lengths_at(sizes, examples)
 
     @cached_property
     def _sampled(self) -> str:

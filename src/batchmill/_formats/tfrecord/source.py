@@ -64,6 +64,10 @@ class Records(StoredSource):
 
         self._store.read_in_portions(examples, read)
 
+    def string_bytes(self, examples: Ints, name: str) -> Ints:
+        """The index knows only the size of a whole record."""
+        return self._store.sizes(examples)
+
     def fingerprint(self, purpose: Purpose = "state") -> str:
         return self._store.fingerprint
 

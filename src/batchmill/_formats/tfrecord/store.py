@@ -140,6 +140,10 @@ class Store:
         starts[order], stops[order] = bounds[:-1], bounds[1:]
         return Frames(self._read(which, offsets, bounds), starts, stops, crcs)
 
+    def sizes(self, records: Ints) -> Ints:
+        _, _, bounds = self._spans(records)
+        return np.diff(bounds)
+
     def _spans(self, records: Ints) -> tuple[Ints, Ints, Ints]:
         """As `FileSet.read` takes them."""
         which, offsets, bounds = (np.empty(len(records) + extra, np.int64) for extra in (0, 0, 1))

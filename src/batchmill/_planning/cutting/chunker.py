@@ -55,15 +55,13 @@ class Chunker(Cutter):
 
     def _pieces_between(self, starts: Ints, stops: Ints) -> tuple[Ints, Pieces]:
         """The number of pieces in each of these ranges of tokens, and all those pieces."""
-        ends, offsets = self._totals.find(np.stack([starts, stops - 1], axis=1).ravel())
-        firsts = ends[::2]
-        lasts = ends[1::2]
+        firsts, lasts, offsets = self._totals.find_ends(starts, stops)
         counts = np.maximum(1, lasts - firsts + 1)
         examples = concatenated_ranges(firsts, counts)
         lengths = lengths_at(self._whole.lengths(self.names[0]), examples)
         skips = np.empty_like(examples)
         # It trims the first and last piece of each range, and takes out the empty examples.
-        kept = kernels.cut_ranges(stops - starts, offsets.reshape(-1, 2), counts, examples, skips, lengths)
+        kept = kernels.cut_ranges(stops - starts, offsets, counts, examples, skips, lengths)
         if kept < 0:
             raise Error(f"{self._whole.describe(int(firsts[-1 - kept]))}: the index is damaged near here.")
         return counts, Pieces(examples[:kept], skips[:kept], lengths[:kept])
