@@ -17,10 +17,10 @@ from .._kernels.codes import IGNORED_LABEL, Ints
 from .._loading.layout import Layout
 from .._loading.learning import ATTENTION_MASK, Learning, companion
 from .._loading.run_transform import Batch, Batching, RunTransform
+from .._loading.token_rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows, is_unknown_mask, starts_of
 from .._planning.policies import Pack
 from .media import media_among, media_inputs
 from .rotary import rotary_positions
-from .rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows, is_unknown_mask, starts_of
 from .static import StaticShapes, may_split_examples
 
 _WRITTEN = ("input_ids", "seq_idx", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "use_cache")

@@ -13,8 +13,8 @@ from .._errors import Error, Warnings
 from .._kernels.codes import IGNORED_LABEL
 from .._loading.learning import Learning
 from .._loading.run_transform import Batch, RunTransform
+from .._loading.token_rows import TokenRows, starts_of
 from .media import media_among
-from .rows import TokenRows, starts_of
 from .shifted import counted_from
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._columns.column import Array
 from .._loading.run_transform import Batch
-from .rows import TokenRows, marks_of
+from .._loading.token_rows import TokenRows, marks_of
 
 # A processor gives each of these a first axis that counts images, videos, clips or patches, and a model takes them
 # joined along it. An example that was stored without that axis has the number of axes given here.

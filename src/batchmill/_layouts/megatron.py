@@ -13,10 +13,10 @@ from .._errors import Error, Warnings
 from .._kernels.codes import IGNORED_LABEL
 from .._loading.learning import Learning
 from .._loading.run_transform import Batch, Batching, RunTransform
+from .._loading.token_rows import TokenRows
 from .._loading.transforming import Transform
 from .._planning.policies import Chunk, Pack
 from .media import media_among
-from .rows import TokenRows
 from .shifted import ShiftedRows, counted_from, width_under
 
 

@@ -13,10 +13,10 @@ from .._errors import Error, Warnings, names_in, one_of
 from .._kernels.codes import IGNORED_LABEL
 from .._loading.learning import ATTENTION_MASK, Learning
 from .._loading.run_transform import Batch, Batching, RunTransform
+from .._loading.token_rows import TokenRows, marks_of
 from .._loading.transforming import Transform
 from .._planning.policies import Chunk, Pack
 from .media import media_among
-from .rows import TokenRows, marks_of
 
 _WRITTEN = ("input_ids", ATTENTION_MASK, "completion_mask")
 _PROMPTS = ("prompt_ids", "prompt_input_ids")  # as TRL stores a prompt, apart from the answers

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._errors import Warnings
 from .._loading.run_transform import Batch
-from .rows import POSITIONS, TokenRows
+from .._loading.token_rows import POSITIONS, TokenRows
 
 _GRIDS = ("image_grid_thw", "video_grid_thw")
 

@@ -7,8 +7,8 @@ import numpy as np
 from .._columns.column import Array
 from .._errors import Error, one_of
 from .._kernels.codes import IGNORED_LABEL
+from .._loading.token_rows import TokenRows, starts_of
 from .._planning.policies import Chunk, Pack
-from .rows import TokenRows, starts_of
 
 
 def width_under(policy: Pack | Chunk, feature: str) -> int:

@@ -10,9 +10,9 @@ import numpy as np
 from .._errors import Error
 from .._loading.learning import ATTENTION_MASK, companion
 from .._loading.run_transform import Batch, Batching
+from .._loading.token_rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows
 from .._planning.policies import Chunk, Pack
 from .._planning.policy import Policy
-from .rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows
 
 
 def may_split_examples(tokens: str, names: Collection[str]) -> bool:

@@ -10,7 +10,6 @@ import numpy as np
 from .._errors import Error, Warnings, one_of
 from .._feeds.feed import StepRange
 from .._kernels.codes import IGNORED_LABEL
-from .._layouts.rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows, starts_of
 from .._planning.draw import Draw
 from .._schema import array_dtype, element_shape, is_text
 from .._sources.source import Source
@@ -18,6 +17,7 @@ from .extras import Extras
 from .layout import layout_of
 from .learning import Learning, companion
 from .run_transform import Batch, RunTransform
+from .token_rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows, starts_of
 
 _TOKENS_AT_ONCE = 1 << 20
 

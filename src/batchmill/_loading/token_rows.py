@@ -9,8 +9,8 @@ import numpy as np
 from .._columns.column import Array, offsets_of
 from .._errors import Error, Warnings, one_of
 from .._kernels.codes import IGNORED_LABEL
-from .._loading.learning import ATTENTION_MASK, MASKS, Learning, companion
-from .._loading.run_transform import Batch
+from .learning import ATTENTION_MASK, MASKS, Learning, companion
+from .run_transform import Batch
 
 POSITIONS = "position_ids"
 DOCUMENT_LENGTHS = "seq_lengths"  # TRL's, in examples that it has packed
