@@ -59,10 +59,12 @@ def provider(
         _check_shapes(own_policy, feature, run.rows, run.seq_length)
         run.check_segments(own_policy)
         own_options = _with_layout(options, megatron(feature, labels=labels, **run.switches))
-        training = Loader(dataset, own_policy, **own_options)
+        training = None
+        if not run.config.validation.skip_train:
+            training = megatron_run.Training(run, Loader(dataset, own_policy, **own_options)._steps)
         make_loader = partial(_torch.Loader, **_data_parallel_share(), **evaluation_options(own_options))
         return (
-            megatron_run.Training(run, training._steps),
+            training,
             megatron_run.evaluation(run, make_loader, validation, own_policy, is_test=False),
             megatron_run.evaluation(run, make_loader, test, own_policy, is_test=True),
         )
@@ -129,7 +131,7 @@ class Loader:
         self._steps.close()
 
 
-def _data_parallel_share() -> dict[str, int]:
+def _data_parallel_share() -> dict[str, Any]:
     """Tensor, context and pipeline peers have the same."""
     groups = module_with(
         "megatron.core.parallel_state", ["get_data_parallel_rank", "get_data_parallel_world_size"], _CORE

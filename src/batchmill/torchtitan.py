@@ -46,9 +46,9 @@ def configure(
         options: Those of `batchmill.torch.Loader`, but for the ranks and `batches_per_step`. Validation gets none of
             `balance`, `skip_steps`, `exclude` and `remainder`.
 
-    >>> from torchtitan_recipes.tests.models.llama3 import llama3_debugmodel
-    >>> data = bm.from_arrays({"input_ids": [[5, 6, 7], [8, 9]]})
-    >>> config = bm.torchtitan.configure(llama3_debugmodel(), bm.blend({"web": data}, weights={"web": 1}, tokens=10**6))
+    >>> def recipe():  # for torchtitan's --module and --config
+    ...     from torchtitan_recipes.models.llama3 import llama3_8b
+    ...     return bm.torchtitan.configure(llama3_8b(), bm.read("data/web"), seed=1)
     """
     from ._torch.titan_loader import TitanLoader
 

@@ -139,9 +139,11 @@ def evaluation(
     run: Run, make_loader: Callable[..., Any], dataset: Any, policy: Any, is_test: bool
 ) -> Evaluation | None:
     """Like Megatron's own loader, one for validation goes on after the samples that were consumed."""
-    if dataset is None:
-        return None
     settings = run.config.validation
+    if dataset is None:
+        if not is_test and (settings.full_validation or settings.eval_iters):
+            raise Error("Megatron is going to validate, but has no data for it. Pass validation=, or --eval-iters 0.")
+        return None
     policy = replace(packed_policies("Megatron", policy)[0], rows=settings.eval_micro_batch_size)
     if settings.full_validation:
         return Evaluation(make_loader(dataset, policy))

@@ -24,7 +24,12 @@ if _missing := _FIELDS - {field.name for field in fields(_types.TokenizedTrainin
 
 if TYPE_CHECKING:
     _BaseDataLoader = Any
-    _BaseConfig = object
+
+    @dataclass(kw_only=True)
+    class _BaseConfig:
+        max_num_documents: int | None
+        num_mtp_layers: int
+
 else:
     _BaseDataLoader = _loaders.BaseDataLoader
     _BaseConfig = _BaseDataLoader.Config
