@@ -70,10 +70,9 @@ class Layout:
         """A flat array for a source to fill. It has `pad` only where no example goes, so each byte is written once."""
         shape = (self.edges[-1], *element_shape)
         if dtype.hasobject:
-            flat = np.full(shape, pad, dtype)
-        else:
-            flat = buffers.empty(shape, dtype)
-        if not (dtype.hasobject or self.is_full):
+            return Target(np.full(shape, pad, dtype), self.starts, self.takes, self.skips)
+        flat = buffers.empty(shape, dtype)
+        if not self.is_full:
             pattern = as_bytes(pad) if any(pad.tobytes()) else _ZEROS
             kernels.pad_gaps(as_bytes(flat), self.starts, self.takes, flat.strides[0], pattern)
         return Target(flat, self.starts, self.takes, self.skips)
