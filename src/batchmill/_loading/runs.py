@@ -37,6 +37,14 @@ class Run:
         return portion.batcher.fill(portion.arrangement, start - portion.first, stop - portion.first)
 
 
+def _end_of_run(bytes_before: list[int], start: int, most_bytes: int) -> int:
+    """The rest of a portion is cut into runs of about one size, so that they can all use the same buffers."""
+    left = len(bytes_before) - 1 - start
+    fitting = max(1, bisect_right(bytes_before, bytes_before[start] + most_bytes) - 1 - start)
+    runs = -(-left // fitting)
+    return start + -(-left // runs)
+
+
 def runs_of(portions: Generator[Portion, None, None], limits: RunLimits) -> Generator[Run, None, None]:
     most_batches = 1  # in the next run
     with closing(portions):
@@ -45,8 +53,7 @@ def runs_of(portions: Generator[Portion, None, None], limits: RunLimits) -> Gene
             count = len(portion.arrangement.draw)
             start = 0
             while start < count:
-                fitting = bisect_right(bytes_before, bytes_before[start] + limits.size) - 1
-                stop = min(max(start + 1, fitting), start + most_batches)
+                stop = min(_end_of_run(bytes_before, start, limits.size), start + most_batches)
                 size = bytes_before[stop] - bytes_before[start]
                 yield Run(portion, portion.first + start, portion.first + stop, size)
                 start = stop

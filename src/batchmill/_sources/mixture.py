@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._columns.column import Array, Target, concatenated_compact, constant, offsets_of
+from .._columns.column import Array, Target, concatenated_compact, constant, offsets_of, ranges_of
 from .._columns.lengths import DerivedLengths, Lengths
 from .._digest import digest
 from .._errors import Error
@@ -150,7 +150,7 @@ class Mixture(Source):
         return moved
 
     def _origins_of(self, examples: Ints) -> Array:
-        return (self._edges.searchsorted(examples, "right") - 1).astype(np.uint16)
+        return ranges_of(self._edges, examples).astype(np.uint16)
 
     def origins(self) -> Lengths:
         return DerivedLengths(len(self), self._origins_of)

@@ -50,6 +50,8 @@ class Share:
     def examples(self, positions: Ints, epoch: int) -> Ints:
         """The source's examples that these positions hold in that epoch."""
         count = len(self.source)
+        if self.size == count:  # as in a blend, where a division for each example would be felt
+            return positions
         examples = positions % count
         if self.by_length is not None:
             rest = self._rest

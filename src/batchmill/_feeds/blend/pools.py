@@ -15,7 +15,7 @@ from functools import cache
 import numpy as np
 
 from ... import _kernels as kernels
-from ..._columns.column import Array, concatenated_ranges, constant, offsets_of
+from ..._columns.column import Array, concatenated_ranges, constant, offsets_of, ranges_of
 from ..._columns.lengths import DerivedLengths, Lengths, SummedLengths, common_length, lengths_at
 from ..._errors import Error
 from ..._kernels.codes import Ints, Table
@@ -106,7 +106,7 @@ class Division:
 
         def examples(items: Ints) -> Ints:
             places = shuffled(items)
-            blocks = edges.searchsorted(places, "right") - 1
+            blocks = ranges_of(edges, places)
             found: Ints = starts[blocks] + places - edges[blocks]
             return found
 
