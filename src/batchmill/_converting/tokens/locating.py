@@ -49,7 +49,7 @@ class TokenizerFiles:
                 raise unloadable(name, _hub_reason(error)) from error
 
     def _download_definition(self, revision: str | None) -> None:
-        errors = require("huggingface_hub", "convert").errors
+        errors = require("huggingface_hub.errors", "convert")
         try:
             self._download_first(DEFINITION, revision)
         except errors.EntryNotFoundError:
@@ -104,11 +104,12 @@ class TokenizerFiles:
     def _fetch(self, file: str) -> None:
         """Put the file beside the definition, if the commit has it."""
         hub = require("huggingface_hub", "convert")
+        errors = require("huggingface_hub.errors", "convert")
         if hub.try_to_load_from_cache(self._repository, file, revision=self.commit) is not None:
             return  # The cache also remembers which files a commit lacks.
         try:
             self._download(file, self.commit)
-        except hub.errors.EntryNotFoundError as error:
+        except errors.EntryNotFoundError as error:
             if not _is_absent(error):
                 self.unreached.append(file)
         except Exception as error:  # The Hub's client has many.
@@ -122,7 +123,7 @@ def _is_absent(error: Exception) -> bool:
 
 
 def _hub_reason(error: Exception) -> str:
-    errors = require("huggingface_hub", "convert").errors
+    errors = require("huggingface_hub.errors", "convert")
     log_in = 'log in with "hf auth login" or set HF_TOKEN'
     if isinstance(error, errors.GatedRepoError):
         return f"the model is gated. Ask for access on its page on the Hub, and {log_in}."
