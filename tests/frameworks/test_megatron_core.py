@@ -33,14 +33,13 @@ def test_the_layout_equals_gpt_dataset(tmp_path, on):
     (index,) = tmp_path.rglob("*.idx")
     switches = {name: name in on for name in SWITCHES} | {"create_attention_mask": True}
     tokenizer = SimpleNamespace(eod=END, pad=-1, vocab_size=100, unique_identifiers={}, special_tokens_dict={})
-    config = GPTDatasetConfig(
-        random_seed=0, sequence_length=12, tokenizer=tokenizer, drop_last_partial_validation_sequence=False, **switches
-    )
-    config.mock = False
-    stored = IndexedDataset(str(index.with_suffix("")))
+    prefix = str(index.with_suffix(""))
+    files = {"blend": ([prefix], None), "split": "0,1,0", "drop_last_partial_validation_sequence": False}
+    config = GPTDatasetConfig(random_seed=0, sequence_length=12, tokenizer=tokenizer, **files, **switches)
+    stored = IndexedDataset(prefix)
     theirs = GPTDataset(stored, None, np.arange(60, dtype=np.int32), None, Split.valid, config)
 
-    data = bm.read(index.with_suffix("")).select(theirs.document_index)
+    data = bm.read(prefix).select(theirs.document_index)
     layout = bm.transforms.megatron(inter_document_masking=False, **switches)
     ours = list(bm.Loader(data, bm.Chunk(13, 1, overlap=1), shuffle=False, transform=layout))
     assert len(ours) == len(theirs)
