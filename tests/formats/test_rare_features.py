@@ -83,6 +83,7 @@ def test_they_read_as_written_from_new_and_stored_indexes(tmp_path, cli, monkeyp
         assert (data.schema, values(data)) == (schema, expected())
 
 
+@pytest.mark.slow
 def test_an_older_index_and_its_tables_stay_good(tmp_path, cache, cli, monkeypatch):
     folder = write_all(tmp_path / "set", "w:gz")
     lower_thresholds(monkeypatch)

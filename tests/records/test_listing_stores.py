@@ -12,7 +12,7 @@ SHARDS = [[[number + 1, 2], [3]] for number in range(30)]
 HUB = pytest.param("hub", marks=pytest.mark.slow)
 
 
-@pytest.fixture(params=["plain_backend", "hub"])
+@pytest.fixture(params=["plain_backend", HUB])
 def store(request, tmp_path, monkeypatch):
     with getattr(listing_stores, request.param)(tmp_path, monkeypatch) as served:
         yield served
@@ -40,8 +40,7 @@ def listings_for(store, name, count, **options):
     return store.counts["listings"]
 
 
-@pytest.mark.parametrize("store", ["plain_backend", HUB], indirect=True)
-@pytest.mark.parametrize("stage", [True, False])
+@pytest.mark.parametrize("stage", [True, pytest.param(False, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["megatron", "datatrove", "tokens", "arrow", "parquet", "webdataset", "mds", "tfds"])
 def test_more_files_take_no_more_listings(store, name, stage):
     assert listings_for(store, name, 2, stage=stage) >= listings_for(store, name, 9, stage=stage)
@@ -55,6 +54,7 @@ def test_files_that_are_named_one_by_one_with_indexes_beside_them_take_few_listi
     assert store.counts["listings"] < 15
 
 
+@pytest.mark.slow
 def test_the_subfolders_on_the_hub_are_listed_together(hub, cli, monkeypatch):
     for number in range(12):
         (hub.folder / "set" / f"train{number}").mkdir(parents=True)
