@@ -14,6 +14,7 @@ import batchmill as bm
 
 FOLDER, NAME, ACCUMULATION = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 OPTIONS = json.loads(os.environ["LOADER_OPTIONS"])
+ON_CPU = OPTIONS.get("device") != "cuda"
 EPOCHS, STOP = 2, 4
 DATA = bm.from_arrays({"input_ids": [np.full(3 + i % 11, i) for i in range(150)]})
 

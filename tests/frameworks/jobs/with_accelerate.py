@@ -2,11 +2,11 @@ import warnings
 
 import accelerate
 import torch
-from common import ACCUMULATION, DATA, EPOCHS, FOLDER, NAME, STOP, report, training_loader
+from common import ACCUMULATION, DATA, EPOCHS, FOLDER, NAME, ON_CPU, STOP, report, training_loader
 
 import batchmill as bm
 
-accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=ACCUMULATION)
+accelerator = accelerate.Accelerator(cpu=ON_CPU, gradient_accumulation_steps=ACCUMULATION)
 with warnings.catch_warnings(record=True) as caught:
     list(accelerator.prepare(training_loader()))
 assert any("batchmill.torch.prepare" in str(each.message) for each in caught) == (accelerator.num_processes > 1)
@@ -23,7 +23,7 @@ while loader.epoch < EPOCHS:
     for batch in loader:
         with accelerator.accumulate(model):
             seen.append([schedule.scheduler.last_epoch, batch["index"].flatten().tolist()])
-            accelerator.backward(model(torch.ones(1)).sum())
+            accelerator.backward(model(torch.ones(1, device=accelerator.device)).sum())
             optimizer.step()
             schedule.step()
             optimizer.zero_grad()

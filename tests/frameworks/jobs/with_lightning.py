@@ -2,7 +2,7 @@ import os
 
 import lightning
 import torch
-from common import ACCUMULATION, DATA, EPOCHS, FOLDER, NAME, STOP, report, training_loader
+from common import ACCUMULATION, DATA, EPOCHS, FOLDER, NAME, ON_CPU, STOP, report, training_loader
 
 import batchmill as bm
 
@@ -35,7 +35,7 @@ trainer = lightning.Trainer(
     accumulate_grad_batches=ACCUMULATION,
     devices=int(os.environ.get("WORLD_SIZE", 1)),
     callbacks=[saver, bm.torch.lightning_callback()],
-    accelerator="cpu",
+    accelerator="cpu" if ON_CPU else "cuda",
     logger=False,
     enable_progress_bar=False,
 )

@@ -1,5 +1,5 @@
 import transformers
-from common import ACCUMULATION, DATA, EPOCHS, FOLDER, NAME, STOP, report, training_loader
+from common import ACCUMULATION, DATA, EPOCHS, FOLDER, NAME, ON_CPU, STOP, report, training_loader
 
 import batchmill as bm
 
@@ -31,7 +31,7 @@ arguments = transformers.TrainingArguments(
     gradient_accumulation_steps=ACCUMULATION,
     save_steps=STOP,
     include_for_metrics=["inputs"],
-    use_cpu=True,
+    use_cpu=ON_CPU,
     report_to=[],
     disable_tqdm=True,
 )
