@@ -124,7 +124,7 @@ class LocalProcesses(Executor):
     first.
     """
 
-    def __init__(self, size: int, setup: Callable[[], object] = list) -> None:
+    def __init__(self, size: int, setup: Callable[[], object]) -> None:
         self._threads = ThreadPool(size, "process")
         self._setup = setup
         self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()

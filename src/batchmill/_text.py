@@ -6,15 +6,15 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.cells import cell_len
-
 _PASSWORD = re.compile(r"(://[^/\s:@]*):[^/\s]*@")
 _QUERY = re.compile(r"""(https?://[^\s?]*)\?[^\s'"=]*=[^\s'"]*[^\s'".,:)]""")
 
 
 def printable(text: str) -> str:
     """The text with control characters written as escapes."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def without_secrets(text: str) -> str:
@@ -42,6 +42,8 @@ def some_of(names: Iterable[str], most: int = 3) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Columns that hold numbers are aligned to the right. Nothing is wrapped or cut, so names can be copied."""
+    from rich.cells import cell_len  # A training run seldom prints a table.
+
     body = [[f"{cell:,}" if isinstance(cell, int) else for_people(str(cell)) for cell in row] for row in rows]
     lines: list[list[str]] = [[] for _ in range(len(body) + 1)]
     for column in zip(map(for_people, header), *body, strict=True):

@@ -3,7 +3,7 @@
 import pytest
 
 import batchmill as bm
-from batchmill._building.splitting import Splitter
+from batchmill._building.splitting import SplitChooser
 from batchmill.pipelines import Counter, DAGPipeline, Histogram, Pipeline, RandomPartition
 from batchmill.pipelines import DagInput as In
 from batchmill.pipelines import DagOutput as Out
@@ -194,7 +194,7 @@ def test_copies_share_no_counts():
     "case", MAGENTA["random_partition"], ids=lambda case: f"{case['probabilities']} {case['draw']}"
 )
 def test_random_partition(case, monkeypatch):
-    monkeypatch.setattr(Splitter, "draw", lambda self, key: case["draw"])
+    monkeypatch.setattr(SplitChooser, "draw", lambda self, key: case["draw"])
     if case.get("error") == "ValueError" or not 0 <= sum(case["probabilities"]) <= 1:
         with pytest.raises(bm.Error, match="(?i)probabilities"):
             RandomPartition(int, case["names"], case["probabilities"])

@@ -23,7 +23,7 @@ from .._planning.keys import key_of, permutation
 from .._schema import Schema
 from .._storage import storage
 from .output import Output
-from .sink import Part
+from .sink import PartFile
 
 SLICE_BYTES = 64 << 20
 _READ_BYTES = 4 << 20  # A read is copied to its place, so a whole part at once would take twice the memory.
@@ -35,7 +35,7 @@ def even_edges(total: int, parts: int) -> Ints:
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class Sharding:
     """Where each of an output's `records`, which take `size` bytes, goes."""
 
     output: Output
@@ -92,7 +92,7 @@ class Section(NamedTuple):
     first: int | None = None
 
 
-def sections_of(parts: list[Part]) -> list[Section]:
+def sections_of(parts: list[PartFile]) -> list[Section]:
     firsts = offsets_of([part.records for part in parts]).tolist()
     return [Section(part.name, 0, part.size, part.records, first) for part, first in zip(parts, firsts, strict=False)]
 
@@ -123,27 +123,28 @@ def reordered(chunk: RecordChunk, order: Ints) -> RecordChunk:
 class WriteShards:
     """Writes some shards in a row. `sources` has, by its number, each slice or part that has records of theirs."""
 
-    arrangement: Arrangement
+    sharding: Sharding
     shards: range
     sources: dict[int, list[Section]]
     schema: Schema | None
 
     def __call__(self, folder: str, name: str) -> dict[str, Any]:
-        edges = self.arrangement.shard_edges.tolist()
-        read = self._in_runs if self.arrangement.output.order == "runs" else self._in_slices
+        edges = self.sharding.shard_edges.tolist()
+        read = self._in_runs if self.sharding.output.order == "runs" else self._in_slices
         chunks = iter(read(folder))
         files: dict[str, int] = {}
         digests: dict[str, Digest] = {}
         chunk: RecordChunk | None = None
         for shard in self.shards:
             stem = f"{name}-{shard}"
-            with self.arrangement.output.writer.open(f"{folder}/{stem}", self.schema) as writer:
+            with self.sharding.output.writer.open(f"{folder}/{stem}", self.schema) as writer:
                 while (at := edges[shard] + writer.records) < edges[shard + 1]:
                     while chunk is None or chunk.record + len(chunk.crcs) <= at:
                         chunk = None  # A slice is large, so let go of it before the next is loaded.
                         if (chunk := next(chunks, None)) is None:
                             raise Error(f"{folder} has lost records. Delete it and run the build again.")
-                    low, high = at - chunk.record, edges[shard + 1] - chunk.record
+                    low = at - chunk.record
+                    high = edges[shard + 1] - chunk.record
                     writer.add(RecordChunk(chunk.data, chunk.offsets[low : high + 1], chunk.crcs[low:high]))
                 writer.finish()
             files |= {stem + ending: size for ending, size in writer.sizes().items()}
@@ -156,23 +157,21 @@ class WriteShards:
                 yield replace(chunk, record=(part.first or 0) + chunk.record)
 
     def _in_slices(self, folder: str) -> Iterable[RecordChunk]:
-        edges = self.arrangement.slice_edges
+        edges = self.sharding.slice_edges
         for number, sections in self.sources.items():
-            order = self.arrangement.order_within(number)
-            if sum(section.records for section in sections) == len(order):
-                yield replace(reordered(load(folder, sections), order), record=int(edges[number]))
-            else:
-                return
+            order = self.sharding.order_within(number)
+            if sum(section.records for section in sections) != len(order):
+                return  # The caller reports the loss.
+            yield replace(reordered(load(folder, sections), order), record=int(edges[number]))
 
 
-def shard_writers(arrangement: Arrangement, sources: list[list[Section]], schema: Schema | None) -> list[WriteShards]:
+def shard_writers(sharding: Sharding, sources: list[list[Section]], schema: Schema | None) -> list[WriteShards]:
     """`sources` has the sections of each slice or, for shards in runs, each part alone."""
     edges = offsets_of([sum(section.records for section in sections) for sections in sources])
-    shard_edges, writers = arrangement.shard_edges, []
-    for group in arrangement.shard_groups():
-        first, stop = (
-            edges.searchsorted(shard_edges[group.start], "right") - 1,
-            edges.searchsorted(shard_edges[group.stop]),
-        )
-        writers.append(WriteShards(arrangement, group, {n: sources[n] for n in range(first, stop)}, schema))
+    shard_edges = sharding.shard_edges
+    writers = []
+    for group in sharding.shard_groups():
+        first = edges.searchsorted(shard_edges[group.start], "right") - 1
+        stop = edges.searchsorted(shard_edges[group.stop])
+        writers.append(WriteShards(sharding, group, {n: sources[n] for n in range(first, stop)}, schema))
     return writers

@@ -42,7 +42,8 @@ def commit(job: Job, folder: str, finished: list[Finished], side_files: dict[str
     present = {file.name: file for file in storage.files_in(folder)}
     commits = [_Commit(each, folder, present) for each in finished]
     places.refuse_overwriting(job)
-    superseded, note = places.folders_in_use(job), f"{places.builds_folder(job)}/{places.UNFINISHED_NOTE}"
+    superseded = places.folders_in_use(job)
+    note = f"{places.builds_folder(job)}/{places.UNFINISHED_NOTE}"
     if not job.overwrite:  # so that running it again is not refused, whichever outputs were complete by then
         writing.write_bytes(note, json.dumps([posixpath.basename(each.output.prefix) for each in finished]).encode())
     for each in commits:
@@ -63,16 +64,22 @@ class _Commit:
     """The steps for one output."""
 
     def __init__(self, finished: Finished, folder: str, present: dict[str, File]) -> None:
-        self._output, self._manifest, self._folder, self._present = finished.output, finished.manifest, folder, present
+        self._output = finished.output
+        self._manifest = finished.manifest
+        self._folder = folder
+        self._present = present
         if not present.keys() >= set(finished.shards):
             raise self._overtaken()
         file_ids = _file_ids([present[name] for name in finished.shards])
         names = map(posixpath.basename, self._output.paths)
         shards = dict(zip(names, zip(finished.shards, file_ids, strict=True), strict=True))
         earlier = manifest_unless_damaged(self._output.prefix)
-        replaces = earlier.moving.replaces if earlier and earlier.moving else bool(self._output.existing())
+        interrupted = earlier and earlier.moving  # If so, the files that are there may be its own.
+        replaces = interrupted.replaces if interrupted else bool(self._output.existing())
         self._moving = Moving("/".join(folder.split("/")[-2:]), shards, replaces)
-        self._former_formats = tuple(sorted(formats_at(earlier) - {"tfrecord", self._output.format}))
+        # Until the old files are deleted, the manifest must name their formats, or they would be taken for the user's.
+        known_without_manifest = formats_at(None)
+        self._former_formats = tuple(sorted(formats_at(earlier) - known_without_manifest - {self._output.format}))
         self._manifest_file: File | None = None
 
     def begin(self) -> None:
@@ -125,13 +132,17 @@ class _Commit:
 
     def _check_turn(self) -> None:
         """Stop if a build of other shards has written the manifest since this one did."""
-        if (file := storage.stat(manifest_path(self._output.prefix))) is None or file != self._manifest_file:
-            latest = places.manifest_at(self._output.prefix)
-            if not (
-                latest.moving.file_ids() == self._moving.file_ids() if latest and latest.moving else self._is_in_place()
-            ):
-                raise self._overtaken()
-            self._manifest_file = file
+        file = storage.stat(manifest_path(self._output.prefix))
+        if file is not None and file == self._manifest_file:
+            return
+        latest = places.manifest_at(self._output.prefix)
+        if latest and latest.moving:
+            has_own_shards = latest.moving.file_ids() == self._moving.file_ids()
+        else:
+            has_own_shards = self._is_in_place()
+        if not has_own_shards:
+            raise self._overtaken()
+        self._manifest_file = file
 
     def _overtaken(self) -> Error:
         return Error(f"Another build wrote {self._output.prefix} at the same time. Run this one again if it is wanted.")

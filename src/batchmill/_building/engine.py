@@ -23,10 +23,10 @@ from .._progress import progress
 from .._schema import Feature, Schema, merge_schemas, schema_from_json
 from .._storage import storage, writing
 from . import commit, places
-from .arranging import Arrangement, sections_of, shard_writers
+from .arranging import Sharding, sections_of, shard_writers
 from .job import Job
 from .output import Output
-from .sink import Part
+from .sink import PartFile
 from .sorting import sort_by_slice
 from .work import RunTask, Work
 from .workers import Crash, Workers
@@ -38,6 +38,15 @@ class Built:
     schemas: dict[str, dict[str, Feature] | None]
 
 
+@dataclass(frozen=True)
+class _WrittenShards:
+    """The shards of one output, while they lie in the build's folder."""
+
+    files: list[str]  # their names there, in the order of `Output.paths`
+    records: list[int]  # of each shard
+    digests: dict[str, Digest]  # by those names, if the format needs any
+
+
 def build(job: Job, workers: Workers) -> Built | None:
     """Build the job's outputs, or return None if they can be reused as they are."""
     with job.access.applied():
@@ -45,11 +54,13 @@ def build(job: Job, workers: Workers) -> Built | None:
             return None
         kernels.load()
         with places.after_other_builds(job):
-            return None if places.can_reuse(job) else _build(job, workers)
+            if places.can_reuse(job):  # The build that was waited for made the same.
+                return None
+            return _build(job, workers)
 
 
 def _build(job: Job, workers: Workers) -> Built | None:
-    run = _Run(job, workers)
+    run = _Build(job, workers)
     try:
         places.refuse_overwriting(job)
         return run.to_the_end()
@@ -63,14 +74,22 @@ def _build(job: Job, workers: Workers) -> Built | None:
         raise
 
 
-class _Run:
+def _folder_name(job: Job) -> str:
+    """A later run of the very same job gets the same name, and so finds the finished work."""
+    if job.identity is None:
+        return digest(os.urandom(16).hex())
+    options = [
+        [name, each.format, each.shards, each.order, each.compression, each.writer.vocabulary, repr(each.features)]
+        for name, each in job.outputs.items()
+    ]
+    return digest([job.identity.digest, job.seed, job.direct, options])
+
+
+class _Build:
     def __init__(self, job: Job, workers: Workers) -> None:
-        self._job, self._workers = job, workers
-        options = [[n, o.shards, o.order, o.compression, repr(o.features)] for n, o in job.outputs.items()]
-        options += [[n, o.format, o.writer.vocabulary] for n, o in job.outputs.items() if o.format != "tfrecord"]
-        own = job.identity.digest if job.identity else os.urandom(16).hex()
-        identity = digest([own, job.seed, job.direct, options])
-        self.folder = f"{places.builds_folder(job)}/{identity}"
+        self._job = job
+        self._workers = workers
+        self.folder = f"{places.builds_folder(job)}/{_folder_name(job)}"
         self._present: dict[str, int] = {}
         self._label = posixpath.basename(next(iter(job.outputs.values())).prefix)
 
@@ -86,39 +105,29 @@ class _Run:
         total = len(job.tasks) if isinstance(job.tasks, Sized) else None
         results = self._complete(f"building {self._label}", works, total, self._workers)
         written = {name: [r["outputs"][name] for r in results if name in r["outputs"]] for name in job.outputs}
-        parts = {name: [Part(*part) for each in written[name] for part in each["parts"]] for name in job.outputs}
+        parts = {name: [PartFile(*part) for each in written[name] for part in each["parts"]] for name in job.outputs}
         schemas = {name: _schema(job.outputs[name], written[name]) for name in job.outputs}
         records = {name: sum(part.records for part in parts[name]) for name in job.outputs}
-        summary = job.finish([result["report"] for result in results])
+        additions = job.finish([result["report"] for result in results])
         if job.needs_records and not any(records.values()):
             raise Error("The inputs have no rows that could be used, so nothing was written.")
+        attempts = [result.get("attempt") for result in results]
         finished = []
         for name, output in job.outputs.items():
-            stem = digest([name, [result.get("attempt") for result in results]])  # A task redone redoes all this.
-            written_files, counts, digests = self._shards(name, stem, parts[name], schemas[name])
-            final_names = dict(zip(written_files, map(posixpath.basename, output.paths), strict=True))
-            shard_names = [posixpath.basename(path) + output.endings[-1] for path in output.shard_paths]
-            manifest = Manifest(
-                complete=True,
-                records=dict(zip(shard_names, counts, strict=True)),
-                schema=schemas[name],
-                metadata=output.metadata | summary.metadata,
-                format=output.format,
-                digests={final_names[file]: each for file, each in digests.items()},
-            )
-            finished.append(commit.Finished(output, written_files, manifest))
-        commit.commit(job, self.folder, finished, summary.files)
+            stem = digest([name, attempts])  # If a task is redone, so are the shards.
+            shards = self._shards(name, stem, parts[name], schemas[name])
+            manifest = _manifest(output, shards, schemas[name], additions.metadata)
+            finished.append(commit.Finished(output, shards.files, manifest))
+        commit.commit(job, self.folder, finished, additions.files)
         return Built(records, schemas)
 
-    def _shards(
-        self, name: str, stem: str, parts: list[Part], schema: Schema | None
-    ) -> tuple[list[str], list[int], dict[str, Digest]]:
-        """The names of the output's files in the build's folder, each shard's records, and any digests by name."""
+    def _shards(self, name: str, stem: str, parts: list[PartFile], schema: Schema | None) -> _WrittenShards:
         if self._job.direct:
-            return [part.name for part in parts], [part.records for part in parts], {}
+            return _WrittenShards([part.name for part in parts], [part.records for part in parts], {})
         output = self._job.outputs[name]
-        records, size = sum(part.records for part in parts), sum(part.size for part in parts)
-        arrangement = Arrangement(output, records, size, key_of(self._job.seed, "shuffle", name))
+        records = sum(part.records for part in parts)
+        size = sum(part.size for part in parts)
+        sharding = Sharding(output, records, size, key_of(self._job.seed, "shuffle", name))
         workers = replace(self._workers, isolate=False, threads=True)
 
         def perform(step: str, actions: Sequence[Any]) -> list[dict[str, Any]]:
@@ -128,11 +137,11 @@ class _Run:
         if output.order == "runs":
             sources = [[section] for section in sections_of(parts)]
         else:
-            sources = sort_by_slice(arrangement, sections_of(parts), self.folder, perform)
-        results = perform("sharding", shard_writers(arrangement, sources, schema))
+            sources = sort_by_slice(sharding, sections_of(parts), self.folder, perform)
+        results = perform("sharding", shard_writers(sharding, sources, schema))
         files = [file for result in results for file in result["files"]]
         digests = {file: Digest(*each) for result in results for file, each in result.get("digests", {}).items()}
-        return files, np.diff(arrangement.shard_edges).tolist(), digests
+        return _WrittenShards(files, np.diff(sharding.shard_edges).tolist(), digests)
 
     def _complete(self, label: str, works: Iterable[Work], total: int | None, workers: Workers) -> list[Any]:
         """The results of the works in order, doing those that no earlier run finished."""
@@ -166,6 +175,21 @@ class _Run:
                 else:
                     raise Error(f"A worker crashed twice while {label}. Run the build again to resume it.")
         return [results[place] for place in sorted(results)]
+
+
+def _manifest(
+    output: Output, shards: _WrittenShards, schema: dict[str, Feature] | None, metadata: dict[str, Any]
+) -> Manifest:
+    final_names = dict(zip(shards.files, map(posixpath.basename, output.paths), strict=True))
+    shard_names = [posixpath.basename(path) + output.endings[-1] for path in output.shard_paths]
+    return Manifest(
+        complete=True,
+        records=dict(zip(shard_names, shards.records, strict=True)),
+        schema=schema,
+        metadata=output.metadata | metadata,
+        format=output.format,
+        digests={final_names[file]: each for file, each in shards.digests.items()},
+    )
 
 
 def _split(work: Work) -> list[Work]:

@@ -35,7 +35,7 @@ class Task(ABC):
 
 
 @dataclass(frozen=True)
-class Summary:
+class Additions:
     """What a job adds once all its tasks are done: metadata for the manifests, and other files to commit, by path."""
 
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -65,4 +65,4 @@ class Job:
     side_files: Sequence[str] = ()  # those that `finish` will add
     is_final: Callable[[Any], bool] = lambda report: True  # or else a later run tries the task again
     on_report: Callable[[Any], None] = lambda report: None
-    finish: Callable[[list[Any]], Summary] = lambda reports: Summary()
+    finish: Callable[[list[Any]], Additions] = lambda reports: Additions()

@@ -49,7 +49,9 @@ def folders_in_use(job: Job) -> set[str]:
 def remove_other_builds(job: Job, own_folder: str) -> None:
     builds = builds_folder(job)
     others = {f"{builds}/{name}" for name in storage.folders_in(builds)} - {own_folder}
-    for folder in others and others - folders_in_use(job):
+    if not others:
+        return
+    for folder in others - folders_in_use(job):
         writing.remove_folder(folder)
 
 

@@ -20,7 +20,7 @@ from .._columns.column import as_bytes, offsets_of
 from .._kernels.codes import Ints
 from .._storage import writing
 from . import arranging
-from .arranging import Arrangement, Section, load, read_into, reordered
+from .arranging import Section, Sharding, load, read_into, reordered
 
 _MOST_GROUPS = 64  # so that a section has a megabyte on average
 _LABEL = np.dtype(np.uint32)  # a record's slice
@@ -28,17 +28,18 @@ _LABEL = np.dtype(np.uint32)  # a record's slice
 Perform: TypeAlias = Callable[[str, Sequence[Any]], list[dict[str, Any]]]
 
 
-def sort_by_slice(arrangement: Arrangement, parts: list[Section], folder: str, perform: Perform) -> list[list[Section]]:
+def sort_by_slice(sharding: Sharding, parts: list[Section], folder: str, perform: Perform) -> list[list[Section]]:
     """The sections of each slice. `perform(name, actions)` runs the actions of a pass, and gives their results."""
     passes = 0
-    while _MOST_GROUPS**passes < arrangement.slice_count:
+    while _MOST_GROUPS**passes < sharding.slice_count:
         passes += 1
-    groups, earlier_files = {range(arrangement.slice_count): parts}, list[str]()
+    groups = {range(sharding.slice_count): parts}
+    earlier_files: list[str] = []
     for number in range(passes):
         actions = []
         for slices, sections in groups.items():
             edges = _divided(slices, passes - number)
-            actions += [SortPile(arrangement, pile, edges, number < passes - 1) for pile in _piles(sections)]
+            actions += [SortPile(sharding, pile, edges, number < passes - 1) for pile in _piles(sections)]
         results = perform(f"sorting{number}-", actions)
         groups = {}
         for action, result in zip(actions, results, strict=True):
@@ -60,11 +61,13 @@ def _divided(slices: range, passes_left: int) -> list[int]:
 
 def _piles(sections: list[Section]) -> Iterator[list[Section]]:
     """Sections in a row that fit in memory together."""
-    size, pile = 0, list[Section]()
+    pile: list[Section] = []
+    size = 0
     for section in sections:
         if pile and size + section.size > arranging.SLICE_BYTES:
             yield pile
-            size, pile = 0, []
+            pile = []
+            size = 0
         pile.append(section)
         size += section.size
     yield pile
@@ -77,7 +80,7 @@ class SortPile:
     For a pass to come, the section `is_labelled`: each record's slice follows its frames.
     """
 
-    arrangement: Arrangement
+    sharding: Sharding
     pile: list[Section]
     edges: list[int]
     is_labelled: bool
@@ -86,8 +89,10 @@ class SortPile:
         slices = np.concatenate([self._slices_in(folder, section) for section in self.pile])
         groups = np.searchsorted(self.edges[1:-1], slices, "right")
         order = np.argsort(groups, kind="stable")
-        chunk, labels = reordered(load(folder, self.pile), order), slices[order].astype(_LABEL)
-        sections, written = [], 0
+        chunk = reordered(load(folder, self.pile), order)
+        labels = slices[order].astype(_LABEL)
+        sections = []
+        written = 0
         with writing.Draft(f"{folder}/{name}") as draft:
             for low, high in pairwise(offsets_of(np.bincount(groups, minlength=len(self.edges) - 1)).tolist()):
                 frames = chunk.data[chunk.offsets[low] : chunk.offsets[high]]
@@ -100,7 +105,7 @@ class SortPile:
 
     def _slices_in(self, folder: str, section: Section) -> Ints:
         if section.first is not None:
-            return self.arrangement.slices_of(np.arange(section.first, section.first + section.records))
+            return self.sharding.slices_of(np.arange(section.first, section.first + section.records))
         labels = np.empty(section.records, _LABEL)
         read_into(as_bytes(labels), f"{folder}/{section.file}", section.start + section.size)
         return labels.astype(np.int64)

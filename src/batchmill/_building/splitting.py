@@ -17,7 +17,7 @@ from .._errors import Error, whole_number
 from .._formats.tfrecord.encoding import payload_of
 
 
-class Splitter:
+class SplitChooser:
     """The last of the `names` gets the share that the `shares` of the others leave."""
 
     def __init__(self, names: list[str], shares: list[float], seed: int) -> None:
@@ -25,7 +25,8 @@ class Splitter:
             raise Error(f"The names of the splits must differ, but are {names}.")
         if not all(isinstance(share, numbers.Real) and share >= 0 for share in shares) or sum(shares) > 1 + 1e-9:
             raise Error(f"Probabilities must be 0 or more, and add up to at most 1, not {shares}.")
-        self.names, self._edges = names, list(accumulate(shares))
+        self.names = names
+        self._edges = list(accumulate(shares))
         self._seed = b"%d:" % whole_number("seed", seed, 0)
 
     def draw(self, key: Any) -> float:

@@ -49,7 +49,8 @@ class Workers:
 
         Unless it is `heavy`, or a number of workers was asked for, work runs here until it has taken a while.
         """
-        size, source = self.count or cores(), iter(works)
+        size = self.count or cores()
+        source = iter(works)
 
         def take() -> W | None:
             return urgent.popleft() if urgent else next(source, None)

@@ -89,30 +89,35 @@ def write(
     order: Any = "shuffled" if shuffle else "runs"
     shards = whole_number("shards", shards)
     output = Output(os.fspath(prefix), shards, order, compression, checked_schema(features), format=format)
-    paths = output.paths if len(output.endings) == 1 else output.shard_paths
+    seed = whole_number("seed", seed, 0)
+    job = Job({_OUTPUT: output}, [], seed=seed, overwrite=overwrite, access=Access(storage_options))
     can_be_direct = output.writer.stores_records and not shuffle
-    job = Job(
-        {_OUTPUT: output}, [], seed=whole_number("seed", seed, 0), overwrite=overwrite, access=Access(storage_options)
-    )
-    if not isinstance(examples, Dataset):
+    if isinstance(examples, Dataset):
+        _write_dataset(examples, replace(job, direct=can_be_direct), Workers(workers, executor, threads=True))
+    else:
         job = replace(job, tasks=[_WriteExamples(examples)], direct=can_be_direct and shards == 1)
         build(job, Workers(workers, threads=True))
-        return paths
-    if len(examples._source.schemas()) > 1:
+    if len(output.endings) > 1:  # Such a shard goes by the name that its files share.
+        return output.shard_paths
+    return output.paths
+
+
+def _write_dataset(dataset: Dataset, job: Job, workers: Workers) -> None:
+    """`job` has the user's options, and no tasks yet."""
+    source = dataset._source
+    if len(source.schemas()) > 1:
         raise Error("The sources of this mixture have different features, so they cannot share files.")
-    tasks = range_tasks(examples._source, _add_block, shards if can_be_direct else None)
-    declared = {name: replace(feature, default=None) for name, feature in examples.schema.items()}
+    output = job.outputs[_OUTPUT]
+    tasks = range_tasks(source, _add_block, output.shards if job.direct else None)
+    declared = {name: replace(feature, default=None) for name, feature in dataset.schema.items()}
     output = replace(output, features={**declared, **output.features})
-    tokenizers = set(tokenizers_of(examples._source))
-    if len(tokenizers) == 1 and format != "tfrecord":
+    tokenizers = set(tokenizers_of(source))
+    if len(tokenizers) == 1:
         output = replace(output, metadata={"tokenizer": {"name": tokenizers.pop()}})
-    identity = Identity(f"{examples._source.fingerprint('cache')} {dict(examples.schema)}", [])
-    resumes = not examples._source.is_computed  # A mapped function may have been changed since.
-    job = replace(
-        job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity if resumes else None, direct=can_be_direct
-    )
-    if len(tasks) > 1 and executor is None and (workers or cores()) > 1:
-        on_threads = [each.function for each in examples._source.functions() if each.runs_on_threads]
-        warn_of_sharing(on_threads, "The function of map()", stacklevel=2)
-    build(job, Workers(workers, executor, threads=True))
-    return paths
+    identity = None
+    if not source.is_computed:  # A mapped function may have been changed since, so its build never resumes.
+        identity = Identity(f"{source.fingerprint('cache')} {dict(dataset.schema)}", [])
+    if len(tasks) > 1 and workers.executor is None and (workers.count or cores()) > 1:
+        on_threads = [each.function for each in source.functions() if each.runs_on_threads]
+        warn_of_sharing(on_threads, "The function of map()", stacklevel=3)
+    build(replace(job, outputs={_OUTPUT: output}, tasks=tasks, identity=identity), workers)

@@ -60,7 +60,8 @@ def cache(
         store.clear()
     sizes = {kind: [size for _, size, _ in store.entries(kind)] for kind in store.KINDS}
     contents = {kind: {"files": len(each), "bytes": sum(each)} for kind, each in sizes.items()}
-    folder, limit = cache_folder(), store.limit()
+    folder = cache_folder()
+    limit = store.limit()
     if as_json:
         show_json({"folder": str(folder), "limit": limit, **contents})
     else:

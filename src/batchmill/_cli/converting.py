@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from .._building.output import Output
-from .._building.splitting import Splitter
+from .._building.splitting import SplitChooser
 from .._building.workers import Workers
 from .._converting import convert as conversion
 from .._converting.lines import TEXT_UNITS
@@ -34,7 +34,7 @@ def _many(name: str, text: str) -> Any:
     return typer.Option(name, help=f"{text} Repeatable.")
 
 
-def _splitter(splits: list[str] | None, seed: int) -> Splitter:
+def _splitter(splits: list[str] | None, seed: int) -> SplitChooser:
     try:
         shares = {name: float(share) for name, share in options.pairs("--split", splits).items()}
     except ValueError as error:
@@ -45,7 +45,7 @@ def _splitter(splits: list[str] | None, seed: int) -> Splitter:
     if "train" in shares and abs(sum(shares.values()) - 1) > 1e-6:
         raise Error('The shares must add up to 1. Leave "train" out, and it gets the rest.')
     shares.pop("train", None)
-    return Splitter([*shares, "train"], list(shares.values()), seed)
+    return SplitChooser([*shares, "train"], list(shares.values()), seed)
 
 
 def _delimiter(text: str | None) -> str | None:

@@ -53,8 +53,7 @@ def _show_account(entries: list[Entry]) -> None:
     """Files that are alike share a row."""
     groups: dict[tuple[str, ...], list[Entry]] = {}
     for entry in entries:
-        what = entry.note or ("data" if entry.is_read else "data, not read" if entry.role == "data" else entry.role)
-        groups.setdefault((what, ", ".join(entry.splits), ", ".join(entry.configs)), []).append(entry)
+        groups.setdefault((_what(entry), ", ".join(entry.splits), ", ".join(entry.configs)), []).append(entry)
     start = len(os.path.commonprefix([entry.path for entry in entries]).rpartition("/")[0]) + 1  # noqa: RUF071
     rows = []
     for labels, group in sorted(groups.items(), key=lambda item: (item[1][0].role != "data", item[0])):
@@ -62,6 +61,16 @@ def _show_account(entries: list[Entry]) -> None:
         rows.append((*labels, len(group), sum(entry.bytes for entry in group), names))
     show_table(["what", "split", "config", "files", "bytes", "names"], rows)
     say()
+
+
+def _what(entry: Entry) -> str:
+    if entry.note:
+        return entry.note
+    if entry.is_read:
+        return "data"
+    if entry.role == "data":
+        return "data, not read"
+    return entry.role
 
 
 def _show_features(features: list[FeatureSummary]) -> None:

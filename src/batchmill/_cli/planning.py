@@ -95,9 +95,9 @@ def plan(
         else:
             print(summary)
     else:
-        settings = Settings(stages[0].policy, loading.batches_per_step or world_size, remainder)
+        settings = loader._core.options.settings
         _compare(
-            cached_census(data._source),
+            cached_census(data._source).without(settings.concatenated),
             settings,
             loading.batching.by or None,
             key_of(loading.seed, epoch),

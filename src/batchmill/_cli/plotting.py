@@ -21,11 +21,13 @@ _SHOWN_ROUNDS = 16
 
 def plot(path: str, histogram: Histogram, boundaries: Array, surveys: dict[str, Survey]) -> None:
     """Above, the lengths and the chosen policy's boundaries. Below, each policy's padding by length."""
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(9, 6.5), layout="constrained")
+    figure = _figure(height=6.5)
     top, bottom = figure.subplots(2, sharex=True)
-    lengths, counts = np.maximum(1, histogram[0]), histogram[1]
-    low, high = lengths.min(initial=lengths.max(initial=1)), lengths.max(initial=1) + 1
-    edges = np.unique(np.geomspace(low, high, _BINS).round()) - 0.5
+    lengths = np.maximum(1, histogram[0])
+    counts = histogram[1]
+    longest = lengths.max(initial=1)
+    shortest = lengths.min(initial=longest)
+    edges = np.unique(np.geomspace(shortest, longest + 1, _BINS).round()) - 0.5
 
     def binned(weights: Array) -> Array:
         return np.histogram(lengths, edges, weights=weights)[0]
@@ -39,7 +41,8 @@ def plot(path: str, histogram: Histogram, boundaries: Array, surveys: dict[str, 
     title = f"{counts.sum():,} examples" + (f", and the boundaries of {chosen}" if len(boundaries) else "")
     top.set(title=title, ylabel="examples", xscale="log")
     for label, found in surveys.items():
-        tokens, positions = binned(found.tokens), binned(found.positions)
+        tokens = binned(found.tokens)
+        positions = binned(found.positions)
         seen = positions > 0
         style = {"color": "#1f3b5c", "linewidth": 2.5, "zorder": 3} if label == chosen else {"linewidth": 1.2}
         middles = np.sqrt(edges[1:] * edges[:-1])[seen]
@@ -54,8 +57,7 @@ def plot(path: str, histogram: Histogram, boundaries: Array, surveys: dict[str, 
 
 def plot_run(path: str, summary: Summary, row_lengths: dict[int, int]) -> None:
     """A blend's shares and, under a schedule, its rows and steps. `row_lengths` are by the token of their stage."""
-    height = 6.5 if summary.stages else 4
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(9, height), layout="constrained")
+    figure = _figure(height=6.5 if summary.stages else 4)
     if summary.stages:
         shares, rows, steps = figure.subplots(3, sharex=True, height_ratios=[2, 1, 1])
         edges = np.cumsum([0, *(stage.tokens for stage in summary.stages)])
@@ -93,7 +95,7 @@ def _draw_by_stage(axes: Any, label: str, values: list[int], edges: Array) -> No
 
 def plot_waiting(path: str, before: Waiting, after: Waiting) -> None:
     """Each rank's cost in the first rounds, without balance and with it."""
-    figure = require("matplotlib.figure", "plot").Figure(figsize=(9, 4), layout="constrained")
+    figure = _figure(height=4)
     mean_cost = before.costs.mean()
     for axes, waiting in zip(figure.subplots(1, 2, sharey=True), (before, after), strict=True):
         costs = waiting.costs[:_SHOWN_ROUNDS] / mean_cost
@@ -108,6 +110,10 @@ def plot_waiting(path: str, before: Waiting, after: Waiting) -> None:
     figure.axes[0].set_ylabel("cost, as a multiple of the mean")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
     _save(figure, path)
+
+
+def _figure(height: float) -> Any:
+    return require("matplotlib.figure", "plot").Figure(figsize=(9, height), layout="constrained")
 
 
 def _save(figure: Any, path: str) -> None:

@@ -27,7 +27,7 @@ def show_waiting(loader: Loader, model_width: int, picture: str | None, as_json:
         raise Error("--model-width is for one policy and size of step. Ask for each stage of the schedule by itself.")
     unbalanced = feed_of(core.data, replace(core.options, balance=None))
     found = waiting_under(unbalanced, core.options, core.epoch, ranks, width)
-    plain = found[0]
+    plain = found[0]  # with no balance
     steps = len(plain.costs) // (core.options.settings.lanes // ranks)
     position_cost = POSITION_COST_BY_WIDTH * width
     if picture:

@@ -22,9 +22,10 @@ class Lengths(Protocol):
 
 
 def lengths_at(lengths: Lengths, examples: Ints) -> Ints:
-    """`take` is the faster, but would first copy an array that is broadcast."""
-    is_plain = isinstance(lengths, np.ndarray) and lengths.flags.c_contiguous
-    return (np.take(lengths, examples) if is_plain else lengths[examples]).astype(np.int64)  # type: ignore[call-overload]
+    # `take` is the faster, but would first copy an array that is broadcast.
+    if isinstance(lengths, np.ndarray) and lengths.flags.c_contiguous:
+        return lengths.take(examples).astype(np.int64)
+    return lengths[examples].astype(np.int64)
 
 
 def positions_in(examples: slice | Ints, count: int) -> Ints:
@@ -83,7 +84,7 @@ class SummedLengths(ABC):
 
 
 def sliced(base: Lengths, window: range) -> Lengths:
-    """Those in a `window` with no gaps. They can do all that `base` can."""
+    """The lengths of the examples in `window`, whose step is 1. If `base` knows running totals, so do they."""
     return _SlicedSums(base, window) if isinstance(base, SummedLengths) else _SlicedLengths(base, window)
 
 
@@ -124,4 +125,6 @@ class _SlicedSums(_SlicedLengths, SummedLengths):
 
 def common_length(lengths: Lengths) -> int | None:
     """The length of all examples, if it is known without looking at them that they have the same."""
-    return int(lengths[0]) if isinstance(lengths, np.ndarray) and lengths.strides == (0,) and len(lengths) else None
+    if isinstance(lengths, np.ndarray) and lengths.strides == (0,) and len(lengths):  # One value is broadcast.
+        return int(lengths[0])
+    return None

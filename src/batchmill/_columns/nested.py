@@ -32,10 +32,15 @@ IsWhole = Callable[[str, Any], bool]  # whether the struct or list of that name 
 
 @dataclass(frozen=True)
 class Leaf:
-    """A column of that `type`, to which `steps` lead from column number `top` of a table.
+    """One of the columns that a table gives, such as messages.content.text above.
 
-    If it `is_lengths`, they lead to lists, and it has their lengths. Parquet stores each array that has no children as
-    a column, and `primitives` are the numbers of those that this one is made from.
+    Attributes:
+        type: The Arrow type of its values.
+        top: The number of the table's own column that it comes from, here that of messages.
+        steps: The way there from that column, here (ITEMS, "content", ITEMS, "text").
+        primitives: Parquet stores each array that has no children as a column. These are the numbers of those that
+            have to be read for it.
+        is_lengths: Whether the steps lead to lists, whose lengths are its values.
     """
 
     name: str
@@ -145,12 +150,19 @@ def _lengths_of(lists: Leaf) -> Leaf:
     return Leaf(name, kind, lists.top, lists.steps, lists.primitives[:1], is_lengths=True)
 
 
+def outer_names(name: str) -> list[str]:
+    """The names of the structs that a column may be a field of. For "a.b.c" they are "a" and "a.b"."""
+    return [name[:end] for end, character in enumerate(name) if character == "."]
+
+
 def null_in_place_of(wanted: Leaf, own: Mapping[str, Leaf]) -> Leaf | None:
-    """The column, among a file's `own`, that is of type null where other files go on to the `wanted` one."""
+    """The column of type null, among a file's `own`, that stands for the `wanted` one of other files.
+
+    A file in which no row has an image may have a column "image" of type null, where others have "image.bytes".
+    """
     types = require("pyarrow", "arrow").types
-    ends = [end for end, character in enumerate(wanted.name) if character == "."]
-    for end in (*ends, len(wanted.name)):
-        null = own.get(wanted.name[:end])
+    for name in (*outer_names(wanted.name), wanted.name):
+        null = own.get(name)
         if null is None or not types.is_null(item_type(null.type)):
             continue
         steps = null.steps

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from .._building.engine import build
-from .._building.job import Job, Summary, Task
+from .._building.job import Additions, Job, Task
 from .._building.output import Output
 from .._building.ranges import range_tasks
 from .._building.workers import Workers
@@ -195,10 +195,10 @@ def _attempt(
         if len(skipped) > (max_errors or 0):
             raise Error(f"More than --max-errors {max_errors} rows are bad. One of them: {skipped[0]}")
 
-    def finish(reports: list[dict[str, Any]]) -> Summary:
+    def finish(reports: list[dict[str, Any]]) -> Additions:
         on_report({})
         skipped[before:] = [line for each in reports for line in each.get("skipped", ())]  # in the inputs' order
-        return Summary({"skipped": len(skipped)})
+        return Additions({"skipped": len(skipped)})
 
     identity = Identity(identify((kind, options, [(file.path, file.size, file.stamp) for file in files])).digest, [])
     size = sum(file.size for file in files)

@@ -15,6 +15,7 @@ from .._columns.nested import (
     item_type,
     leaves_of,
     null_in_place_of,
+    outer_names,
     primitive_types,
     read_through,
 )
@@ -31,11 +32,6 @@ def _footer(file: File) -> tuple[Any, Any]:
     """Its metadata and schema. They grow with the row groups, so no worker may parse them for each."""
     with opened_parquet(file) as parquet:
         return parquet.metadata, parquet.schema_arrow
-
-
-def _outer_names(name: str) -> list[str]:
-    """Those of the structs that it may be a field of."""
-    return [name[:end] for end, character in enumerate(name) if character == "."]
 
 
 def _has_bytes(kind: Any) -> bool:
@@ -61,7 +57,7 @@ class _Columns:
 
     def __init__(self, files: list[File], reading: Reading) -> None:
         self._reading = reading
-        self._split = {outer for name in (*reading.columns, *reading.types) for outer in _outer_names(name)}
+        self._split = {outer for name in (*reading.columns, *reading.types) for outer in outer_names(name)}
         schemas: list[Any] = []
         for file in files:
             schema = _footer(file)[1]
@@ -176,7 +172,7 @@ def with_fields(files: list[File], reading: Reading) -> list[str]:
     known = _Columns(files, reading).known
     fields: dict[str, list[str]] = {}
     for name in known:
-        for outer in _outer_names(name):
+        for outer in outer_names(name):
             fields.setdefault(outer, []).append(name)
     columns = []
     for name in reading.columns:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._building.sink import Sink
-from .._building.splitting import Splitter
+from .._building.splitting import SplitChooser
 from .._columns.column import Block
 from .._errors import Error, one_of
 from .._schema import is_text
@@ -29,7 +29,7 @@ class Recipe:
     tokenizer: Tokenizer | None
     tokenized: list[str]
     chats: Chats | None
-    splitter: Splitter
+    splitter: SplitChooser
     split_by: list[str]
 
     @property

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._building.workers import Crash, Workers
+from .._columns.nested import outer_names
 from .._errors import Error, one_of, warn
 from .._progress import progress
 from .._storage.storage import File
@@ -66,7 +67,7 @@ def column_types(table: Table, reading: Reading, workers: Workers) -> dict[str, 
                 raise too_many_keys(path)
             advance(1)
     names = sorted(columns, key=lambda name: columns[name].order)
-    parents = {name[:end] for name in names for end, character in enumerate(name) if character == "."}
+    parents = {outer for name in names for outer in outer_names(name)}
     names = [name for name in names if columns[name].forms or name not in parents]  # a null in place of an object
     for name in (*reading.columns, *reading.types) if rows else ():
         one_of(f"column of {path}:", name, names)

@@ -79,11 +79,13 @@ class BasenjiRecords(StoredSource):
             self.schema["target"] = Feature("float16", (self.stored["target"].shape[0], len(columns)))
 
     def locate(self, intervals: list[Interval], genome: Genome | None, length: int, stranded: bool) -> None:
-        """Only if the records are `stranded` were they stored on the strands of the intervals."""
+        """Give each record its interval. Unless they are `stranded`, all were stored on the plus strand."""
         if not stranded:
             intervals = [interval._replace(strand="+") for interval in intervals]
-        self._intervals, self._genome = list(map(genome.located, intervals)) if genome else intervals, genome
-        starts, ends = (np.array([interval[i] for interval in intervals], np.int64) for i in (1, 2))
+        self._genome = genome
+        self._intervals = list(map(genome.located, intervals)) if genome else intervals
+        starts = np.array([interval.start for interval in intervals], np.int64)
+        ends = np.array([interval.end for interval in intervals], np.int64)
         columns = {"chrom": [i.chrom for i in intervals], "start": starts, "end": ends}
         if stranded:
             columns["strand"] = [interval.strand for interval in intervals]
@@ -139,7 +141,8 @@ class BasenjiRecords(StoredSource):
         chrom, start, end, *_ = self._intervals[example]
         strand = self._intervals[example].strand
         length = fixed_length(self.schema["sequence"]) or 0
-        own, wanted = _centred(start, end, len(bases)), _centred(start, end, length)
+        own = _centred(start, end, len(bases))
+        wanted = _centred(start, end, length)
         low = min(own, wanted)
         around = self._genome.bases(chrom, low, max(own + len(bases), wanted + length))
         same_span = on_strand(around[own - low :][: len(bases)], strand)

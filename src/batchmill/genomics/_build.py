@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 from dataclasses import astuple, dataclass, fields, replace
 
 from .._building import engine
-from .._building.job import Job, Summary, Task
+from .._building.job import Additions, Job, Task
 from .._building.output import Output
 from .._building.sink import Sink
 from .._building.workers import Workers
@@ -174,12 +174,12 @@ def _job(folder: str, genome: Genome, targets: Targets, splits: dict[str, list[I
     }
     if stranded:
         statistics["stranded"] = True
-    summary = Summary({"transform": targets.transform}, _side_files(folder, targets, windows, statistics))
+    additions = Additions({"transform": targets.transform}, _side_files(folder, targets, windows, statistics))
     return Job(
         outputs,
         tasks,
         identify((genome, targets)),
         heavy=True,
-        side_files=list(summary.files),
-        finish=lambda _: summary,
+        side_files=list(additions.files),
+        finish=lambda _: additions,
     )

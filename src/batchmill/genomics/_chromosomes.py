@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from .._text import some_of
+
 
 def _plain(name: str) -> str:
     short = name.lower().removeprefix("chr")
@@ -15,7 +17,8 @@ class ChromosomeNames:
 
     def __init__(self, names: Iterable[str], aliases: Mapping[str, str]) -> None:
         self._names = dict.fromkeys(names)
-        self._aliases, self._back = aliases, {alias: name for name, alias in aliases.items()}
+        self._aliases = aliases
+        self._back = {alias: name for name, alias in aliases.items()}
         self._by_plain: dict[str, list[str]] = {}
         for name in self._names:
             self._by_plain.setdefault(_plain(name), []).append(name)
@@ -27,9 +30,8 @@ class ChromosomeNames:
         return next((each for each in exact if each in self._names), alike[0] if len(alike) == 1 else None)
 
     def lacks(self, name: str, where: str) -> str:
-        return f"there is no chromosome {name!r} in {where}. It has {some_of(self._names)}"
+        return f"there is no chromosome {name!r} in {where}. It has {some_names(self._names)}"
 
 
-def some_of(names: Iterable[str]) -> str:
-    listed = list(names)
-    return ", ".join(map(repr, listed[:5])) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")
+def some_names(names: Iterable[str]) -> str:
+    return some_of(map(repr, names), most=5)

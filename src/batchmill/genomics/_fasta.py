@@ -44,7 +44,8 @@ class Genome:
 
     def bases(self, chrom: str, start: int, end: int) -> Bytes:
         """Base indices, with N beyond the chromosome's ends."""
-        low, high = max(0, start), min(end, self.lengths[chrom])
+        low = max(0, start)
+        high = min(end, self.lengths[chrom])
         bases = np.full(end - start, N, np.uint8)
         if low >= high:
             return bases

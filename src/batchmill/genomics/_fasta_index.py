@@ -33,7 +33,7 @@ _MARK_OF_UTF8 = b"\xef\xbb\xbf"
 
 
 @dataclass(frozen=True)
-class _Index:
+class _FastaIndex:
     """Of `size` bytes: the file's own or, if there is a `digest` of them, those of a tidy copy."""
 
     entries: list[FaiEntry]
@@ -45,38 +45,38 @@ class _UntidyError(Exception):
     """No index can describe the file."""
 
 
-class _FastaIndexing(Indexing[_Index]):
+class _FastaIndexing(Indexing[_FastaIndex]):
     def __init__(self, file: File, compression: str) -> None:
         super().__init__(file, key_of_file(file, "fasta"), ending=None)
         self._compression = compression
 
-    def scan(self) -> _Index:
+    def scan(self) -> _FastaIndex:
         try:
             if self._compression:
                 raise _UntidyError
-            index = _Index(_entries_in_place(self.file), self.file.size)
+            index = _FastaIndex(_entries_in_place(self.file), self.file.size)
             check_unchanged(self.file)
         except _UntidyError:
             with cache.Allowance().staging(self.key, self.file.path) as copy:
                 entries = _entries_of_copy(self.file, self._compression, copy.append)
                 check_unchanged(self.file)
-            index = _Index(entries, copy.summing.size, copy.summing.digest())
+            index = _FastaIndex(entries, copy.summing.size, copy.summing.digest())
         return index
 
-    def dump(self, index: _Index, is_beside: bool) -> bytes:
+    def dump(self, index: _FastaIndex, is_beside: bool) -> bytes:
         entries = list(map(astuple, index.entries))
         header = {"file": self.key, "entries": entries, "size": index.size, "digest": index.digest}
         return Packer().packed(_MAGIC, _VERSION, header)
 
-    def load(self, data: Data, is_beside: bool) -> _Index | None:
-        def parse(unpacker: Unpacker) -> _Index | None:
+    def load(self, data: Data, is_beside: bool) -> _FastaIndex | None:
+        def parse(unpacker: Unpacker) -> _FastaIndex | None:
             header = unpacker.header
-            index = _Index([FaiEntry(*fields) for fields in header["entries"]], header["size"], header["digest"])
+            index = _FastaIndex([FaiEntry(*fields) for fields in header["entries"]], header["size"], header["digest"])
             return index if header["file"] == self.key else None
 
         return unpacked(data, _MAGIC, (_VERSION,), parse)
 
-    def agrees(self, beside: _Index, scanned: _Index) -> bool:
+    def agrees(self, beside: _FastaIndex, scanned: _FastaIndex) -> bool:
         return beside == scanned
 
 
@@ -113,27 +113,33 @@ def _lines(file: File, compression: str) -> Iterator[bytes]:
 
 def _add(entries: dict[str, FaiEntry], header: bytes, offset: int, where: str) -> FaiEntry:
     name = b"".join(header[1:].split()[:1]).decode(errors="replace")
-    if not name or name in entries:
-        raise Error(f"{where}: " + (f"there are two sequences named {name!r}." if name else "a sequence has no name."))
+    if not name:
+        raise Error(f"{where}: a sequence has no name.")
+    if name in entries:
+        raise Error(f"{where}: there are two sequences named {name!r}.")
     entries[name] = FaiEntry(name, 0, offset)
     return entries[name]
 
 
 def _entries_in_place(file: File) -> list[FaiEntry]:
     entries: dict[str, FaiEntry] = {}
-    entry, offset, has_ended = None, 0, False
+    entry = None
+    offset = 0
+    has_ended = False  # A short or empty line must be the last of its chromosome.
     for number, line in enumerate(_lines(file, ""), 1):
         offset += len(line)
         text = line.rstrip(b"\r\n")
         if text.startswith(b">") and b"\r" not in text:
-            entry, has_ended = _add(entries, text, offset, f"{file.path}: line {number:,}"), False
+            entry = _add(entries, text, offset, f"{file.path}: line {number:,}")
+            has_ended = False
         elif not text:
             has_ended = True
         elif entry is None or has_ended or not text.isalpha() or len(text) > (entry.line_bases or len(text)):
             raise _UntidyError
         else:
             if not entry.length:
-                entry.line_bases, entry.line_bytes = len(text), len(line)
+                entry.line_bases = len(text)
+                entry.line_bytes = len(line)
             entry.length += len(text)
             has_ended = len(text) != entry.line_bases or len(line) != entry.line_bytes
     if not entries:

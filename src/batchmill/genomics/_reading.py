@@ -18,7 +18,7 @@ from .._sources.arrays import Arrays
 from .._storage import storage
 from .._storage.storage import PathLike
 from ._basenji import Basenji
-from ._chromosomes import some_of
+from ._chromosomes import some_names
 from ._dna import on_strand
 from ._fasta import Genome
 from ._tables import Interval, Track, read_bed, split_named
@@ -52,7 +52,7 @@ def _in_split(windows: list[Interval], split: str | Sequence[str] | None, bed: s
     """As in a build, a window with no label is for training."""
     labels = [split_named(window.label) or "train" for window in windows]
     if split is None and len(set(labels)) > 1:
-        raise Error(f"{bed} has the splits {some_of(dict.fromkeys(labels))}. Choose with split=.")
+        raise Error(f"{bed} has the splits {some_names(dict.fromkeys(labels))}. Choose with split=.")
     wanted = set(labels) if split is None else {split_named(name) or name for name in names_in("split", split)}
     for name in wanted:
         one_of(f"split in {bed}:", name, dict.fromkeys(labels))
@@ -110,12 +110,14 @@ def read_windows(
     >>> read_windows("genome.fa", "windows.bed", "cage.bw")[0]["target"].tolist()
     [[128.0], [0.0]]
     """
-    aliases, path = dict(aliases or {}), storage.locate(bed)
-    genome, targets = Genome(fasta, aliases), None
+    aliases = dict(aliases or {})
+    path = storage.locate(bed)
+    genome = Genome(fasta, aliases)
     windows = usable(_in_split(located(list(read_bed(path)), genome), split, path), genome, exclude, max_n)
     windows = oriented(windows, stranded)
     length = windows[0].end - windows[0].start
     features = {"sequence": Feature("uint8", (length,))}
+    targets = None
     if tracks is not None:
         defaults = Track("", "", clip=clip, clip_soft=clip_soft, scale=scale, sum_stat=sum_stat)
         targets = TrackSet(tracks_of(tracks, defaults), genome, aliases).targets(windows, pool_width, crop, transform)

@@ -13,7 +13,7 @@ from .._columns.column import Array
 from .._errors import Error, one_of, warn, whole_number
 from .._storage import storage
 from .._storage.storage import PathLike
-from ._chromosomes import ChromosomeNames, some_of
+from ._chromosomes import ChromosomeNames, some_names
 from ._coverage import STATISTICS, TRANSFORMS, binned, chromosomes_of, open_track
 from ._fasta import Genome
 from ._tables import Interval, Track, read_tracks, strand_pairs
@@ -92,14 +92,14 @@ class TrackSet:
         """The lengths of the chromosomes that some track has. If none, then all, so that `targets` can say why."""
         lengths, have = self._genome.lengths, set().union(*self._chroms)
         if have and (bare := [chrom for chrom in lengths if chrom not in have]):
-            warn(f"Left out {some_of(bare)}, which no track has. See aliases= (--alias).", stacklevel=3)
+            warn(f"Left out {some_names(bare)}, which no track has. See aliases= (--alias).", stacklevel=3)
         unmatched = {
             name: None
             for known, chroms in zip(self._lengths, self._chroms, strict=True)
             for name in sorted(known.keys() - chroms.values())
         }
         if have and unmatched:
-            warn(f"Left out {some_of(unmatched)}, which tracks have but the FASTA lacks.", stacklevel=3)
+            warn(f"Left out {some_names(unmatched)}, which tracks have but the FASTA lacks.", stacklevel=3)
         return {chrom: length for chrom, length in lengths.items() if chrom in have or not have}
 
     def targets(self, windows: list[Interval], pool_width: int, crop: int, transform: str) -> Targets:
@@ -112,7 +112,7 @@ class TrackSet:
                 lack = ChromosomeNames(lengths, {}).lacks(absent[0], track.file)
                 raise Error(f"The names differ: {lack}. See aliases= (--alias).")
             if absent:
-                warn(f"{track.file} lacks {some_of(absent)}, so its targets there are 0.", stacklevel=3)
+                warn(f"{track.file} lacks {some_names(absent)}, so its targets there are 0.", stacklevel=3)
             for chrom in (chrom for chrom in last if chrom in chroms):
                 window, length, expected = last[chrom], lengths[chroms[chrom]], self._genome.lengths[chrom]
                 if window.end - crop > length:

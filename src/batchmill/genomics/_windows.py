@@ -11,7 +11,7 @@ from .._errors import Error, names_in, warn, whole_number
 from .._progress import progress
 from .._storage import storage
 from .._text import counted
-from ._chromosomes import ChromosomeNames, some_of
+from ._chromosomes import ChromosomeNames, some_names
 from ._dna import N
 from ._fasta import Genome
 from ._tables import Interval, read_bed, split_named
@@ -24,7 +24,7 @@ def tiled(lengths: Mapping[str, int], length: int | None, stride: int | None) ->
     size = whole_number("length", length)
     step = size if stride is None else whole_number("stride", stride)
     if 0 < len(short := [chrom for chrom, end in lengths.items() if end < size]) < len(lengths):
-        warn(f"Left out {some_of(short)}, for being shorter than a window.", stacklevel=3)
+        warn(f"Left out {some_names(short)}, for being shorter than a window.", stacklevel=3)
     return [
         Interval(chrom, start, start + size, "", f"{chrom}:{start:,}")
         for chrom, end in lengths.items()
@@ -133,7 +133,7 @@ def labelled(
             if held_out.setdefault(found, split) != split:
                 raise Error(f"{name} is in both valid and test.")
     if folds and folds.isdisjoint(held_out):
-        warn(f"The folds {some_of(sorted(folds))} all go to train. valid= and test= may name folds.", stacklevel=3)
+        warn(f"The folds {some_names(sorted(folds))} all go to train. valid= and test= may name folds.", stacklevel=3)
     by_label = {"valid": "valid", "test": "test"} | held_out
     return [
         window._replace(label=held_out.get(window.chrom) or by_label.get(label, "train"))

@@ -13,7 +13,7 @@ from .._storage.paths import SIDE_FOLDER
 from .._storage.storage import PathLike
 
 
-class Contents(bytes):
+class FileBytes(bytes):
     """A file's bytes, which remember its `path` so that reports can name it."""
 
     path: PathLike
@@ -62,9 +62,9 @@ def _once(paths: Iterator[Path]) -> Iterator[Path]:
             yield path
 
 
-def contents_of(path: PathLike) -> Contents:
+def contents_of(path: PathLike) -> FileBytes:
     if (data := storage.read_if_present(storage.locate(path))) is None:
         raise Error(f"{path} is gone.")
-    contents = Contents(data)
+    contents = FileBytes(data)
     contents.path = path
     return contents

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._building.splitting import Splitter
+from .._building.splitting import SplitChooser
 from .._errors import Error
 from ._pipeline import Pipeline
 from ._statistics import Counter
@@ -41,7 +41,8 @@ class RandomPartition(Pipeline):
     ) -> None:
         if len(probabilities) != len(names) - 1:
             raise Error(f"{len(names)} names need {len(names) - 1} probabilities; the last gets what is left.")
-        self._splitter, self._key = Splitter(list(names), list(probabilities), seed), key
+        self._splitter = SplitChooser(list(names), list(probabilities), seed)
+        self._key = key
         super().__init__(type_, dict.fromkeys(names, type_), name)
 
     def transform(self, item: Any) -> dict[str, list[Any]]:

@@ -17,7 +17,7 @@ from .._building.sink import Sink
 from .._errors import Error
 from .._storage.identity import identify, stamps
 from .._text import without_secrets
-from ._files import Contents
+from ._files import FileBytes
 from ._ledger import Ledger
 from ._pipeline import Pipeline, as_items, count_items, feed
 from ._report import Dropped, Report
@@ -35,8 +35,8 @@ def this_process() -> tuple[str, int]:
 
 
 def _label(item: Any) -> str:
-    if isinstance(item, (Contents, os.PathLike)):
-        return without_secrets(str(item.path if isinstance(item, Contents) else item))
+    if isinstance(item, (FileBytes, os.PathLike)):
+        return without_secrets(str(item.path if isinstance(item, FileBytes) else item))
     label = repr(item[:200]) if isinstance(item, (str, bytes)) else " ".join(repr(item)[:100].split())
     return without_secrets(label)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from .._building.engine import build
-from .._building.job import Job, Summary
+from .._building.job import Additions, Job
 from .._building.output import Output
 from .._building.workers import Workers
 from .._errors import Error, one_of, whole_number
@@ -170,12 +170,12 @@ def run_pipeline(
                 raise Error(f"More than max_errors={max_errors} inputs failed. The last: {message}")
             _log.warning("Skipped: %s", message)
 
-    def finish(parts: list[Any]) -> Summary:
+    def finish(parts: list[Any]) -> Additions:
         for part in parts:
             report._add(part)
         if not any(report.outputs.values()):
             raise _nothing_produced(report)
-        return Summary(files={f"{stem}report.json": json.dumps(report.to_json(), indent=1).encode()})
+        return Additions(files={f"{stem}report.json": json.dumps(report.to_json(), indent=1).encode()})
 
     processor = Processor(pipeline, on_error == "skip", timeout, this_process())
     tasks = _tasks(processor, inputs, share=32 if executor is None else 512)
