@@ -97,3 +97,14 @@ def test_a_compiled_model_compiles_once():
 
     assert compilations(static=True) == 1
     assert compilations(static=False) > 1
+
+
+@pytest.mark.parametrize("before", [[], [lambda batch, rng: batch]])
+def test_a_short_step_that_a_resume_brings_is_named(before):
+    data = bm.from_arrays({"input_ids": [[1] * 8] * 8})
+    transform = [*before, bm.transforms.hugging_face(static=True)]
+    first, resumed = (bm.Loader(data, bm.Chunk(8, 2), transform=transform, batches_per_step=n) for n in (1, 2))
+    next(iter(first))
+    resumed.load_state_dict(first.state_dict())
+    with pytest.warns(UserWarning, match="has 1 of its 2 rows"):
+        assert [len(batch["input_ids"]) for batch in resumed] == [2, 2, 1, 1]

@@ -1,7 +1,7 @@
 """`step.targets`, against the labels that `hugging_face()` gives all the ranks."""
 
 import pickle
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
@@ -107,3 +107,28 @@ def test_padded_segments_are_whole_documents_to_a_model(stored, is_first):
                 assert stop - start - length < 4
                 found.append(ids[start : start + length].tolist())
     assert sorted(found) == sorted(ids.tolist() for ids in TOKENS)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("first", [bm.Pack(16, 2, segment_multiple=2), bm.Pack(15, 2), bm.Chunk(13, 2)])
+def test_each_stage_of_a_schedule_pads_segments_to_its_own_multiple(first, is_first):
+    run = bm.blend({"one": bm.from_arrays({"input_ids": TOKENS})}, weights={"one": 1}, tokens=400, pool=100)
+    later = bm.Pack(32, 2, segment_multiple=8, too_long="split")
+    transform = [lambda batch, rng: batch] * (not is_first) + [bm.transforms.hugging_face()]
+    options = {"transform": transform, "exclude": {"one": range(0, 40, 3)}}
+    found = list(bm.Loader(run, [(0, first), (200, later)], **options))
+    steps = sum(batch["input_ids"].shape[1] == first.length for batch in found)
+    stopped = bm.Loader(run, first, **options)
+    expected = list(islice(stopped, steps))
+    resumed = bm.Loader(run, later, **options)
+    resumed.load_state_dict(stopped.state_dict())
+    np.testing.assert_equal(found, expected + list(resumed))
+    assert 0 < steps < len(found)
+    assert not any((batch["cu_seq_lens_q"] % 8).any() for batch in found[steps:])
+
+
+def test_stages_that_differ_only_in_their_multiple_are_refused():
+    run = bm.blend({"one": bm.from_arrays({"input_ids": TOKENS})}, weights={"one": 1}, tokens=400, pool=100)
+    stages = [(0, bm.Pack(16, 2)), (200, bm.Pack(16, 2, segment_multiple=4))]
+    with pytest.raises(bm.Error, match="rows of 16 tokens differ in segment_multiple"):
+        bm.Loader(run, stages, transform=bm.transforms.hugging_face())

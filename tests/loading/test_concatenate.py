@@ -103,3 +103,42 @@ def test_strings_and_scalars_are_joined_too():
 def test_what_cannot_be_meant_is_refused(tmp_path, policy, names, message):
     with pytest.raises(bm.Error, match=message):
         bm.Loader(conforming.arrays(EXAMPLES, tmp_path), policy, concatenate=names)
+
+
+@pytest.mark.parametrize("policy", [bm.Pack(60, 2), bm.Buckets(120)])
+@pytest.mark.parametrize(("before", "after"), [([], ["b"]), (["b"], [])])
+def test_a_pool_goes_on_exactly_once_when_it_is_added_or_removed(tmp_path, policy, before, after):
+    run = blended(EXAMPLES, tmp_path, pool=10**6)
+    first, resumed = (bm.Loader(run, policy, concatenate=names, extras=["index"]) for names in (before, after))
+    batches = list(islice(first, 1))
+    resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
+    ids = [number for batch in [*batches, *resumed] for number in batch["id"][batch["index"] >= 0].tolist()]
+    assert sorted(ids[:50]) == list(range(50))
+
+
+def test_an_epoch_that_was_batched_by_it_is_refused(tmp_path):
+    data = conforming.arrays(EXAMPLES, tmp_path)
+    first = bm.Loader(data, bm.Buckets(120))
+    next(iter(first))
+    with pytest.raises(bm.Error, match="batching by 'b'. Add that to concatenate= between epochs"):
+        bm.Loader(data, bm.Buckets(120), concatenate=["b"]).load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("options", "policy"),
+    [
+        ("--pack 12 --batch-size 2 --segment-multiple 4", bm.Pack(12, 2, segment_multiple=4)),
+        ("--max-tokens 20", bm.Buckets(20)),
+        ("--batch-size 3", bm.Fixed(3)),
+    ],
+)
+def test_the_commands_take_it(tmp_path, cli, options, policy):
+    (path,) = bm.write(tmp_path / "data", EXAMPLES)
+    batches = list(bm.Loader(bm.read(path), policy, concatenate=["b"]))
+    given = [path, *options.split(), "--concatenate", "b", "--json"]
+    planned = json.loads(cli("plan", *given).out)
+    assert planned["by"] == ["a"]
+    assert planned["summary"]["steps"] == planned["policies"][0]["steps"] == len(batches)
+    fed = json.loads(cli("feed", *given).out)
+    assert fed["batches"] == len(batches)
+    assert fed["shapes"][0] == {name: list(array.shape) for name, array in batches[0].items()}

@@ -4,6 +4,7 @@ import io
 import os
 import tarfile
 import time
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pytest
 
 import batchmill as bm
 from batchmill._loading import prefetch
+from batchmill._loading.sizes import size_of
 from batchmill._sources import gathering
 from batchmill._storage import fileset
 
@@ -179,3 +181,28 @@ def test_prefetch_bounds_strings_too(tmp_path, monkeypatch, make, transform):
             time.sleep(0.05)  # The thread may run as far ahead as it is allowed to.
         most_ahead = max(most_ahead, sum(made) - taken)
     assert most_ahead <= 20
+
+
+def in_objects(value):
+    array = np.empty(1, object)
+    array[0] = value
+    return array
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"step": 1, "x": x, "n": 2}, lambda x: [[x]], in_objects])
+@pytest.mark.parametrize("large", [bytearray(40_000), np.zeros(10_000)[:5000], [1000] * 1111])
+def test_a_result_is_measured_whatever_holds_it(large, wrap):
+    assert 39_000 < size_of(wrap(large)) < 41_000
+
+
+def test_a_decoded_image_is_measured_by_its_pixels():
+    image = pytest.importorskip("PIL.Image").new("RGB", (100, 100))
+    assert size_of({"images": [image, image]}) == 80_000
+
+
+def test_a_resume_inside_a_step_loses_nothing_of_a_stage_with_fewer_lanes():
+    run = bm.blend({"web": bm.from_arrays({"input_ids": DOCUMENTS})}, weights={"web": 1}, tokens=400)
+    whole, first, resumed = (bm.Loader(run, bm.Chunk(8, 1), batches_per_step=[(0, 8), (128, 2)]) for _ in range(3))
+    list(islice(first, 14))
+    resumed.load_state_dict(first.state_dict())
+    assert plain(resumed) == plain(whole)[14:]

@@ -46,3 +46,14 @@ FIXED = {"audio": bm.Feature("float32", (4,)), "speaker": bm.Feature("int64", ()
 def test_filler_that_has_to_stay_is_marked_or_named(policy, damaged, options, last):
     assert speakers(policy, damaged, **options) == ([[1, 2, 3, 4], last], True)
     assert speakers(policy, damaged, extras=["index"], **options) == ([[1, 2, 3, 4], last], False)
+
+
+def test_padding_that_an_excluded_example_leaves_in_bare_chunks_is_marked_or_named():
+    data = bm.from_arrays({"input_ids": [[1, 2], [3, 4]]})
+    policy = bm.Chunk(4, 1, segments=False)
+    with pytest.warns(UserWarning, match="with segments=False looks like tokens"):
+        bm.Loader(data, policy, exclude=[0])
+    (batch,) = bm.Loader(data, policy, exclude=[0], extras=["valid"])
+    assert batch["input_ids"][batch["input_ids_valid"]].tolist() == [3, 4]
+    (batch,) = bm.Loader(data, policy, exclude=[0], transform=bm.transforms.hugging_face())
+    assert batch["labels"].tolist() == [[3, 4, -100, -100]]

@@ -31,6 +31,7 @@ class PolicyOptions(OptionGroup):
     ] = None
     pack: Annotated[int | None, typer.Option(help="Pack whole examples into rows of this length.")] = None
     max_segments: Annotated[int | None, typer.Option(help="The most examples in a packed row.")] = None
+    segment_multiple: Annotated[int | None, typer.Option(help="Pad each packed example to a multiple of this.")] = None
     chunk: Annotated[int | None, typer.Option(help="Join the examples, and cut rows of this length.")] = None
     overlap: Annotated[int, typer.Option(help="The tokens that neighbouring chunks share.")] = 0
     shapes: Annotated[
@@ -48,9 +49,10 @@ class PolicyOptions(OptionGroup):
             self._allow_only("chunk", "batch_size", "overlap")
             return Chunk(self.chunk, rows, self.overlap)
         if self.pack is not None:
-            self._allow_only("pack", "batch_size", "by", "too_long", "max_segments")
+            self._allow_only("pack", "batch_size", "by", "too_long", "max_segments", "segment_multiple")
             length = dict.fromkeys(self.by, self.pack) if self.by else self.pack
-            return Pack(length, rows, max_segments=self.max_segments, **too_long)
+            multiple = 1 if self.segment_multiple is None else self.segment_multiple
+            return Pack(length, rows, max_segments=self.max_segments, segment_multiple=multiple, **too_long)
         if self.batch_size is not None:
             self._allow_only("batch_size")
             return Fixed(self.batch_size)

@@ -23,6 +23,9 @@ from .scheduling import stages_of, steps_in
 class LoaderOptions(OptionGroup):
     columns: options.Columns = None
     batching: PolicyOptions
+    concatenate: Annotated[
+        list[str] | None, typer.Option(help="Join this feature over a batch's examples, with no padding. Repeatable.")
+    ] = None
     batches_per_step: Annotated[int | None, typer.Option(help="Over all ranks.  [default: one for each]")] = None
     balance: Annotated[
         int | None, typer.Option(help="Even out the cost of attention between ranks, among this many steps.")
@@ -51,6 +54,7 @@ class LoaderOptions(OptionGroup):
             world_size=world_size,
             batches_per_step=[(token, world_size if count is None else count) for token, count in counts],
             balance=self.balance,
+            concatenate=self.concatenate or (),
             skip_steps=None if self.skip_steps is None else steps_in(self.skip_steps),
             **more,
         )

@@ -20,6 +20,7 @@ _CHANGEABLE = (
     "batches-per-step",
     "overlap",
     "max-segments",
+    "segment-multiple",
     "max-length",
     "too-long",
 )

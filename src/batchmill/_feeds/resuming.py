@@ -102,6 +102,8 @@ def _cells(plan: Plan, grouping: Grouping, seen: Array | None) -> Cells:
     measures = [grouping.by, *(by for by, _ in grouping.limits)]
     for by in measures:
         for name, _ in by:
+            if name in plan.settings.concatenated:
+                raise Error(f"The state was saved while batching by {name!r}. Add that to concatenate= between epochs.")
             if name not in plan.census.schema:
                 raise Error(f"The state was saved while batching by {name!r}, which the dataset now lacks.")
     if seen is None and grouping == plan.cells.grouping:

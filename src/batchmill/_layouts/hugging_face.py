@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +17,8 @@ from .._loading.layout import Layout
 from .._loading.learning import ATTENTION_MASK, Learning, companion
 from .._loading.run_transform import Batch, Batching, RunTransform
 from .._loading.token_rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows, is_unknown_mask, starts_of
-from .._planning.policies import Pack
+from .._planning.policies import Chunk, Pack
+from .._planning.policy import Policy
 from .media import media_among, media_inputs
 from .rotary import rotary_positions
 from .static import StaticShapes, may_split_examples
@@ -28,14 +28,14 @@ _WRITTEN = ("input_ids", "seq_idx", "cu_seq_lens_q", "cu_seq_lens_k", "max_lengt
 
 @dataclass(frozen=True)
 class HuggingFace(RunTransform):
-    """`concatenated` and `segment_multiple` are the loader's, once it is `fitted` to one."""
+    """`concatenated` and, by the length of a row, the `segment_multiples` are a loader's, once it is `fitted`."""
 
     feature: str
     labels: str | None
     keep: tuple[str, ...]
     static: StaticShapes | None = None
     concatenated: tuple[str, ...] = ()
-    segment_multiple: int = 1
+    segment_multiples: dict[int, int] = field(default_factory=dict, hash=False)
     _warnings: Warnings = field(default_factory=Warnings, compare=False, repr=False)
 
     added_bytes = 28  # an int64 id, a label, a position and a document's number
@@ -45,12 +45,11 @@ class HuggingFace(RunTransform):
         return Learning.of(self.feature, self.labels, names)
 
     def fitted(self, batching: Batching) -> HuggingFace:
-        multiples = [policy.segment_multiple for policy in batching.policies if isinstance(policy, Pack)]
         return replace(
             self,
             static=self.static and self.static.fitted(batching),
             concatenated=batching.concatenated,
-            segment_multiple=math.gcd(*multiples) or 1,
+            segment_multiples=_segment_multiples(batching.policies, self.feature),
             _warnings=Warnings(),
         )
 
@@ -66,6 +65,7 @@ class HuggingFace(RunTransform):
         passed_on = self._media(batch, rows)
         result |= rotary_positions(rows, result, passed_on, self._warnings)
         if self.static:
+            self.static.check_is_full(len(rows.tokens), self._warnings)
             self.static.check_is_padded(passed_on, rows)
         for name in self.keep:
             one_of("feature to keep", name, batch)
@@ -87,9 +87,11 @@ class HuggingFace(RunTransform):
 
     def _packed(self, layout: Layout, tokens: Array, targets: Array, names: Collection[str]) -> list[Batch]:
         """For each batch of a layout. `names` are the features that the data has."""
-        if self.segment_multiple > 1:
+        _, width = layout.shapes[0]
+        multiple = self.segment_multiples.get(width, 1)
+        if multiple > 1:
             targets = np.where(layout.is_real(), targets.ravel(), np.int64(IGNORED_LABEL))
-            layout = _with_padded_segments(layout, self.segment_multiple)
+            layout = _with_padded_segments(layout, multiple)
         batches = _packed_arguments(layout, tokens, targets)
         if self.static:
             self.static.pad_boundaries(batches, may_split_examples(self.feature, names))
@@ -116,6 +118,8 @@ class HuggingFace(RunTransform):
                 usual = (1,) if is_attention else (0, 1)
                 if not np.isin(flats[name][layout.is_real()], usual).all():
                     return None
+        if self.static:
+            self.static.check_is_full(min(rows for rows, _ in layout.shapes), self._warnings)
         targets = learning.targets(flats) if learning.masks else flats[learning.labels]
         return self._packed(layout, flats[self.feature], targets, flats)
 
@@ -124,6 +128,24 @@ class HuggingFace(RunTransform):
         if media_among(others) or companion(self.feature, POSITIONS, others):
             return True
         return any(name in (DOCUMENT_LENGTHS, *_WRITTEN) or is_unknown_mask(name) for name in others)
+
+
+def _segment_multiples(policies: Iterable[Policy], feature: str) -> dict[int, int]:
+    """By the length of a row, which is all that tells a layout which stage a batch is from."""
+    multiples: dict[int, int] = {}
+    for policy in policies:
+        if not isinstance(policy, (Pack, Chunk)):
+            continue
+        length = policy.length
+        if not isinstance(length, int):
+            length = length.get(feature, min(length.values()))  # If it is not named, it is cut alike with those.
+        multiple = policy.segment_multiple if isinstance(policy, Pack) else 1
+        if multiples.setdefault(length, multiple) != multiple:
+            raise Error(
+                f"Stages with rows of {length:,} tokens differ in segment_multiple, and hugging_face() cannot tell "
+                "them apart. Give them the same, or stop there and resume under the other policy."
+            )
+    return multiples
 
 
 def _padded_arguments(rows: TokenRows) -> Batch:

@@ -74,7 +74,7 @@ class Preference(RunTransform):
         sides = [TokenRows(batch, name, None, self._warnings) for name in names]
         if any(side.is_packed for side in sides):
             raise Error(_NO_PACKING)
-        is_pair = sides[0].examples.any(axis=1) | sides[1].examples.any(axis=1)
+        is_pair = np.logical_or(sides[0].examples.any(axis=1), sides[1].examples.any(axis=1))
         for name, side in zip(names, sides, strict=True):
             self._check_side(name, side, is_pair)
         result = {

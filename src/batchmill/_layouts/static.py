@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._errors import Error
+from .._errors import Error, Warnings
 from .._loading.learning import ATTENTION_MASK, companion
 from .._loading.run_transform import Batch, Batching
 from .._loading.token_rows import DOCUMENT_LENGTHS, POSITIONS, TokenRows
@@ -27,11 +27,14 @@ class StaticShapes:
     max_documents: int | None
     most_in_a_row: int | None = None
     has_fixed_columns: bool = True
+    fewest_rows: int = 0
 
     def fitted(self, batching: Batching) -> StaticShapes:
+        rows = []
         for policy in batching.policies:
             if not isinstance(policy, (Pack, Chunk)):
                 raise Error(f"static=True needs Pack or Chunk, since {type(policy).__name__} makes several shapes.")
+            rows.append(policy.rows)
         if batching.concatenated:
             raise Error(
                 f"static=True cannot give {batching.concatenated[0]!r} one shape, since concatenate= leaves it with no "
@@ -41,7 +44,16 @@ class StaticShapes:
             raise Error('static=True needs every batch to have all its rows. Pass remainder="drop" or "pad".')
         bounds = [_most_in_a_row(policy) for policy in batching.policies]
         most = None if None in bounds else max(bound for bound in bounds if bound)
-        return replace(self, most_in_a_row=most, has_fixed_columns=batching.has_fixed_columns)
+        return replace(self, most_in_a_row=most, has_fixed_columns=batching.has_fixed_columns, fewest_rows=min(rows))
+
+    def check_is_full(self, rows: int, warnings: Warnings) -> None:
+        """An epoch of whole steps may end in a short one once it is resumed under other settings."""
+        if rows < self.fewest_rows:
+            warnings.give(
+                "static",
+                f"A batch has {rows:,} of its {self.fewest_rows:,} rows, which is a new shape in spite of static=True. "
+                'Pass remainder="drop" or "pad".',
+            )
 
     def pad_boundaries(self, batches: list[Batch], may_be_split: bool) -> None:
         """In place. The documents that are added are empty, and lie at the end."""

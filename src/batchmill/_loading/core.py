@@ -23,7 +23,7 @@ from .._feeds.marks import CursorMark
 from .._feeds.summary import Summary
 from .._sources.generator import Stream
 from .._sources.source import corrections_of
-from .fitting import fitted
+from .fitting import fitted, hides_padding
 from .framework import Framework
 from .history import History
 from .iterator import DeliveryOptions, EpochIterator
@@ -78,6 +78,12 @@ class LoaderCore:
             warn(
                 'To keep the shapes, an excluded example leaves a filler row. Ask for the extra "index" or "valid" to '
                 "tell such rows from real ones.",
+                stacklevel=3,
+            )
+        if len(left_out.examples) and hides_padding(delivery, options):
+            warn(
+                "An excluded example leaves padding, which with segments=False looks like tokens. Ask for the extra "
+                '"valid".',
                 stacklevel=3,
             )
 

@@ -24,6 +24,9 @@ class Lineup:
         return self.step_range.steps.start + step, batches_before
 
     def batch_at(self, step: int, batches_before: int) -> int:
+        """The first batch at that place or after it. An earlier step may have had more lanes than these."""
+        if step < self.step_range.steps.start:
+            return 0
         return (step - self.step_range.steps.start) * len(self.lanes) + batches_before
 
     def draw(self, start: int, stop: int) -> Draw:

@@ -60,7 +60,7 @@ class Portioner:
                     open_together(step_range.source.file_sets())
                 is_open = True
                 lineup = Lineup(step_range, self._share.lanes_of(step_range.lanes))
-                yield from self._portions_of(lineup, max(0, lineup.batch_at(step, batches_into_step)))
+                yield from self._portions_of(lineup, lineup.batch_at(step, batches_into_step))
                 del step_range, lineup  # They can keep staged files alive, and the wait for the next may be long.
 
     def _portions_of(self, lineup: Lineup, start: int) -> Iterator[Portion]:

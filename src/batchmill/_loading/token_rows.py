@@ -69,7 +69,8 @@ class TokenRows:
         marks = marks_of(self._batch, feature)
         if marks is None:
             raise Error(
-                'To tell tokens from padding, this transform needs Pack or Chunk, or a Loader with extras=["valid"].'
+                'To tell tokens from padding, this transform needs Pack or Chunk, or a Loader with extras=["valid"]. '
+                "With segments=False, Chunk needs that extra too."
             )
         return marks
 

@@ -57,4 +57,7 @@ def _pack_for(census: Census, names: list[str], longest: int, budget: int) -> Pa
     power_of_two = 1 << (longest - 1).bit_length()
     length = min(budget, max(_SHORTEST_ROW, power_of_two))
     varying = {name for name, feature in census.schema.items() if is_variable(feature)}
-    return Pack(dict.fromkeys({*names} | varying, length), budget // length, too_long="truncate")
+    pack = Pack(dict.fromkeys({*names} | varying, length), budget // length, too_long="truncate")
+    if census.concatenated:  # Such an example may not be cut.
+        return replace(pack, too_long="drop")
+    return pack

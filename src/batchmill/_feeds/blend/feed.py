@@ -32,9 +32,7 @@ class BlendFeed(Feed):
         joined = census_of(blend._joined)
         units = Units.under(options.settings)
         unit_settings = UnitSettings(units.settings, are_rows=units.rows is not None)
-        sources = planned_sources(
-            blend, replace(joined, counted=blend._by).without(concatenated), unit_settings, options
-        )
+        sources = planned_sources(blend, replace(joined, counted=blend._by), unit_settings, options)
         self._plans = [source.plan for source in sources if source.averages.units]
         self._form = self._plans[0].form
         if isinstance(policy, Chunk) and blend._by not in (None, *self._form.cut):

@@ -91,6 +91,7 @@ class PlannedSource:
         self._options = options
         self._share = max(stage.shares.get(name, 0) for stage in blend._stages)
         # It has its own lengths, but the features of all the sources, so that its units fit together with theirs.
+        # The concatenated ones stay, since a pool may have been begun under settings that batched by them.
         self._whole = replace(
             cached_census(self.source),
             schema=joined.schema,
@@ -125,7 +126,7 @@ class PlannedSource:
 
     def _mean_length(self) -> float:
         with self.named_in_errors():
-            counted = self.unit_settings.policy._counted(self._whole)
+            counted = self.unit_settings.policy._counted(self._whole.without(self.unit_settings.concatenated))
         if counted is None:
             return 1
         size = int(np.clip(self._share * _SAMPLE_OF_ALL_SOURCES, *_SAMPLED_LENGTHS))
