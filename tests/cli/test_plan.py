@@ -44,6 +44,8 @@ def test_the_plan_is_what_the_loader_then_does(cli, prefix, cache, options, poli
 
 def test_the_table_and_the_picture(cli, prefix, tmp_path):
     shown = cli("plan", prefix, "--shapes", 4, "--plot", tmp_path / "plan.png").out
+    longest = [max(map(len, example.values())) for example in bm.read(prefix)]
+    assert f"the longest of a, b: length {min(longest)} to {max(longest)}, mean {np.mean(longest):.1f}" in shown
     assert "* Buckets(4096, shapes=4)" in shown
     assert "No example is dropped or cut." in shown
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")

@@ -192,6 +192,27 @@ def test_text_converted_with_gpt2_decodes_back_to_itself(convert):
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("a.md", "--per file", "For text, pass --format text."),
+        ("a.jsonl", "--chat messages --tokenizer bytes --to megatron", "Leave out --to megatron."),
+    ],
+)
+def test_options_that_do_not_fit_name_the_way_out(convert, name, options, message):
+    assert message in convert({name: JSONL}, options, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("out", "to", "advice"),
+    [("a.parquet", "tfrecord", "parquet"), ("a.bin", "parquet", "megatron"), ("a.parquet", "parquet", None)],
+)
+def test_a_prefix_with_the_ending_of_another_format_gets_a_warning(cli, tmp_path, out, to, advice):
+    (tmp_path / "in.txt").write_text("text")
+    warned = cli("convert", tmp_path / "in.txt", "--out", tmp_path / out, "--to", to).err
+    assert warned.endswith(f"pass --to {advice}.\n") if advice else not warned
+
+
 def test_an_archive_is_refused_whole(convert):
     assert "a.zip is an archive" in convert({"a.zip": b"PK\3\4"}, "--format text", fails=True)
 

@@ -20,6 +20,7 @@ from .._converting.tokens.account import NOTE
 from .._converting.tokens.chats import LEARNED, TOKENS, ChatOptions, Chats
 from .._converting.tokens.tokenizing import DOUBLED, Tokenizer
 from .._errors import Error, one_of, warn, whole_number
+from .._formats.manifest import ENDINGS
 from .._formats.request import Request
 from .._opening.reading import token_options
 from .._schema import Feature, schema_to_json
@@ -86,6 +87,12 @@ def _check_chat_options(chat: ChatOptions, template: str | None) -> None:
         )
     if chat.splits_turns and len(chat.columns) > 1:
         raise Error("--split-turns takes one --chat, since the two sides of a pair may differ in their turns.")
+
+
+def _warn_of_other_ending(out: str, to: str) -> None:
+    for name, endings in ENDINGS.items():
+        if name != to and out.endswith(tuple(filter(None, endings))):
+            warn(f"--out {out} is only a prefix, and the format is {to}. For {name}, pass --to {name}.")
 
 
 def _warnings(counts: Counter[str]) -> list[str]:
@@ -191,6 +198,8 @@ def convert(
     _check_chat_options(chat, template)
     if has_chats and append and not tokenized:
         raise Error("--append does not go with --chat, whose template ends each turn. See --template.")
+    if chats and not prompt_only and to == "megatron":
+        raise Error("--chat writes labels beside the ids, and Megatron's files hold only ids. Leave out --to megatron.")
     loaded = Tokenizer.named(tokenizer, append, special_tokens) if tokenizer else None
     reading = Reading(
         columns=list(dict.fromkeys(columns or [])),
@@ -217,6 +226,7 @@ def convert(
         split_by=split_by or [],
     )
     output = Output(out, shards, "shuffled" if shuffle else "runs", compression, format=to)
+    _warn_of_other_ending(out, to)
     flags = stored.FLAGS | {"split": "--input-split"}
     request = Request(split=input_split, config=config, tokens=token_options(dtype, end, begin), flags=flags)
     with options.cluster(scheduler) as executor:

@@ -54,7 +54,7 @@ def numbers_in(option: str, text: str) -> list[int]:
     except (ValueError, ZeroDivisionError):
         values = []
     if not values or any(value.denominator != 1 for value in values):
-        raise Error(f"{option} takes whole numbers, not {text!r}.")
+        raise Error(f"{option} takes whole numbers, such as 4096 or 1e9, not {text!r}.")
     return list(map(int, values))
 
 

@@ -153,7 +153,9 @@ def _show(census: Census, by: By, surveys: dict[str, Survey]) -> None:
     names = ", ".join(name for name, _ in by)
     heading = f"{census.count:,} examples"
     if by and census.count:
-        heading += f"; {names}: longest {lengths[0]:,} to {lengths[-1]:,}, mean {lengths @ counts / census.count:,.1f}"
+        measured = names if len(by) == 1 else f"the longest of {names}"
+        mean = lengths @ counts / census.count
+        heading += f"; {measured}: length {lengths[0]:,} to {lengths[-1]:,}, mean {mean:,.1f}"
     say(heading)
     say()
     reasons = [r for r in next(iter(surveys.values())).counts if any(found.counts[r] for found in surveys.values())]

@@ -171,7 +171,7 @@ def _attempt(
     if recipe.chats and not is_text:
         raise Error(f"--chat reads JSON, JSONL, Parquet and CSV, but {listing.paths[0]} is read as {kind}.")
     if recipe.reading.text_unit != "line" and kind != "text":
-        raise Error(f"--per is for plain text, but {listing.paths[0]} is read as {kind}. See --format.")
+        raise Error(f"--per is for plain text, but {listing.paths[0]} is read as {kind}. For text, pass --format text.")
     if isinstance(found, Stored) and kind != "tfrecord":
         source = _stored(found, recipe)
         files = files_of(source)

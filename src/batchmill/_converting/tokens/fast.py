@@ -1,4 +1,10 @@
-"""Tokenising with gigatoken, and the bounds within which it gives the reference's ids in limited memory."""
+"""Tokenising with gigatoken, and the bounds within which it gives the reference's ids in limited memory.
+
+It was the fastest of the libraries that install beside Transformers. On English manuals with GPT-2's vocabulary,
+fastokens 0.3 took about three times its CPU time, kitoken 0.11 about ten times, and tokenizers 0.23 about sixty.
+tiktoken reads no tokenizer.json. tokenizers 1.0 comes close, but Transformers 5 does not accept it. gigatoken is young,
+so the `convert` extra allows only the minor version that was tested.
+"""
 
 from __future__ import annotations
 
