@@ -13,13 +13,12 @@ from ._layouts.shifted import width_under
 from ._planning.policies import Chunk
 from ._planning.policy import Policy
 from ._torch import megatron_run
-from ._torch.importing import module_with
+from ._torch.hooks import MEGATRON_CORE, module_with
 from ._torch.ramping import RampedSteps
 from ._torch.stepping import evaluation_options, loader_options, packed_policies
 
 __all__ = ["Loader", "provider"]
 
-_CORE = "Megatron-Core 0.16 to 0.21"
 _CALCULATOR = "_GLOBAL_NUM_MICROBATCHES_CALCULATOR"
 
 
@@ -54,7 +53,7 @@ def provider(
     """
 
     def datasets_provider(sample_counts: Any = None, vp_stage: int | None = None) -> tuple[Any, Any, Any]:
-        run = megatron_run.Run()
+        run = megatron_run.MegatronRun()
         own_policy = Chunk(run.seq_length + 1, run.rows, overlap=1) if policy is None else policy
         _check_shapes(own_policy, feature, run.rows, run.seq_length)
         run.check_segments(own_policy)
@@ -96,13 +95,12 @@ class Loader:
     >>> loader.close()
     """
 
-    is_save_state_rank_independent = True
+    is_save_state_rank_independent = True  # Megatron then has only one rank save it.
 
     def __init__(self, dataset: Any, policy: Policy | Sequence[tuple[int, Policy]], **options: Any) -> None:
         share = _data_parallel_share()
-        calculator = getattr(
-            module_with("megatron.core.num_microbatches_calculator", [_CALCULATOR], _CORE), _CALCULATOR
-        )
+        calculators = module_with("megatron.core.num_microbatches_calculator", [_CALCULATOR], MEGATRON_CORE)
+        calculator = getattr(calculators, _CALCULATOR)
         if calculator is None:
             raise Error("Megatron has no batch size yet. Call init_num_microbatches_calculator() first.")
         options = _with_layout(options, megatron())
@@ -134,7 +132,7 @@ class Loader:
 def _data_parallel_share() -> dict[str, Any]:
     """Tensor, context and pipeline peers have the same."""
     groups = module_with(
-        "megatron.core.parallel_state", ["get_data_parallel_rank", "get_data_parallel_world_size"], _CORE
+        "megatron.core.parallel_state", ["get_data_parallel_rank", "get_data_parallel_world_size"], MEGATRON_CORE
     )
     world_size = groups.get_data_parallel_world_size()
     if not world_size:

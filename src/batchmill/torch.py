@@ -50,7 +50,8 @@ def prepare(accelerator: Any, *objects: Any) -> Any:
 
 
 class _Torch(seam.Framework):
-    widens = replaces_data_loader = True
+    widens = True
+    replaces_data_loader = True
 
     def __init__(self, follows_group: bool, mover: Mover) -> None:
         self._follows_group = follows_group
@@ -124,7 +125,7 @@ class Loader(seam.FrameworkLoader):
 
     @property
     def sampler(self) -> Any:
-        return _Steps(self)
+        return _Sampler(self)
 
     batch_sampler = dataset = sampler
     prefetch_factor = None
@@ -137,13 +138,15 @@ class Loader(seam.FrameworkLoader):
 _ADVICE = "Use batchmill.torch.Loader in its place; with the Trainer, return it from get_train_dataloader()."
 
 
-class _Steps:
+class _Sampler:
     """A loader's epoch as a sampler of step numbers, and as a dataset that must be asked for them in order."""
 
     batch_size = 1  # Lightning's DeepSpeed strategy asks, only for its logs.
 
     def __init__(self, loader: Loader) -> None:
-        self._loader, self._batches, self._next = loader, iter(list[Any]()), -1
+        self._loader = loader
+        self._batches: Iterator[Any] = iter(())
+        self._next = -1
 
     def set_epoch(self, epoch: int) -> None:
         self._loader.set_epoch(epoch)

@@ -34,7 +34,7 @@ def configure(
     Training ends when a blend does, if not before.
 
     Args:
-        config: A `Trainer.Config`. Its sizes are read when the trainer is built, so they may still change.
+        config: A `Trainer.Config`. Its sizes are read when the trainer is built, so build this one, and not a copy.
         dataset: A run from `blend`, or a dataset, which is repeated.
         policy: `Chunk` or `Pack`, whose rows together have the tokens of a microbatch. By default it is `Chunk`, with
             an overlap of 1 and rows of `max_context_length`.
@@ -99,7 +99,7 @@ def _loader(
     transform: list[Any],
     **options: Any,
 ) -> _torch.Loader:
-    """A microbatch has so many `tokens`."""
+    """For microbatches of so many `tokens`. The keywords are known only once the trainer is built."""
     if policy is None:
         width = min(tokens, context_length)
         policy = Chunk(width + 1, tokens // width, overlap=1)

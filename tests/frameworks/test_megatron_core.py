@@ -153,5 +153,5 @@ def test_what_megatron_cannot_follow_is_refused(as_rank, policy, options, messag
 def test_a_missing_hook_names_the_versions_that_have_it(as_rank, monkeypatch):
     as_rank(0, 1)
     monkeypatch.delattr("megatron.core.parallel_state.get_data_parallel_rank")
-    with pytest.raises(bm.Error, match="has no get_data_parallel_rank.* Install Megatron-Core 0.16 to 0.21"):
+    with pytest.raises(bm.Error, match="needs get_data_parallel_rank, .* Install megatron-core 0.16 to 0.21"):
         bm.megatron.Loader(pretraining.blend(), POLICY)

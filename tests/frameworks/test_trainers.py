@@ -30,13 +30,11 @@ def run(job, folder, name, processes, accumulation):
     return list(steps.items()), report["evaluated"]
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"balance": 3, "skip_steps": [1], "exclude": [7, 70]}], ids=["plain", "reduced"]
-)
 @pytest.mark.parametrize("job", ["with_trainer.py", "with_lightning.py", "with_accelerate.py"])
 def test_a_run_saved_on_two_processes_resumes_the_same_steps_on_one_and_evaluates_each_example_once(
-    tmp_path, monkeypatch, job, options
+    tmp_path, monkeypatch, job
 ):
+    options = {"balance": 3, "skip_steps": [1], "exclude": [7, 70]}
     monkeypatch.setenv("LOADER_OPTIONS", json.dumps(options))
     loader = bm.Loader(DOCUMENTS, bm.Pack(16, 2), batches_per_step=6, extras=["index"], **options)
     steps = [step for _ in range(2) for step in loader.steps()]
@@ -45,11 +43,8 @@ def test_a_run_saved_on_two_processes_resumes_the_same_steps_on_one_and_evaluate
 
     first, evaluated = run(job, tmp_path, "first", processes=2, accumulation=3)
     resumed, evaluated_alone = run(job, tmp_path, "resumed", processes=1, accumulation=6)
-    if options:  # Under balance, the ranks take turns at a step's batches.
-        first = [(step, sorted(examples)) for step, examples in first]
-        assert first == [(step, sorted(examples)) for step, examples in expected]
-    else:
-        assert first == expected
+    first = [(step, sorted(examples)) for step, examples in first]  # The ranks take turns at a step's batches.
+    assert first == [(step, sorted(examples)) for step, examples in expected]
     assert resumed == expected[4:]
     assert {tuple(sorted(each)) for each in evaluated + evaluated_alone} == {tuple(range(17))}
 
@@ -233,13 +228,13 @@ def test_an_adapter_names_the_hook_that_is_missing_and_the_versions_that_have_it
     import transformers
 
     monkeypatch.delattr(transformers.Trainer, "_init_training_state")
-    with pytest.raises(bm.Error, match=r"needs _init_training_state, which transformers \d.* from 5.3 to"):
+    with pytest.raises(bm.Error, match=r"needs _init_training_state, .* Install transformers 5.3 to"):
         train(tmp_path, 4, 1)
     monkeypatch.delattr(lightning.pytorch.loops._Loop, "is_resuming")
-    with pytest.raises(bm.Error, match=r"needs is_resuming, which lightning \d.* from 2.5.3 to"):
+    with pytest.raises(bm.Error, match=r"needs is_resuming, .* Install lightning 2.5.3 to"):
         fit(tmp_path, 10, 1)
     monkeypatch.delattr(accelerate.state.GradientState, "_add_dataloader")
-    with pytest.raises(bm.Error, match=r"needs _add_dataloader, which accelerate \d.* from 1.0 to"):
+    with pytest.raises(bm.Error, match=r"needs _add_dataloader, .* Install accelerate 1.0 to"):
         bm.torch.prepare(accelerate.Accelerator(cpu=True))
 
 

@@ -14,7 +14,7 @@ from .._kernels.codes import IGNORED_LABEL
 from .._loading.learning import Learning
 from .._loading.run_transform import Batch, RunTransform
 from .._loading.token_rows import TokenRows, starts_of
-from .media import media_among
+from .media import warn_of_media
 from .shifted import counted_from
 
 
@@ -46,8 +46,7 @@ class MaxText(RunTransform):
             "targets_segmentation": documents * has_target,
         }
         rows.warn_of_unused(result)
-        if media := media_among(batch):
-            self._warnings.give("media", f"maxtext() is for text, and leaves out {media}. See columns=.")
+        warn_of_media("maxtext()", batch, self._warnings)
         return result
 
     def _narrowed(self, ids: Array) -> Array:

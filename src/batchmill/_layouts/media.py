@@ -7,6 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from .._columns.column import Array
+from .._errors import Warnings
 from .._loading.run_transform import Batch
 from .._loading.token_rows import TokenRows, marks_of
 
@@ -38,6 +39,12 @@ _SIGNS_OF_PATCHES = {"spatial_shapes", "image_position_ids", "image_token_poolin
 def media_among(names: Collection[str]) -> list[str]:
     media = [name for name in names if name in _AXES_OF_ONE_ITEM or name in _BY_TOKEN]
     return media + [name for name in _BY_TOKEN_BESIDE_MEDIA if media and name in names]
+
+
+def warn_of_media(layout: str, names: Collection[str], warnings: Warnings) -> None:
+    """For a `layout` that passes none on."""
+    if media := media_among(names):
+        warnings.give("media", f"{layout} is for text, and leaves out {media}. See columns=.")
 
 
 def media_inputs(batch: Batch, rows: TokenRows, leave_out: Collection[str] = ()) -> Batch:

@@ -16,7 +16,7 @@ from .._loading.run_transform import Batch, Batching, RunTransform
 from .._loading.token_rows import TokenRows
 from .._loading.transforming import Transform
 from .._planning.policies import Chunk, Pack
-from .media import media_among
+from .media import warn_of_media
 from .shifted import ShiftedRows, counted_from, width_under
 
 
@@ -119,8 +119,7 @@ class Megatron(RunTransform):
         if self.create_attention_mask:
             result["attention_mask"] = self._attention_mask(shifted)
         rows.warn_of_unused(result)
-        if media := media_among(batch):
-            self._warnings.give("media", f"megatron() is for text, and leaves out {media}. See columns=.")
+        warn_of_media("megatron()", batch, self._warnings)
         return result
 
     def _positions(self, rows: TokenRows, shifted: ShiftedRows) -> Array:

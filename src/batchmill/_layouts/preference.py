@@ -16,7 +16,7 @@ from .._loading.run_transform import Batch, Batching, RunTransform
 from .._loading.token_rows import TokenRows, marks_of
 from .._loading.transforming import Transform
 from .._planning.policies import Chunk, Pack
-from .media import media_among
+from .media import warn_of_media
 
 _WRITTEN = ("input_ids", ATTENTION_MASK, "completion_mask")
 _PROMPTS = ("prompt_ids", "prompt_input_ids")  # as TRL stores a prompt, apart from the answers
@@ -113,9 +113,9 @@ class Preference(RunTransform):
             )
 
     def _warn_of_left_out(self, batch: Batch) -> None:
-        if media := [name for name in media_among(batch) if name not in self.keep]:
-            self._warnings.give("media", f"preference() is for text, and leaves out {media}. See columns=.")
-        prompts = [name for name in _PROMPTS if name in batch and name not in self.keep]
+        left_out = [name for name in batch if name not in self.keep]
+        warn_of_media("preference()", left_out, self._warnings)
+        prompts = [name for name in _PROMPTS if name in left_out]
         if prompts and self.learning(batch).labels == self.chosen:
             self._warnings.give(
                 "prompt",

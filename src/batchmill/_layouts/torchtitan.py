@@ -13,7 +13,7 @@ from .._kernels.codes import IGNORED_LABEL
 from .._loading.learning import Learning
 from .._loading.run_transform import Batch, RunTransform
 from .._loading.token_rows import TokenRows
-from .media import media_among
+from .media import warn_of_media
 from .shifted import ShiftedRows, counted_from
 
 
@@ -47,10 +47,7 @@ class TorchTitan(RunTransform):
             "padding_mask": ~shifted.is_real.ravel(),
         }
         rows.warn_of_unused(result)
-        if media := media_among(batch):
-            self._warnings.give(
-                "media", f"The loader for torchtitan is for text, and leaves out {media}. See columns=."
-            )
+        warn_of_media("The loader for torchtitan", batch, self._warnings)
         return result
 
     def _check_documents(self, count: int) -> None:

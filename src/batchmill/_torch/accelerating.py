@@ -14,7 +14,7 @@ from accelerate.utils import gather_object, is_torch_tensor, recursively_apply
 from accelerate.utils.deepspeed import DummyScheduler
 
 from .._loading import seam
-from .hooks import check_hooks
+from .hooks import ACCELERATE, check_hooks
 from .learned import LearnedPosition
 from .parallelism import Parallelism, adopt
 from .prepared import PreparedLoader, gather_rows
@@ -24,8 +24,8 @@ _MICRO_BATCH = "train_micro_batch_size_per_gpu"
 
 
 def prepare(accelerator: Any, objects: tuple[Any, ...]) -> Any:
-    check_hooks("prepare()", accelerator.gradient_state, ("_add_dataloader", "_remove_dataloader"), "accelerate", "1.0")
-    check_hooks("prepare()", accelerator, ("_optimizers", "step"), "accelerate", "1.0")
+    check_hooks(accelerator.gradient_state, ("_add_dataloader", "_remove_dataloader"), ACCELERATE)
+    check_hooks(accelerator, ("_optimizers", "step"), ACCELERATE)
     loaders = [each for each in objects if isinstance(each, seam.FrameworkLoader)]
     has_data_loader = any(isinstance(each, torch.utils.data.DataLoader) for each in objects)
     is_for_data_loader = has_data_loader and not loaders

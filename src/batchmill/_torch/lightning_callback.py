@@ -10,7 +10,7 @@ from typing import Any
 
 from .._errors import Error
 from .._loading import seam
-from .hooks import check_hooks
+from .hooks import LIGHTNING, check_hooks
 
 # Lightning comes under two names, and the Trainer of one refuses the callbacks of the other.
 _has_only_old_name = "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules
@@ -36,8 +36,7 @@ class LoaderCallback(_Callback):  # type: ignore[misc]
     _learned: _Learned | None = None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        package = _Callback.__module__.partition(".")[0]
-        check_hooks("lightning_callback()", trainer.fit_loop, _FIT_LOOP_HOOKS, package, "2.5.3")
+        check_hooks(trainer.fit_loop, _FIT_LOOP_HOOKS, LIGHTNING)
         source = trainer.fit_loop._data_source
         source.dataloader = partial(self._adopt, source, trainer.accumulate_grad_batches)
         if stage == "fit":

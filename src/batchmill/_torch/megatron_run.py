@@ -10,24 +10,25 @@ from typing import Any
 from .._errors import Error, require, warn
 from .._loading import seam
 from .._planning.policies import Pack
-from .importing import module_with
+from .hooks import MEGATRON_TRAINER, module_with
 from .ramping import RampedSteps
 from .stepping import packed_policies, warn_of_early_end
 
-_VERSIONS = "Megatron-Core 0.21"
 # Megatron writes a state into "iter_N/mp_rank_00". Beside the weights, that would pass for a checkpoint of its oldest
 # format, so states have a folder of their own.
 _STATES = "dataloader"
 _STATE_FILE = "mp_rank_00*/train_dataloader_dprank000.pt"
 
 
-class Run:
+class MegatronRun:
     """The settings and the counters of a call of `pretrain`, which has loaded its checkpoint by now."""
 
     def __init__(self) -> None:
-        training = module_with("megatron.training", ["get_args", "get_run_config", "get_train_state"], _VERSIONS)
-        module_with("megatron.training.checkpointing", ["maybe_save_dataloader_state"], _VERSIONS)
-        lengths = module_with("megatron.training.datasets.utils", ["get_training_data_sequence_length"], _VERSIONS)
+        training = module_with("megatron.training", ["get_args", "get_run_config", "get_train_state"], MEGATRON_TRAINER)
+        module_with("megatron.training.checkpointing", ["maybe_save_dataloader_state"], MEGATRON_TRAINER)
+        lengths = module_with(
+            "megatron.training.datasets.utils", ["get_training_data_sequence_length"], MEGATRON_TRAINER
+        )
         self.args = training.get_args()
         self.config = training.get_run_config()
         self.counters = training.get_train_state()
@@ -87,7 +88,7 @@ class Training:
 
     is_save_state_rank_independent = True
 
-    def __init__(self, run: Run, steps: RampedSteps) -> None:
+    def __init__(self, run: MegatronRun, steps: RampedSteps) -> None:
         self._counters = run.counters
         self._steps = steps
         if run.counters.iteration:
@@ -136,7 +137,7 @@ class Evaluation:
 
 
 def evaluation(
-    run: Run, make_loader: Callable[..., Any], dataset: Any, policy: Any, is_test: bool
+    run: MegatronRun, make_loader: Callable[..., Any], dataset: Any, policy: Any, is_test: bool
 ) -> Evaluation | None:
     """Like Megatron's own loader, one for validation goes on after the samples that were consumed."""
     settings = run.config.validation

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._errors import Error
 from .._loading import seam
-from .stepping import Position, Steps
+from .stepping import CountedSteps, Position
 
 _FAR = 1 << 40  # steps
 
@@ -47,7 +47,7 @@ class RampedSteps:
         self._calculator = calculator
         self._ramp = Ramp(calculator)
         self._balance = balance
-        self._steps = Steps(make_loader, world_size, max(1, calculator.get()) * world_size, balance)
+        self._steps = CountedSteps(make_loader, world_size, max(1, calculator.get()) * world_size, balance)
         self._samples = 0  # as Megatron counts them
         self._has_groups = False
         self._before_step: dict[str, Any] = {}

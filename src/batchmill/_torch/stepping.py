@@ -57,7 +57,7 @@ class Position:
     state: dict[str, Any]
 
 
-class Steps:
+class CountedSteps:
     """This rank's batches of a blend's run, or of a dataset's epochs for ever, if it `repeats`.
 
     `make_loader` takes `batches_per_step` and `balance`. `count` is the number of whole steps handed out, also before

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from .._errors import Error
 from .._kernels.codes import IGNORED_LABEL
 from .._loading import seam
-from .importing import module_with
-from .stepping import Position, Steps, warn_of_early_end
+from .hooks import TORCHTITAN, check_hooks, module_with
+from .stepping import CountedSteps, Position, warn_of_early_end
 
-_VERSIONS = "torchtitan 0.4"
-_types = module_with("torchtitan.components.data.types", ["TokenizedTrainingMicrobatch"], _VERSIONS)
-_loaders = module_with("torchtitan.components.data.loader", ["BaseDataLoader"], _VERSIONS)
-_counting = module_with("torchtitan.models.deepseek_v3.mtp", ["get_mtp_token_counts"], _VERSIONS)
+_types = module_with("torchtitan.components.data.types", ["TokenizedTrainingMicrobatch"], TORCHTITAN)
+_loaders = module_with("torchtitan.components.data.loader", ["BaseDataLoader"], TORCHTITAN)
+_counting = module_with("torchtitan.models.deepseek_v3.mtp", ["get_mtp_token_counts"], TORCHTITAN)
 
-_FIELDS = {"input", "labels", "positions", "padding_mask", "loss_token_counts", "routing_token_counts"}
-if _missing := _FIELDS - {field.name for field in fields(_types.TokenizedTrainingMicrobatch)}:
-    raise Error(f"The installed torchtitan's microbatches have no {min(_missing)}. Install {_VERSIONS}.")
+_FIELDS = ("input", "labels", "positions", "padding_mask", "loss_token_counts", "routing_token_counts")
+check_hooks(_types.TokenizedTrainingMicrobatch, _FIELDS, TORCHTITAN)  # Its fields are slots.
 
 if TYPE_CHECKING:
     _BaseDataLoader = Any
@@ -72,7 +69,7 @@ class TitanLoader(_BaseDataLoader):  # type: ignore[misc]
             batches_per_step *= trainer.parallelism.num_pp_microbatches
         if config.is_training and trainer.training.num_tokens_per_train_step > 0:
             batches_per_step = trainer.training.num_tokens_per_train_step // num_tokens_per_microbatch
-        self._steps = Steps(make_loader, dp_world_size, batches_per_step, config.balance, config.repeat)
+        self._steps = CountedSteps(make_loader, dp_world_size, batches_per_step, config.balance, config.repeat)
 
     def __iter__(self) -> Iterator[Any]:
         """The trainer has loaded its checkpoint by now."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._errors import Error
 from .._loading import seam
-from .hooks import check_hooks
+from .hooks import TRANSFORMERS, check_hooks
 from .parallelism import Parallelism, adopt
 from .trainer_evaluation import EvaluationHooks
 from .trainer_trl import TrlHooks, is_ours, stand_in, trl_base
@@ -60,7 +60,7 @@ class TrainerMixin(EvaluationHooks, TrlHooks):
         return super()._get_dataloader(dataset, *args, **options)
 
     def _inner_training_loop(self, *args: Any, **options: Any) -> Any:
-        check_hooks("TrainerMixin", super(), _HOOKS, "transformers", "5.3")
+        check_hooks(super(), _HOOKS, TRANSFORMERS)
         return super()._inner_training_loop(*args, **options)
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:

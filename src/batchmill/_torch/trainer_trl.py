@@ -6,7 +6,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from .._errors import Error, warn
-from .hooks import check_hooks
+from .hooks import TRL, check_hooks
 
 if TYPE_CHECKING:
     _Trainer = Any
@@ -40,7 +40,7 @@ def stand_in(base: type, arguments: dict[str, Any]) -> Any:
     """A dataset for TRL's constructor, which insists on one and looks at its first row. Nothing else reads it."""
     import datasets
 
-    check_hooks("TrainerMixin", base, _HOOKS[base.__name__], "trl", "0.29")
+    check_hooks(base, _HOOKS[base.__name__], TRL)
     config = arguments.get("args")
     if getattr(config, "assistant_only_loss", False):
         raise Error("Leave out assistant_only_loss: the loader's labels and masks already say what is learned.")
