@@ -28,5 +28,13 @@ nav:
       - performance.md
       - troubleshooting.md
   - Coming from: [from-megatron.md, from-datasets.md, from-tensorflow.md]
-  - API: [api/index.md, api/torch.md, api/transforms.md, api/pipelines.md, api/problems.md, api/genomics.md]
+  - API:
+      - api/index.md
+      - api/torch.md
+      - api/megatron.md
+      - api/torchtitan.md
+      - api/transforms.md
+      - api/pipelines.md
+      - api/problems.md
+      - api/genomics.md
   - Project: [CHANGELOG.md, architecture.md, CONTRIBUTING.md]

@@ -9,9 +9,8 @@ from pathlib import Path
 from batchmill._threads import cached_property
 
 FOLDER = Path(__file__).parents[1] / "docs" / "api"
-PAGES = {"batchmill": "index"} | {
-    f"batchmill.{name}": name for name in ("torch", "transforms", "pipelines", "problems", "genomics")
-}
+SUBMODULES = ("torch", "megatron", "torchtitan", "transforms", "pipelines", "problems", "genomics")
+PAGES = {"batchmill": "index"} | {f"batchmill.{name}": name for name in SUBMODULES}
 PROPERTIES = (property, cached_property)
 NOTICE = "<!-- scripts/reference.py makes this page from the docstrings. -->"
 PREAMBLE = """These names, those on the pages for {}, and the [command line](../command-line.md) are public.
@@ -59,7 +58,7 @@ def markdown(docstring):
 def page(module):
     parts = [NOTICE, f"# `{module.__name__}`", inspect.getdoc(module)]
     if module.__name__ == "batchmill":
-        parts.append(PREAMBLE.format(", ".join(f"[{name}]({name}.md)" for name in list(PAGES.values())[1:])))
+        parts.append(PREAMBLE.format(", ".join(f"[{name}]({name}.md)" for name in SUBMODULES)))
     for name, value in documented(module):
         parts.append(f"{'###' if '.' in name else '##'} `{name}`")
         if own := parameters(value):

@@ -15,7 +15,7 @@ import pytest
 import batchmill as bm
 
 from support import ROOT, python
-from support.surface import MODULES
+from support.surface import ADAPTERS, MODULES
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```output\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
@@ -25,6 +25,7 @@ MARKS |= dict.fromkeys(["fine-tuning", "pretraining", "translation"], (FRAMEWORK
 RUNNABLE = [page for page in PAGES if page.name != "CONTRIBUTING.md" and BLOCK.search(page.read_text())]
 WITH_EXAMPLES = [path for path in sorted(ROOT.glob("src/**/*.py")) if ">>> " in path.read_text()]
 REFERENCE = runpy.run_path(str(ROOT / "scripts" / "reference.py"))
+USES_ADAPTER = re.compile(r"bm\.(torch|torchtitan|megatron)\.")
 LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
 
@@ -54,7 +55,7 @@ def test_code_blocks_run_and_print_what_the_page_shows(page, tmp_path):
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.stem, marks=FRAMEWORKS if "bm.torch" in path.read_text() else ())
+        pytest.param(path, id=path.stem, marks=FRAMEWORKS if USES_ADAPTER.search(path.read_text()) else ())
         for path in WITH_EXAMPLES
     ],
 )
@@ -71,7 +72,7 @@ def test_docstring_examples_run(path, tmp_path_factory, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", [*(module.__name__ for module in MODULES), pytest.param("batchmill.torch", marks=FRAMEWORKS)]
+    "name", [*(module.__name__ for module in MODULES), *(pytest.param(name, marks=FRAMEWORKS) for name in ADAPTERS)]
 )
 def test_every_public_name_explains_its_arguments_and_has_an_example(name):
     for own_name, value in REFERENCE["documented"](importlib.import_module(name)):

@@ -275,10 +275,10 @@ def test_under_a_launcher_with_no_group_the_length_is_known_but_iterating_raises
 
 
 def test_the_public_surface_is_the_pinned_one(torch):
-    assert list(surface.of_module(bm.torch)) == (DATA / "api_torch.txt").read_text().splitlines()
+    assert list(surface.of_adapters()) == (DATA / "api_torch.txt").read_text().splitlines()
     for release in ("v1", "v2"):
         released = (DATA / release / "api_torch.txt").read_text().splitlines()
-        assert surface.broken_promises(released, list(surface.of_module(bm.torch))) == []
+        assert surface.broken_promises(released, list(surface.of_adapters())) == []
 
 
 @pytest.mark.parametrize(("streams", "stop"), [(False, 7), (True, 3)], ids=["dataset", "generator"])

@@ -1,6 +1,7 @@
 """The public names and signatures, as lines of text."""
 
 import dataclasses
+import importlib
 import inspect
 import re
 
@@ -10,6 +11,7 @@ import batchmill as bm
 from batchmill import _cli
 
 MODULES = [bm, bm.genomics, bm.pipelines, bm.problems, bm.transforms]
+ADAPTERS = ["batchmill.torch", "batchmill.megatron", "batchmill.torchtitan"]  # These import PyTorch.
 
 
 def _signature(value):
@@ -32,6 +34,11 @@ def of_module(module):
         yield full_name if value is bm.Error else full_name + _signature(value)
         if inspect.isclass(value):
             yield from members(full_name, value)
+
+
+def of_adapters():
+    for name in ADAPTERS:
+        yield from of_module(importlib.import_module(name))
 
 
 def _options(command, name):
