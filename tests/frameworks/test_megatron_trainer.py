@@ -1,9 +1,7 @@
 """Megatron's own `pretrain`, with its model, optimizer, schedule of batch sizes and checkpoints, on the CPU.
 
 That comes with Megatron-Core 0.21, which pip installs only on Python 3.12 and later. `BATCHMILL_MEGATRON` may name a
-folder that has it. `examples/on_cpu/for_megatron.py` has all the shims: Gloo for NCCL, the CPU for every CUDA device,
-nothing for CUDA's streams, random numbers, memory reports and kernel warm-up, the import of Triton, and
-`typing.override`.
+folder that has it. `examples/on_cpu/for_megatron.py` has all the shims, and `docs/frameworks.md` lists them.
 """
 
 import importlib.metadata
@@ -65,3 +63,8 @@ def test_a_run_saved_on_two_ranks_resumes_the_same_steps_on_one_and_ends_with_it
     losses = {step: sum(report["losses"][step] for report in unbroken) for step in list(expected)[5:]}
     assert resumed[0]["losses"] == pytest.approx(losses, rel=1e-4)
     assert list(joined(resumed, "validated").items()) == list(joined(unbroken, "validated").items())[1:]
+
+
+def test_the_example_trains_and_saves_the_loader(tmp_path):
+    python(ROOT / "examples" / "train_megatron.py", "--save", tmp_path, "--save-interval", 4)
+    assert state_in(tmp_path / "dataloader", 8)["dataloader_state_dict"]["steps"] == 8

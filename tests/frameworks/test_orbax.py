@@ -1,4 +1,4 @@
-"""The guide's JAX program, on real processes."""
+"""The example for JAX with Orbax, on real processes."""
 
 import socket
 from concurrent.futures import ThreadPoolExecutor

@@ -1,8 +1,6 @@
 """torchtitan's own Trainer, checkpointer and validator, on the CPU.
 
-`examples/on_cpu/for_torchtitan.py` has all the shims: Gloo for NCCL, the device's name and memory counters, three names
-that PyTorch 2.13 lacks, the imports of TensorBoard and of the chat renderers, plain attention for the GPU's kernel, and
-a sum of the gradients for FSDP.
+`examples/on_cpu/for_torchtitan.py` has all the shims, and `docs/frameworks.md` lists them.
 """
 
 import os

@@ -1,7 +1,7 @@
-"""One process of the guide's own JAX program. Its arguments: a folder, a port, a rank, the processes and the steps."""
+"""One process of the example for Orbax. Its arguments: a folder, a port, a rank, the processes and the steps."""
 
 import functools
-import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -21,8 +21,5 @@ jax.distributed.initialize(
     address, processes, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
 )
 
-guide = (Path(__file__).parents[3] / "docs" / "frameworks.md").read_text()
-(program,) = [block for block in re.findall(r"```python\n(.*?)```", guide, re.DOTALL) if "import orbax" in block]
-names = {"bm": bm, "np": np}
-exec(program, names)
-np.save(folder / f"table-{steps}-{rank}.npy", names["train"](bm.read(folder / "data"), folder / "run", steps))
+train = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "train_orbax.py"))["train"]
+np.save(folder / f"table-{steps}-{rank}.npy", train(bm.read(folder / "data"), folder / "run", steps))
