@@ -49,3 +49,10 @@ def test_the_table_and_the_picture(cli, prefix, tmp_path):
     assert "* Buckets(4096, shapes=4)" in shown
     assert "No example is dropped or cut." in shown
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_chunks_are_compared_with_packed_rows_of_the_same_shape_that_lose_nothing(cli, tmp_path):
+    bm.write(tmp_path / "data", [{"ids": np.ones(length, int)} for length in (5, 700, 30)])
+    report = json.loads(cli("plan", tmp_path / "data", "--chunk", 16, "--batch-size", 4, "--json").out)
+    (pack,) = (each for each in report["policies"] if each["policy"] == "Pack(16, rows=4)")
+    assert pack["truncated"] == 0

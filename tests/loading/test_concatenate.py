@@ -142,3 +142,9 @@ def test_the_commands_take_it(tmp_path, cli, options, policy):
     fed = json.loads(cli("feed", *given).out)
     assert fed["batches"] == len(batches)
     assert fed["shapes"][0] == {name: list(array.shape) for name, array in batches[0].items()}
+
+
+@pytest.mark.parametrize(("policy", "choices"), [(bm.Pack(4, 2), '"drop"'), (bm.Buckets(4), '"drop" or "keep"')])
+def test_the_advice_for_a_long_example_is_only_what_works(tmp_path, policy, choices):
+    with pytest.raises(bm.Error, match=f"Pass too_long={choices}, or raise"):
+        loaders(conforming.arrays(EXAMPLES, tmp_path), policy)

@@ -273,3 +273,9 @@ def test_shares_hold_with_pools_of_the_real_least_size(monkeypatch, name):
     loader = bm.Loader(run({"a": 7, "b": 3}, 700_000, 50_000, data), POLICIES[name], batches_per_step=4)
     assert sum(1 for _ in loader) == len(loader)
     assert loader.stats()["tokens/a"] / loader.stats()["tokens"] == pytest.approx(0.7, abs=0.005)
+
+
+def test_examples_that_are_too_long_are_counted_in_one_pool():
+    run = bm.blend({"a": bm.from_arrays({"ids": [[1] * 9] * 640})}, weights={"a": 1}, tokens=10_000, pool=1)
+    with pytest.raises(bm.Error, match=r"In all (\d\d) of \1 examples in its pool are too long"):
+        bm.Loader(run, bm.Pack(4, 1))

@@ -162,7 +162,8 @@ class _GeneratorCourse(Course):
             source = Arrays.of(concatenated(rows.blocks), partial(_describe, rows.numbers))
             if number == 0:
                 self._check_replay(source.fingerprint())
-            plan = Plan.of(census_of(source), settings, open_ended=not is_last, has_begun=has_begun)
+            census = replace(census_of(source), within=" in its buffer")
+            plan = Plan.of(census, settings, open_ended=not is_last, has_begun=has_begun)
             order = Order(plan, self._options.key(self._epoch, number))
 
             new_rows = census_of(View(source, np.arange(len(carried), len(rows)))).without(settings.concatenated)

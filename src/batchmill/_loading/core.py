@@ -13,21 +13,23 @@ from dataclasses import replace
 from typing import Any
 
 from .._dataset import Dataset
-from .._errors import Error, warn, whole_number
+from .._errors import Error, whole_number
 from .._feeds.blend.recipe import Blend
 from .._feeds.choosing import feed_of
 from .._feeds.counting import counts_of, pieces_at, pieces_of, summary_of
 from .._feeds.feed import Course, Feed, FeedOptions, Span
-from .._feeds.leaving_out import NOTHING, LeftOut, ReducedCourse, ReducedFeed, stages_of
+from .._feeds.leaving_out import NOTHING, LeftOut, ReducedCourse, stages_of
 from .._feeds.marks import CursorMark
 from .._feeds.summary import Summary
 from .._sources.generator import Stream
 from .._sources.source import corrections_of
-from .fitting import fitted, hides_padding
+from .data_loader import check_data_loader_worker
+from .filler import FillerWarnings
+from .fitting import fitted
 from .framework import Framework
 from .history import History
 from .iterator import DeliveryOptions, EpochIterator
-from .ranks import RankShare, data_loader_workers
+from .ranks import RankShare
 from .rereading import warn_of_rereading
 from .run_transform import Batch
 from .stages import Stages, check_later_stage
@@ -69,23 +71,8 @@ class LoaderCore:
         self._history = History.at(Place(0), self.feed)
         self._change: Change | None = None  # the one that the iterator's course goes back to
         self.iterator = EpochIterator(self._history.course, 0, share, options.settings.lanes)
-        can_tell_filler = delivery.batch_options.marks_filler
-        self._warns_of_filler = options.settings.remainder == "keep" and not can_tell_filler
-        if options.settings.remainder == "drop" and len(left_out.examples):
-            self._warns_of_filler = not can_tell_filler
-        if isinstance(self.feed, ReducedFeed) and self.feed.makes_filler and not can_tell_filler:
-            self._warns_of_filler = False
-            warn(
-                'To keep the shapes, an excluded example leaves a filler row. Ask for the extra "index" or "valid" to '
-                "tell such rows from real ones.",
-                stacklevel=3,
-            )
-        if len(left_out.examples) and hides_padding(delivery, options):
-            warn(
-                "An excluded example leaves padding, which with segments=False looks like tokens. Ask for the extra "
-                '"valid".',
-                stacklevel=3,
-            )
+        self._filler_warnings = FillerWarnings(options, left_out, delivery)
+        self._filler_warnings.give_at_once(self.feed, stacklevel=3)
 
     @property
     def epoch(self) -> int:
@@ -122,15 +109,20 @@ class LoaderCore:
         """Those of the current epoch, each with the number of its examples."""
         self.follow_group()
         self._framework.start_epoch()
-        self._check_worker()
+        check_data_loader_worker(
+            self.share.world_size,
+            is_copy=self._made_by != os.getpid(),
+            has_set_epoch=self.has_set_epoch,
+            replaces_data_loader=self._framework.replaces_data_loader,
+        )
         if self.iterator.has_started:
             self.move_to(self.epoch)
         self._check_skipped_steps()
         convert = self._framework.convert
         with closing(self.iterator.batches(self._delivery, self.stats, with_totals)) as batches:
             for batch, examples in batches:
-                if not examples and self._warns_of_filler:
-                    self._warn_of_filler()
+                if not examples:
+                    self._filler_warnings.give_for_empty_batch(self.share.rank, stacklevel=3)
                 yield convert(batch), examples
 
     def step_of(self, batches: list[Batch]) -> Step:
@@ -139,32 +131,6 @@ class LoaderCore:
         totals = self.iterator.step_totals[number]
         step = Step(number, batches, totals.tokens, totals.examples)
         return with_targets(step, target_counter(totals.step_range, number, self._delivery.layout))
-
-    def _check_worker(self) -> None:
-        """A DataLoader gives each of its workers a new copy of its dataset in each epoch."""
-        workers = data_loader_workers()
-        if not workers:
-            return
-        advice = "Use batchmill.torch.Loader in the DataLoader's place."
-        is_copy = self._made_by != os.getpid()
-        if workers > 1 and (is_copy or self._framework.replaces_data_loader):
-            raise Error(f"Each of the DataLoader's {workers} workers would repeat all the data. {advice}")
-        if workers > self.share.world_size:
-            warn(f"The DataLoader's {workers} workers repeat the data, unless each reads its own part. {advice}")
-        if not self.has_set_epoch:
-            message = f"In a DataLoader's worker, every epoch has the same order unless set_epoch is called. {advice}"
-            if self._framework.replaces_data_loader:
-                raise Error(message)
-            warn(message)
-
-    def _warn_of_filler(self) -> None:
-        self._warns_of_filler = False
-        other_remedy = "" if len(self._left_out.examples) else ', or pass remainder="drop"'
-        warn(
-            f"Rank {self.share.rank} has no example in this step, so its batch is all padding. Ask for the extra "
-            f'"index" or "valid" to tell such rows from real ones{other_remedy}.',
-            stacklevel=4,
-        )
 
     def _check_skipped_steps(self) -> None:
         """Only now is the epoch's end known, since a state may have moved it."""

@@ -8,7 +8,7 @@ from .._dataset import Dataset
 from .._feeds.blend.recipe import Blend
 from .._feeds.feed import Feed, FeedOptions
 from .._feeds.leaving_out import keeps_shapes
-from .._planning.policies import Chunk, Pack
+from .._planning.policies import Pack
 from .._planning.policy import Policy
 from .iterator import DeliveryOptions
 from .run_transform import Batching, RunTransform
@@ -26,13 +26,6 @@ def fitted(delivery: DeliveryOptions, data: object, feed: Feed, options: FeedOpt
         if batch_options.run_transform is not None:
             batch_options = replace(batch_options, run_transform=batch_options.run_transform.fitted(batching))
     return replace(delivery, batch_options=batch_options, transforms=transforms)
-
-
-def hides_padding(delivery: DeliveryOptions, options: FeedOptions) -> bool:
-    """Whether some packed rows come with nothing that tells their padding from tokens."""
-    if delivery.layout is not None or "valid" in delivery.batch_options.extras:
-        return False
-    return any(isinstance(each.policy, Chunk) and not each.policy.segments for each in options.all_settings)
 
 
 def _batching(data: object, feed: Feed, options: FeedOptions) -> Batching:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import sys
 from dataclasses import dataclass
 
 from .._errors import Error, warn, whole_number
@@ -45,16 +44,6 @@ def _check_launcher() -> None:
                 f"{name} is {count}, and each of those processes takes all the data. To give this one a share, {advice}"
             )
             return
-
-
-def data_loader_workers() -> int:
-    """How many workers PyTorch's DataLoader has, if this process is one of them, and otherwise 0."""
-    module = sys.modules.get("torch.utils.data")  # If that is not imported, there is no DataLoader.
-    get_worker_info = getattr(module, "get_worker_info", None)
-    if get_worker_info is None:
-        return 0
-    worker = get_worker_info()
-    return worker.num_workers if worker else 0
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,12 @@ def alternatives(chosen: Policy, census: Census, by: By, budget: int) -> list[Po
     names = [name for name, _ in by]
 
     buckets = chosen if isinstance(chosen, Buckets) else Buckets(budget, by=names, too_long="keep")
-    pack = chosen if isinstance(chosen, Pack) else _pack_for(census, names, longest, budget)
+    if isinstance(chosen, Pack):
+        pack = chosen
+    elif isinstance(chosen, Chunk):  # the same rows, and no token lost
+        pack = Pack(chosen.length, chosen.rows, too_long="split")
+    else:
+        pack = _pack_for(census, names, longest, budget)
     examples_in_budget = budget * census.count // int(lengths @ counts)
     fixed = chosen if isinstance(chosen, Fixed) else Fixed(max(1, examples_in_budget))
     policies: list[Policy] = [

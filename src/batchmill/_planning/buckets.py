@@ -148,6 +148,8 @@ class Buckets(Policy):
             advice = (
                 'Pass too_long="split" to keep every token, or "crop", "truncate", "drop" or "keep", or raise the limit'
             )
+            if census.concatenated:
+                advice = 'Pass too_long="drop" or "keep", or raise the limit'
             for limited, limit in limits:
                 census.refuse_longer(limited, limit, advice)
         dropped_over = limits if self.too_long == "drop" else ()

@@ -62,6 +62,7 @@ class Census:
         alike: The features to cut alike, if a larger dataset has decided that.
         counted: The feature whose elements count as tokens, if the user has chosen one.
         concatenated: Features that the examples have, but that are not in the `schema`, since the planner ignores them.
+        within: For a message, what holds these examples if they are only some of a source's, as in " in its pool".
     """
 
     schema: Schema
@@ -77,6 +78,7 @@ class Census:
     alike: tuple[str, ...] | None = None
     counted: str | None = None
     concatenated: tuple[str, ...] = ()
+    within: str = ""
     _histograms: dict[By, Histogram] = field(default_factory=dict, init=False)
 
     def without(self, concatenated: tuple[str, ...]) -> Census:
@@ -115,7 +117,7 @@ class Census:
         if lacking:
             raise Error(
                 f"The policy needs the lengths of {min(lacking)!r}. Give them to map() with lengths=, or a fixed "
-                "shape with features=."
+                "shape with features=. If it needs no padding, as with an image's patches, name it in concatenate=."
             )
 
     def lengths(self, name: str) -> Lengths:
@@ -175,8 +177,8 @@ class Census:
         name = max(scaled, key=scaled.__getitem__)
         raise Error(
             f"{self.describe(first)}: feature {name!r} has length {own_lengths[name]:,}, over the limit "
-            f"of {limit:,}. In all {too_long:,} of {self.count:,} examples are too long, up to {lengths[-1]:,}. "
-            f"{advice}."
+            f"of {limit:,}. In all {too_long:,} of {self.count:,} examples{self.within} are too long, "
+            f"up to {lengths[-1]:,}. {advice}."
         )
 
     def _first_longer(self, by: By, limit: int) -> int:

@@ -107,10 +107,10 @@ class Pack(Policy):
                 )
         each = tuple((((name, 1),), limit) for name, limit in limits.items())
         if self.too_long == "error":
+            advice = 'Pass too_long="split" to keep every token, or "crop", "truncate" or "drop", or raise the length'
+            if census.concatenated:
+                advice = 'Pass too_long="drop", or raise the length'
             for by, limit in each:
-                advice = (
-                    'Pass too_long="split" to keep every token, or "crop", "truncate" or "drop", or raise the length'
-                )
                 census.refuse_longer(by, limit, advice)
         return Grouping(tuple((name, 1) for name in limits), "packing", limits=each if self.too_long == "drop" else ())
 

@@ -162,6 +162,7 @@ class PoolContents:
             is_computed=whole.is_computed,
             unbounded=whole.unbounded,
             alike=alike,
+            within=" in its pool",
             counted=whole.counted,
         )
         return Pool(Plan.of(census, settings, always_cuts=True), self)
