@@ -3,20 +3,25 @@
 import time
 from collections import Counter
 
+import token_rows
 import tokens
 from harness import isolated, show, warm
-from tokens import LENGTH, ROWS
 from workloads import RECORDS, files, loader
 
 JOBS = {
-    "reading": ("gather_spans", "read_spans"),
-    "decoding, or widening to int64": ("parse", "convert_spans"),
+    "reading, and decoding or widening to int64": (
+        "gather_spans",
+        "read_spans",
+        "parse",
+        "convert_spans",
+        "gather_values",
+    ),
     "segments, positions and labels": ("mark_segments", "mark_documents"),
 }
+OF_TOKENS = ("ids", "segments", "hugging_face", "blend", "pool")
 
 
 def shares(name):
-    import batchmill as bm
     from batchmill import _kernels
 
     spent = Counter()
@@ -37,10 +42,7 @@ def shares(name):
         batches = loader(name, paths, threads=0).epochs()
     else:
         warm([f"{tokens.web()}.bin"])
-        options = {"transform": bm.transforms.hugging_face()} if name == "hugging_face()" else {}
-        batches = bm.Loader(
-            bm.read(tokens.web()), bm.Chunk(LENGTH, ROWS), int_dtype="int64", threads=0, **options
-        ).epochs()
+        batches = token_rows.CONTENDERS[name].batches(tokens.web_folder(), threads=0)
     for limit in (2, 4):  # The first is to warm up.
         spent.clear()
         start = time.perf_counter()
@@ -50,7 +52,7 @@ def shares(name):
 
 
 def run():
-    columns = {name: isolated(shares, name) for name in (*RECORDS, "Chunk", "hugging_face()")}
+    columns = {name: isolated(shares, name) for name in (*RECORDS, *OF_TOKENS)}
     jobs = [*JOBS, "the other kernels", "NumPy and Python"]
     rows = [[job, *(f"{own[job]:.0%}" if job in own else "" for own in columns.values())] for job in jobs]
     show("Shares of one thread", ["", *columns], rows)

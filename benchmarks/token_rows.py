@@ -37,30 +37,31 @@ def by_hand(folder):
             yield batch
 
 
-def _ids(data, chunk_options, **options):
+def _ids(data, segments=True, **options):
     import batchmill as bm
 
-    loader = bm.Loader(data, bm.Chunk(LENGTH, ROWS, **chunk_options), int_dtype="int64", **options)
+    loader = bm.Loader(data, bm.Chunk(LENGTH, ROWS, segments=segments), int_dtype="int64", **options)
     return (batch["input_ids"] for batch in loader.epochs() if len(batch["input_ids"]) == ROWS)
 
 
-def chunk(folder, **chunk_options):
+def chunk(folder, **options):
     import batchmill as bm
 
-    return _ids(bm.read(folder / "web"), chunk_options)
+    return _ids(bm.read(folder / "web"), **options)
 
 
-def for_hugging_face(folder):
+def for_hugging_face(folder, **options):
     import batchmill as bm
 
-    return _ids(bm.read(folder / "web"), {}, transform=bm.transforms.hugging_face())
+    return _ids(bm.read(folder / "web"), transform=bm.transforms.hugging_face(), **options)
 
 
-def blend(folder, pool=None):
+def blend(folder, pool=None, **options):
     import batchmill as bm
 
     sources = {copy.name: bm.read(copy / "web") for copy in linked(folder, len(WEIGHTS))}
-    return _ids(bm.blend(sources, weights=dict(zip(sources, WEIGHTS, strict=True)), tokens=10**12, pool=pool), {})
+    run = bm.blend(sources, weights=dict(zip(sources, WEIGHTS, strict=True)), tokens=10**12, pool=pool)
+    return _ids(run, **options)
 
 
 CONTENDERS = {
