@@ -109,3 +109,34 @@ def test_without_shuffling_one_rank_gets_windows_in_their_order(tmp_path, policy
     loader = bm.Loader(bm.read(written(tmp_path / "data"), window=1), policy, shuffle=False, threads=0)
     tokens = np.concatenate([batch["input_ids"].ravel() for batch in loader])
     assert tokens[tokens > 0].tolist() == [token for document in DOCUMENTS for token in document]
+
+
+EVERY_WAY = [
+    (bm.Fixed(4), {"exclude": [3, 50], "remainder": "pad"}),
+    (bm.Buckets(80, shapes=[8, 24], too_long="crop"), {"skip_steps": [1]}),
+    (bm.batching_scheme(80), {"shuffle": False}),
+    (bm.Pack(24, 2, too_long="split", segment_multiple=4), {"balance": 2}),
+    (bm.Chunk(16, 2, overlap=1, segments=False), {"batches_per_step": 4}),
+]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_format_gives_the_batches_that_arrays_do(tmp_path, name):
+    """So what the other tests show of the order, on arrays, holds for each format."""
+    stored = FORMATS[name](tmp_path, in_shards(DOCUMENTS))(tmp_path)
+    arrays = bm.from_arrays({"input_ids": DOCUMENTS})
+    common = {"rank": 1, "world_size": 2, "extras": ["index", "valid"]}
+    for policy, options in EVERY_WAY:
+        kept = list(bm.Loader(stored, policy, threads=2, **common, **options))
+        assert plain(kept) == plain(bm.Loader(arrays, policy, threads=0, **common, **options))
+
+
+@pytest.mark.parametrize(("shapes", "pool"), [(2, None), ([16, 40], None), ([16, 40], 300)])
+def test_the_ranks_of_a_blend_have_one_shape_in_a_step(shapes, pool):
+    short = [document[:9] for document in DOCUMENTS]
+    sources = {"long": bm.from_arrays({"input_ids": DOCUMENTS}), "short": bm.from_arrays({"input_ids": short})}
+    run = bm.blend(sources, weights={"long": 1, "short": 1}, tokens=6000, pool=pool)
+    loaders = [bm.Loader(run, bm.Buckets(80, shapes=shapes), rank=rank, world_size=3, threads=0) for rank in range(3)]
+    first, *others = ([batch["input_ids"].shape for batch in loader] for loader in loaders)
+    assert len(set(first)) > 1
+    assert others == [first, first]
