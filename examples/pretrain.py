@@ -52,10 +52,9 @@ def train(folder, stages, stop_at=None):
     print(loader.summary(), end="\n\n")
 
     for step in loader.steps():
-        targets = step.tokens - step.examples  # The first token of each segment is predicted from nothing.
         total = 0.0
         for batch in step.batches:
-            loss = model(**batch, num_items_in_batch=targets).loss
+            loss = model(**batch, num_items_in_batch=step.targets).loss
             loss.backward()
             total += loss.item()
         optimizer.step()
