@@ -49,6 +49,11 @@ def test_a_language_model_s_evaluation_loss_is_the_mean_over_learned_tokens(rank
     assert [rank[name] for rank in ranks] == [{"losses": pytest.approx([np.mean(losses)] * 2, rel=1e-5), "rows": 7}] * 2
 
 
+def test_the_plain_trainer_is_refused_an_uneven_step_that_would_abort_it(ranks):
+    for rank in ranks:
+        assert "rows in this step, which the Trainer cannot gather" in rank["uneven step"]
+
+
 def test_dpo_takes_ranks_with_unlike_numbers_of_pairs(ranks, tmp_path):
     import datasets
 

@@ -15,7 +15,7 @@ import batchmill as bm
 
 from support import DATA, ROOT, python, surface, torchrun
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("one_thread")]
 
 
 @pytest.fixture

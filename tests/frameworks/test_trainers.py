@@ -12,7 +12,7 @@ import batchmill as bm
 
 from support import python, torchrun
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("one_thread")]
 
 JOBS = Path(__file__).parent / "jobs"
 DOCUMENTS = bm.from_arrays({"input_ids": [np.full(3 + i % 11, i) for i in range(150)]})
@@ -148,25 +148,6 @@ def test_lightning_without_the_callback_warns_when_it_starts_the_loader_too_earl
     fit(tmp_path, 10, 1, callback=False, every_n_train_steps=5)
     with pytest.warns(UserWarning, match="estimated_stepping_batches"):
         fit(tmp_path, 10, 1, "step=5.ckpt", callback=False)
-
-
-UNEVEN = """
-import sys, transformers, batchmill as bm
-
-class Trainer(transformers.Trainer):
-    def get_eval_dataloader(self, data):
-        return bm.torch.Loader(data, bm.Fixed(4), extras=["valid"], transform=bm.transforms.hugging_face())
-
-config = transformers.LlamaConfig(vocab_size=4, hidden_size=8, intermediate_size=8, num_hidden_layers=1, num_attention_heads=1)
-arguments = transformers.TrainingArguments(sys.argv[1], use_cpu=True, report_to=[])
-Trainer(transformers.LlamaForCausalLM(config), arguments, compute_metrics=lambda _: {}).evaluate(bm.from_arrays({"input_ids": [[1, 2]] * 13}))
-"""  # noqa: E501
-
-
-def test_the_plain_trainer_is_refused_an_uneven_step_that_would_abort_it(tmp_path):
-    (job := tmp_path / "job.py").write_text(UNEVEN)
-    result = torchrun(2, job, tmp_path, check=False)
-    assert "rows in this step, which the Trainer cannot gather" in result.stderr
 
 
 def test_lightning_s_deepspeed_strategy_finds_a_batch_size():

@@ -18,7 +18,7 @@ from support.tiny_trl import (
     stored_pairs,
 )
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore")]
+pytestmark = [pytest.mark.frameworks, pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("one_thread")]
 
 AS_PAIRS = {"extras": ["valid"], "transform": bm.transforms.preference()}
 

@@ -42,7 +42,17 @@ def evaluate_chats(model, name):
     return trainer
 
 
-evaluate_chats(new_model(0), "data parallel")
+class PlainTrainer(transformers.Trainer):
+    def get_eval_dataloader(self, data):
+        return bm.torch.Loader(data, bm.Fixed(4), extras=["valid"], transform=bm.transforms.hugging_face())
+
+
+mixed = evaluate_chats(new_model(0), "data parallel")
+try:
+    plain = PlainTrainer(mixed.model, mixed.args, compute_metrics=lambda prediction: {})
+    plain.evaluate(bm.from_arrays({"input_ids": [[1, 2]] * 13}))
+except bm.Error as error:
+    found["uneven step"] = str(error)
 
 # The last step has two pairs for one rank, and none for the other.
 as_pairs = {"extras": ["valid"], "transform": bm.transforms.preference()}
