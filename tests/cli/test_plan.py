@@ -47,7 +47,7 @@ def test_the_table_and_the_picture(cli, prefix, tmp_path):
     longest = [max(map(len, example.values())) for example in bm.read(prefix)]
     assert f"the longest of a, b: length {min(longest)} to {max(longest)}, mean {np.mean(longest):.1f}" in shown
     assert "* Buckets(4096, shapes=4)" in shown
-    assert "No example is dropped or cut." in shown
+    assert "No example is dropped or cut short." in shown
     assert (tmp_path / "plan.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -256,6 +256,9 @@ def test_the_run_command(tmp_path, cli, monkeypatch):
     assert f"{tmp_path}/in/b.txt  size      empty" in shown
     assert plain(bm.read(tmp_path / "out")) == [{"size": 3}]
     assert "has no stage 'other'" in cli("run", f"{tmp_path}/sizes.py:other", tmp_path, "--out", tmp_path, status=1).err
+    # Of a folder that is given as a URL, the .txt files are companions.
+    cli("run", f"{tmp_path}/sizes.py:size", f"file://{tmp_path}/in", "--out", tmp_path / "by_url")
+    assert plain(bm.read(tmp_path / "by_url")) == [{"size": 1}]
 
 
 def test_real_note_sequences_go_through_a_pipeline(corpus, tmp_path):

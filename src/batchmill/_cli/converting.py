@@ -190,7 +190,8 @@ def convert(
     one_of("--on-error", on_error, ("raise", "skip"))
     one_of("--per", per, TEXT_UNITS)
     one_of("--decimal", decimal, (None, ".", ","))
-    chats, prompts = list(dict.fromkeys(chats or [])), prompts or []
+    chats = list(dict.fromkeys(chats or []))
+    prompts = prompts or []
     chat = ChatOptions(chats, prompts, columns or [], _variables(template_args), split_turns, prompt_only)
     has_chats = bool(chats) or prompt_only
     if (tokenized or append or has_chats) and not tokenizer:

@@ -78,7 +78,8 @@ def feed(
             if len(first_shapes) < _SHOWN_BATCHES:
                 first_shapes.append({name: array.shape for name, array in batch.items()})
             advance(1)
-    seconds, stats = time.perf_counter() - start, loader.stats()
+    seconds = time.perf_counter() - start
+    stats = loader.stats()
     example = dataset[0] if len(dataset) else {}
     speed = {"seconds": seconds, "examples_per_second": stats["examples"] / seconds}
     if as_json:

@@ -121,7 +121,8 @@ def _compare(
     picture: str | None,
     as_json: bool,
 ) -> None:
-    chosen, measured = settings.policy, census.sequences(by)
+    chosen = settings.policy
+    measured = census.sequences(by)
     budget = budget_of(chosen, None) or batching.DEFAULT_TOKENS
     plans = [
         Plan.of(census, replace(settings, policy=p)) for p in (chosen, *alternatives(chosen, census, measured, budget))
@@ -172,7 +173,7 @@ def _show(census: Census, by: By, surveys: dict[str, Survey]) -> None:
     ]
     show_table(["  policy", "steps", "padding", "budget used", "shapes", *(r.replace("_", " ") for r in reasons)], rows)
     if not reasons:
-        say("No example is dropped or cut.")
+        say("No example is dropped or cut short.")
     if 0 < len(shapes := next(iter(surveys.values())).shapes) <= _SHOWN_SHAPES:
         say()
         show_table(["rows", *(name for name, _ in by)], shapes)

@@ -44,6 +44,16 @@ def _files_in(folder: Path, extension: str | None, out: Path) -> list[Path]:
     return [path for path in found if not (nested and out in path.resolve().parents)]
 
 
+def _paths_at(name: str) -> list[str]:
+    """Of a file, a glob or a URL. The companions in a folder, such as its README.md, are left out."""
+    listing = Listing(name)
+    companions = {file.path for file in listing.in_folders() if file.name.endswith(COMPANIONS)}
+    paths = [file.path for file in listing.files() if file.path not in companions]
+    if not paths:
+        raise Error(f"No files match {name}. If its text or JSON files are the inputs, name them with a glob.")
+    return paths
+
+
 def _inputs(names: list[str], kind: Any, extension: str | None, records: bool, out: str) -> Iterator[Any]:
     """The items that the pipeline's input type asks for."""
     if hasattr(kind, "FromString") or (records and kind is bytes):
@@ -59,13 +69,15 @@ def _inputs(names: list[str], kind: Any, extension: str | None, records: bool, o
         if os.path.isdir(name):
             paths += _files_in(Path(name), extension, Path(out).resolve())
         else:
-            paths += [
-                file.path if is_remote(file.path) else Path(file.path) for file in Listing(name).files(COMPANIONS)
-            ]
+            paths += [path if is_remote(path) else Path(path) for path in _paths_at(name)]
     paths = list(dict.fromkeys(paths))
     if kind is Path and any(isinstance(path, str) for path in paths):
         raise Error("A URL is not a Path. Have the pipeline take str for the URL, or bytes for the contents.")
-    return map(contents_of if kind is bytes else str, paths) if kind in (bytes, str) else iter(paths)
+    if kind is bytes:
+        return map(contents_of, paths)
+    if kind is str:
+        return map(str, paths)
+    return iter(paths)
 
 
 def run(

@@ -64,13 +64,15 @@ def _recorded_tokenizer(files: list[RecordFile], manifests: dict[str, Manifest])
 
 def _record_tasks(listing: Listing, recipe: Recipe, output: Output, skipped: list[str]) -> tuple[list[Task], object]:
     """The tasks, and the tokenizer that the records were made with."""
-    reading, salvage = recipe.reading, recipe.reading.max_errors is not None
+    reading = recipe.reading
+    salvage = reading.max_errors is not None
     if output.writer.stores_records and not recipe.changes_examples:
         files, manifests = find_dataset(listing, salvage)
         return copy_tasks(files, manifests, recipe.splitter.names[0], salvage), _recorded_tokenizer(files, manifests)
     opened = open_files(listing, Request(salvage=salvage, is_looking=True))
     skipped += (loss.describe(path) for path, loss in opened.losses())
-    records, declared = Records.of(opened, {}, reading.columns or None), {}
+    records = Records.of(opened, {}, reading.columns or None)
+    declared = {}
     stored = records.schema
     for name, dtype in reading.types.items():
         one_of("column", name, stored)
@@ -104,7 +106,8 @@ def _found(inputs: list[str], kind: str | None, request: Request, recipe: Recipe
 def _outputs(output: Output, recipe: Recipe, files: list[File], recorded: object) -> dict[str, Output]:
     """With several splits, each has a prefix of its own."""
     tokenizer = recipe.tokenizer.identity() if recipe.tokenizer else recorded
-    output, names = replace(output, metadata={"tokenizer": tokenizer} if tokenizer else {}), recipe.splitter.names
+    output = replace(output, metadata={"tokenizer": tokenizer} if tokenizer else {})
+    names = recipe.splitter.names
     outputs = dict.fromkeys(names, output)
     if len(names) > 1:
         outputs = {name: replace(output, prefix=output.writer.split_prefix(output.prefix, name)) for name in names}
@@ -128,6 +131,23 @@ def _runs_on_threads(recipe: Recipe, is_text: bool, size: int, workers: Workers)
         return False
     # With gigatoken, one thread tokenises while another parses. Only processes can use many more cores than that.
     return size < _WORTH_PROCESSES_BYTES or (workers.count or cores()) <= _CORES_FOR_THREADS
+
+
+def _check_options_fit(recipe: Recipe, kind: str, is_text: bool, path: str) -> None:
+    if recipe.chats and not is_text:
+        raise Error(f"--chat reads JSON, JSONL, Parquet and CSV, but {path} is read as {kind}.")
+    if recipe.reading.text_unit != "line" and kind != "text":
+        raise Error(f"--per is for plain text, but {path} is read as {kind}. For text, pass --format text.")
+
+
+def _with_default_texts(recipe: Recipe, kind: str) -> Recipe:
+    """Aligned files and FASTA need no --tokenize, since it is clear which of their columns are meant."""
+    if kind == "aligned" and recipe.tokenizer and not recipe.tokenized:
+        return replace(recipe, tokenized=recipe.reading.columns or recipe.reading.names or ["inputs", "targets"])
+    if kind == "fasta" and recipe.tokenizer:  # Soft-masked DNA, for one, is unknown to a vocabulary of capitals.
+        tokenized = recipe.tokenized or fasta.column_names(recipe.reading)[1:]
+        return replace(recipe, tokenizer=replace(recipe.tokenizer, counts_unknown=True), tokenized=tokenized)
+    return recipe
 
 
 def convert(
@@ -162,16 +182,9 @@ def _attempt(
     skipped: list[str] = []
     tasks: Iterable[Task]
     recorded: object
-    if kind == "aligned" and recipe.tokenizer and not recipe.tokenized:
-        recipe = replace(recipe, tokenized=recipe.reading.columns or recipe.reading.names or ["inputs", "targets"])
-    if kind == "fasta" and recipe.tokenizer:  # Soft-masked DNA, for one, is unknown to a vocabulary of capitals.
-        tokenized = recipe.tokenized or fasta.column_names(recipe.reading)[1:]
-        recipe = replace(recipe, tokenizer=replace(recipe.tokenizer, counts_unknown=True), tokenized=tokenized)
     is_text = not isinstance(found, Stored)
-    if recipe.chats and not is_text:
-        raise Error(f"--chat reads JSON, JSONL, Parquet and CSV, but {listing.paths[0]} is read as {kind}.")
-    if recipe.reading.text_unit != "line" and kind != "text":
-        raise Error(f"--per is for plain text, but {listing.paths[0]} is read as {kind}. For text, pass --format text.")
+    _check_options_fit(recipe, kind, is_text, listing.paths[0])
+    recipe = _with_default_texts(recipe, kind)
     if isinstance(found, Stored) and kind != "tfrecord":
         source = _stored(found, recipe)
         files = files_of(source)
@@ -186,7 +199,8 @@ def _attempt(
     if recipe.tokenizer and recipe.tokenizer.by_reference:
         tasks = map(ByReference, tasks)
     outputs = _outputs(output, recipe, files, recorded)
-    before, max_errors = len(skipped), recipe.reading.max_errors
+    before = len(skipped)
+    max_errors = recipe.reading.max_errors
     counts: Counter[str] = Counter()
 
     def on_report(report: dict[str, Any]) -> None:

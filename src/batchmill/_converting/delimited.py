@@ -116,7 +116,9 @@ class _LocalNumbers(Cells):
 def _pieces(dialects: list[Dialect], marks: dict[str, str]) -> Iterator[Piece]:
     for dialect in dialects:
         passed_over: list[int] = []
-        (header, rows), path, last = _rows(dialect, passed_over), dialect.file.path, None
+        header, rows = _rows(dialect, passed_over)
+        path = dialect.file.path
+        last = None
         sized = ((line, sum(map(len, cells)) + _BYTES_PER_CELL * len(cells), cells) for line, cells in rows)
         for piece in in_pieces(sized):
             yield _LocalNumbers(path, header, dialect.reading, piece, marks)

@@ -46,7 +46,8 @@ class Dialect:
                 yield line
 
         with closing(lines_of(self.file, self.reading.encoding, "")) as source:
-            lines, number = islice(source, self.skip, None), self.skip + 1
+            lines = islice(source, self.skip, None)
+            number = self.skip + 1
             for _ in range(most_bad + 1):
                 try:
                     for cells in csv.reader(
@@ -81,7 +82,8 @@ def _below_titles(dialect: Dialect) -> tuple[tuple[bool, float, int], Dialect, l
 
     A title fills the first cell only, though a spreadsheet may pad it with separators.
     """
-    sample, reading = dialect.sample(), dialect.reading
+    sample = dialect.sample()
+    reading = dialect.reading
     is_told = reading.skip_rows is not None or bool(reading.names)
     above = list(takewhile(lambda row: not (_is_filled(row[1]) if is_told else any(row[1][1:])), sample))
     rows = [cells for _, cells in sample[len(above) :] if _is_filled(cells)]
@@ -107,7 +109,8 @@ def _is_one_column(above: list[tuple[int, list[str]]], rows: list[list[str]]) ->
 
 def _with_its_quotes(tsv: Dialect) -> Dialect:
     """In TSV proper, quotes are text. But pandas, Polars, R and spreadsheets quote cells as they do in CSV."""
-    plain, quoted = replace(tsv, has_quotes=False), replace(tsv, has_quotes=True)
+    plain = replace(tsv, has_quotes=False)
+    quoted = replace(tsv, has_quotes=True)
     with closing(lines_of(tsv.file, tsv.reading.encoding)) as lines:
         starts_quoted = (n for n, line in enumerate(lines, 1) if line.startswith('"') or f'{tsv.delimiter}"' in line)
         if (first := next(starts_quoted, None)) is None:

@@ -66,7 +66,8 @@ class Evidence:
                 seen.setdefault(form, (position, set()))[1].update(types)
                 if int in types:
                     whole = values if len(types) == 1 else [value for value in values if type(value) is int]
-                    least, greatest = min(least, (min(whole), position)), max(greatest, (max(whole), position))
+                    least = min(least, (min(whole), position))
+                    greatest = max(greatest, (max(whole), position))
         for form, (position, types) in seen.items():
             self._note(form, counts[form], place(position), {_DTYPES[each] for each in types & _DTYPES.keys()})
             self.has_inner_gaps |= type(None) in types
@@ -90,7 +91,8 @@ class Evidence:
         held = held_or_none(cells.drop_null()) if len(present) else None
         if held is None:
             return not len(present)
-        values, feature = held.values, held.feature
+        values = held.values
+        feature = held.feature
         if feature.shape and not len(values):
             self._note(ANY_LIST, len(present), place(present[0]), set())
             return True
@@ -100,7 +102,8 @@ class Evidence:
         self._note(form, len(present), place(present[0]), {feature.dtype})
         self.has_inner_gaps |= values.dtype.hasobject and bool(feature.shape) and None in values
         if values.dtype.kind in "iu":
-            offsets, width = held.column().offsets, values.size // len(values)
+            offsets = held.column().offsets
+            width = values.size // len(values)
             for at in (values.argmin(), values.argmax()):
                 self._widen([(int(values.flat[at]), place(present[offsets.searchsorted(at // width, "right") - 1]))])
         return True

@@ -56,9 +56,11 @@ def form_of(cell: Any) -> tuple[Form, list[Any], set[type]]:
     if type(cell) is not list:
         return Form(_KINDS.get(type(cell), "nested")), [cell], {type(cell)}
     shape: tuple[int | None, ...] = (None,)
-    values, types = cell, set(map(type, cell))
+    values = cell
+    types = set(map(type, cell))
     while types == {list} and len(widths := set(map(len, values))) == 1 and 0 not in widths:
-        shape, values = (*shape, *widths), list(chain.from_iterable(values))
+        shape = (*shape, *widths)
+        values = list(chain.from_iterable(values))
         types = set(map(type, values))
     kinds = {_KINDS.get(each, "nested") for each in types - {type(None)}}
     if not kinds and shape == (None,):

@@ -63,7 +63,9 @@ class _Stream:
     """A window on the text, which moves on as values are taken from it."""
 
     def __init__(self, path: str, text: Any) -> None:
-        self._path, self._text, self._decoder = path, text, json.JSONDecoder()
+        self._path = path
+        self._text = text
+        self._decoder = json.JSONDecoder()
         self._window, self._at = "", 0
         self.line = 1
 
@@ -72,7 +74,8 @@ class _Stream:
         if len(rest) > MAX_LINE:
             raise Error(f"{self._path}: line {self.line:,}: a row has more than {MAX_LINE:,} characters, the limit.")
         if more := self._text.read(max(_CHUNK, len(rest))):
-            self._window, self._at = rest + more, 0
+            self._window = rest + more
+            self._at = 0
         return bool(more)
 
     def _move_to(self, position: int) -> None:
@@ -118,7 +121,8 @@ class _Stream:
 def _values(file: File, encoding: str, unit: str) -> Iterator[tuple[int, str]]:
     """The members of the file's arrays, or its objects if they are not in one."""
     with opened_text(file, encoding) as text:
-        stream, rows = _Stream(file.path, text), count()
+        stream = _Stream(file.path, text)
+        rows = count()
         while stream.peek():
             if not stream.take("["):
                 yield stream.line, stream.value()

@@ -55,7 +55,9 @@ class _JsonRows(Piece):
     texts: list[tuple[int, str]]
 
     def read(self) -> Iterator[Rows]:
-        reading, rows, objects = self.reading, Rows(self.path, self.unit, [], {}), []
+        reading = self.reading
+        rows = Rows(self.path, self.unit, [], {})
+        objects = []
         asked = reading.chats or reading.columns
         whole = {*reading.untyped, *reading.columns, *reading.types}
         keys: dict[str, Any] = {}

@@ -38,7 +38,8 @@ def _passages(file: File, reading: Reading) -> Iterator[_Row]:
     for _, passage in groupby(lines, key=lambda numbered: is_whole or numbered[1].isspace()):
         first, parts, size = 0, [], 0
         for number, line in passage:
-            first, size = first or number, size + len(line)
+            first = first or number
+            size += len(line)
             if size > MAX_LINE:
                 raise Error(
                     f"{file.path}: line {first:,}: the {reading.text_unit} has more than {MAX_LINE:,} characters, "

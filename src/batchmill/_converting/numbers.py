@@ -75,7 +75,8 @@ class Evidence:
         marks = {mark for mark, style in _STYLES.items() if style.fullmatch(text)} | ({"."} if is_plain else set())
         if not marks:
             has_unit = bool(_WITH_UNIT.fullmatch(text))  # Many of these are worth a warning, as numbers would be.
-            self.numbers, self.words = self.numbers + has_unit, self.words + (not has_unit)
+            self.numbers += has_unit
+            self.words += not has_unit
             self.word = self.word or place()
             return
         self.numbers += 1
@@ -140,7 +141,9 @@ def value_of(cell: str, dtype: str) -> bool | int | float:
         if "int" in dtype:
             return int(whole[1]) if "." in text and (whole := _WHOLE.fullmatch(text)) else int(text)
         if dtype.startswith("float"):
-            return math.nan if text in _MISSING else int(text) if text.lstrip("-").isdecimal() else float(text)
+            if text in _MISSING:
+                return math.nan
+            return int(text) if text.lstrip("-").isdecimal() else float(text)
     except (KeyError, ValueError):
         pass
     raise BadRowError(f"{cell!r:.60} is not of type {dtype}. --type can make the column str")

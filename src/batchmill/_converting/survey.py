@@ -28,7 +28,8 @@ class _Look:
         columns: dict[str, Evidence] = {}
         count, path = 0, ""
         for rows in self.piece.read():
-            count, path = count + len(rows.numbers), rows.path
+            count += len(rows.numbers)
+            path = rows.path
             for position, (name, cells) in enumerate(rows.columns.items()):
                 columns.setdefault(name, Evidence((self.number, position))).add(cells, rows, self.number)
         return count, columns, path

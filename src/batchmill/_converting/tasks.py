@@ -33,7 +33,8 @@ class ConvertPiece(Task):
     def run(self, sink: Sink) -> dict[str, Any]:
         skipped: list[str] = []
         counts: Counter[str] = Counter()
-        chats, max_errors = self.recipe.chats, self.recipe.reading.max_errors
+        chats = self.recipe.chats
+        max_errors = self.recipe.reading.max_errors
         for rows in self.piece.read():
             if chats:
                 _render(rows, chats)

@@ -53,7 +53,8 @@ class BasenjiRecords(StoredSource):
                 raise unfinished(prefix)
         self.store = Store(opened.shards, opened.indexes, window)
         catalogue = Catalogue(opened.indexes, self.store.describe)
-        self._length, self._width = statistics["seq_length"], statistics["num_targets"]
+        self._length = statistics["seq_length"]
+        self._width = statistics["num_targets"]
         names = ["sequence", "target", *(["umap"] if "umap" in catalogue.names else [])]
         self._fields = {name: catalogue.field(name, Feature("bytes", ())) for name in names}
         # statistics.json is unreliable on the encoding and the bins, so the first record's sizes decide.

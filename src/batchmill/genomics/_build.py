@@ -129,10 +129,8 @@ def build(
     """
     if (bed is None) == (length is None) or (bed and stride):
         raise Error("Give either a BED file of windows, or a window length and stride.")
-    aliases, defaults = (
-        dict(aliases or {}),
-        Track("", "", clip=clip, clip_soft=clip_soft, scale=scale, sum_stat=sum_stat),
-    )
+    aliases = dict(aliases or {})
+    defaults = Track("", "", clip=clip, clip_soft=clip_soft, scale=scale, sum_stat=sum_stat)
     genome = Genome(fasta, aliases)
     track_set = TrackSet(tracks_of(tracks, defaults), genome, aliases)
     windows = list(read_bed(storage.locate(bed))) if bed else tiled(track_set.covered(), length, stride)
@@ -149,7 +147,8 @@ def build(
 
 def _job(folder: str, genome: Genome, targets: Targets, splits: dict[str, list[Interval]], stranded: bool) -> Job:
     windows = [window for own in splits.values() for window in own]
-    length, tracks = windows[0].end - windows[0].start, len(targets.tracks)
+    length = windows[0].end - windows[0].start
+    tracks = len(targets.tracks)
     bins = targets.bins(length)
     features = {
         "sequence": Feature("uint8", (length,), raw=True),

@@ -103,7 +103,8 @@ class DNAEncoder:
     def _letters(self, ids: Any) -> Bytes:
         """A row for each id: its letters and then zeros. A reserved id is one byte, 1 more than itself."""
         ids = checked_ids(ids, self.vocab_size)
-        letters, rest = np.zeros((len(ids), self.chunk_size), np.uint8), ids - RESERVED
+        letters = np.zeros((len(ids), self.chunk_size), np.uint8)
+        rest = ids - RESERVED
         for place, span in enumerate(self._spans()):
             rank, rest = np.divmod(rest, span)
             letters[:, place] = np.frombuffer(_TOKEN_LETTERS.encode(), np.uint8).take(rank, mode="clip") * (rank >= 0)

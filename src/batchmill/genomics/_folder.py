@@ -49,9 +49,12 @@ def _columns(chosen: Any, tracks: list[Track], width: int) -> list[int]:
 
 def _intervals(bed: str, shards: dict[str, list[tuple[int, str]]], store: Store) -> list[Interval]:
     """Record k of a split is its row k, which holds only if no shard before it is missing."""
-    rows, counts, intervals = list(read_bed(bed)), iter(np.diff(store.firsts).tolist()), []
+    rows = list(read_bed(bed))
+    counts = iter(np.diff(store.firsts).tolist())
+    intervals = []
     for split, files in shards.items():
-        own, records = [row for row in rows if row.label == split], sum(next(counts) for _ in files)
+        own = [row for row in rows if row.label == split]
+        records = sum(next(counts) for _ in files)
         has_gaps = [number for number, _ in files] != list(range(len(files)))
         if records != len(own):
             message = f"{bed} has {len(own):,} rows of {split!r}, but the shards have {records:,} records"

@@ -13,7 +13,8 @@ from .._errors import Error
 
 def _weighted(log_rates: Any, targets: Any, weights: Any) -> tuple[Array, Array, Array]:
     """The elements that count, flat. Weights line up from the left, so [rows, bins] serves for all tracks."""
-    z, y = np.asarray(log_rates, np.float64), np.asarray(targets, np.float64)
+    z = np.asarray(log_rates, np.float64)
+    y = np.asarray(targets, np.float64)
     w = np.asarray(1 if weights is None else weights, np.float64)
     if z.shape != y.shape or w.shape != y.shape[: w.ndim]:
         raise Error(f"Predictions {z.shape}, targets {y.shape} and weights {w.shape} do not match in shape.")
@@ -75,7 +76,8 @@ class RSquared:
         """
         z, y, w = _weighted(log_rates, targets, weights)
         if weight := float(w.sum()):
-            mean, total = float(w @ y) / weight, self._weight + weight
+            mean = float(w @ y) / weight
+            total = self._weight + weight
             self._errors += float(w @ (y - np.exp(z)) ** 2)
             self._variation += float(w @ (y - mean) ** 2) + (mean - self._mean) ** 2 * self._weight * weight / total
             self._mean += (mean - self._mean) * weight / total

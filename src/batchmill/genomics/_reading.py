@@ -33,7 +33,9 @@ class _ReadWindow:
     shift: int
 
     def __call__(self, row: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
-        chrom, start, end = row["chrom"], int(row["start"]), int(row["end"])
+        chrom = row["chrom"]
+        start = int(row["start"])
+        end = int(row["end"])
         by = int(rng.integers(-min(self.shift, start), min(self.shift, self.genome.lengths[chrom] - end) + 1))
         strand = row.get("strand", "+")
         example = {"sequence": on_strand(self.genome.bases(chrom, start + by, end + by), strand)}

@@ -46,7 +46,8 @@ class Interval(NamedTuple):
 
 def read_bed(path: str) -> Iterator[Interval]:
     for number, line in enumerate(read_lines(path), 1):
-        fields, place = line.split(), f"{path}: line {number:,}"
+        fields = line.split()
+        place = f"{path}: line {number:,}"
         if not fields or fields[0] in ("track", "browser") or fields[0].startswith("#"):
             continue
         if [field.lower().removeprefix("chrom") for field in fields[1:3]] == ["start", "end"]:

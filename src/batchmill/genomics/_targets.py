@@ -80,7 +80,9 @@ class TrackSet:
     """Tracks, with their chromosomes matched to a genome's."""
 
     def __init__(self, tracks: list[Track], genome: Genome, aliases: Mapping[str, str]) -> None:
-        self._tracks, self._genome, self._aliases = tracks, genome, aliases
+        self._tracks = tracks
+        self._genome = genome
+        self._aliases = aliases
         self._lengths = [chromosomes_of(track) for track in tracks]
         self._chroms = []
         for lengths in self._lengths:
@@ -90,7 +92,8 @@ class TrackSet:
 
     def covered(self) -> dict[str, int]:
         """The lengths of the chromosomes that some track has. If none, then all, so that `targets` can say why."""
-        lengths, have = self._genome.lengths, set().union(*self._chroms)
+        lengths = self._genome.lengths
+        have = set().union(*self._chroms)
         if have and (bare := [chrom for chrom in lengths if chrom not in have]):
             warn(f"Left out {some_names(bare)}, which no track has. See aliases= (--alias).", stacklevel=3)
         unmatched = {
@@ -105,7 +108,8 @@ class TrackSet:
     def targets(self, windows: list[Interval], pool_width: int, crop: int, transform: str) -> Targets:
         """For these windows, which must lie inside the tracks."""
         one_of("transform", transform, TRANSFORMS)
-        pool_width, crop = whole_number("pool_width", pool_width), whole_number("crop", crop, 0)
+        pool_width = whole_number("pool_width", pool_width)
+        crop = whole_number("crop", crop, 0)
         last = {window.chrom: window for window in sorted(windows, key=lambda window: window.end)}
         for track, lengths, chroms in zip(self._tracks, self._lengths, self._chroms, strict=True):
             if len(absent := [chrom for chrom in last if chrom not in chroms]) == len(last):
@@ -114,7 +118,9 @@ class TrackSet:
             if absent:
                 warn(f"{track.file} lacks {some_names(absent)}, so its targets there are 0.", stacklevel=3)
             for chrom in (chrom for chrom in last if chrom in chroms):
-                window, length, expected = last[chrom], lengths[chroms[chrom]], self._genome.lengths[chrom]
+                window = last[chrom]
+                length = lengths[chroms[chrom]]
+                expected = self._genome.lengths[chrom]
                 if window.end - crop > length:
                     where = f"{chroms[chrom]} in {track.file} ({length:,})"
                     raise Error(f"{window.place}: the window is off the end of {where}.")

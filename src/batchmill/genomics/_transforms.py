@@ -31,7 +31,8 @@ def _bases(batch: Batch) -> Array:
 def _spans(batch: Batch, name: str) -> Iterator[tuple[int, slice]]:
     """Each example's row, and its place there in one feature. Without marks of padding, an example fills its row."""
     rows, width = batch[name].shape[:2]
-    marks, lengths = batch.get(f"{name}_segment_ids", batch.get(f"{name}_valid")), batch.get(f"{name}_length")
+    marks = batch.get(f"{name}_segment_ids", batch.get(f"{name}_valid"))
+    lengths = batch.get(f"{name}_length")
     for row in range(rows):
         if marks is not None and marks.shape == (rows, width):
             edges = np.flatnonzero(np.diff(marks[row].astype(np.int64), prepend=0, append=0)).tolist()
@@ -154,7 +155,8 @@ class _Shift:
         moved = bases.copy()
         shifts = (rng.random(len(bases)) * (2 * self.most + 1)).astype(np.int64) - self.most
         for row, span in _spans(batch, "sequence"):
-            before, after = bases[row, span], moved[row, span]
+            before = bases[row, span]
+            after = moved[row, span]
             by = int(shifts[row].clip(-len(before), len(before)))
             after[:] = N
             after[max(0, by) : len(before) + min(0, by)] = before[max(0, -by) : len(before) - max(0, by)]

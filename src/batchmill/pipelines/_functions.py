@@ -87,14 +87,16 @@ class FunctionStage(Pipeline):
             raise Error(
                 f"@stage needs a function of one item, with types that can be resolved: {name}: {error}."
             ) from error
-        taken, returned = signature.parameters[parameter].annotation, signature.return_annotation
+        taken = signature.parameters[parameter].annotation
+        returned = signature.return_annotation
         if inspect.Signature.empty in (taken, returned):
             raise Error(f"@stage reads a function's types from its annotations, but {name} lacks one.")
         self._yields_many = _class_of(returned) in _MANY or inspect.isgeneratorfunction(function)
         if _class_of(returned) in _MANY:
             returned = (*typing.get_args(_members(returned)[0]), object)[0]
         super().__init__(_class_of(taken), _class_of(returned), name or "stage")
-        self._function, self.__doc__ = function, function.__doc__
+        self._function = function
+        self.__doc__ = function.__doc__
 
     def _results(self, item: Any) -> Iterable[Any]:
         if (returned := self._function(item)) is None:
@@ -103,7 +105,8 @@ class FunctionStage(Pipeline):
 
     def transform(self, item: Any) -> list[Any]:
         counted: dict[str, Statistic] = {}
-        token, results = _counted.set(counted), []
+        token = _counted.set(counted)
+        results = []
         try:
             for result in self._results(item):
                 if isinstance(result, Drop):

@@ -155,9 +155,14 @@ def count_items(items: Any) -> int:
 
 def feed(stage: Pipeline, items: Any, stats: list[Statistic], label: str | None = None) -> Any:
     """Call a stage on each item, or on each combination of its named inputs. Collect its results and `stats`."""
-    ledger, output_type, thread = current(), stage.output_type, threading.get_ident()
+    ledger = current()
+    output_type = stage.output_type
+    thread = threading.get_ident()
     results: Any = {name: [] for name in output_type} if isinstance(output_type, dict) else []
-    label = "" if isinstance(stage, Chain) else stage.name if label is None else label
+    if isinstance(stage, Chain):
+        label = ""
+    elif label is None:
+        label = stage.name
     with ledger.inside(label, stage._is_composite) as account:
         if isinstance(items, dict):
             if empty := [name for name, values in items.items() if not values]:
@@ -168,7 +173,8 @@ def feed(stage: Pipeline, items: Any, stats: list[Statistic], label: str | None 
             if not is_instance(item, stage.input_type):
                 raise Error(f"Stage {stage.name!r} takes {spelled(stage.input_type)}, but was given {item!r:.60}.")
             stage._stats.pop(thread, None)
-            start, drops = time.perf_counter(), ledger.drops
+            start = time.perf_counter()
+            drops = ledger.drops
             try:
                 result = stage.transform(item)
             except Drop as drop:

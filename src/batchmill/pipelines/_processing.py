@@ -52,8 +52,10 @@ class Processor:
 
     def results(self, inputs: Iterable[Any], first: int, report: Report) -> Iterator[tuple[int, dict[str, list[Any]]]]:
         """Each input's index and outputs. One that fails gives none, not even those made before the failure."""
-        ledger, pipeline = Ledger(), self.pipeline
-        report.stages, report.outputs = ledger.accounts, dict.fromkeys(output_types(pipeline), 0)
+        ledger = Ledger()
+        pipeline = self.pipeline
+        report.stages = ledger.accounts
+        report.outputs = dict.fromkeys(output_types(pipeline), 0)
         for index, item in enumerate(inputs, first):
             report.inputs += 1
             stats: list[Statistic] = []
@@ -76,7 +78,8 @@ class Processor:
             yield index, outputs
 
     def _failure(self, index: int, item: Any, ledger: Ledger, error: Exception) -> Dropped:
-        stage, cause = ledger.stage or self.pipeline.name, without_secrets(f"{type(error).__name__}: {error}"[:300])
+        stage = ledger.stage or self.pipeline.name
+        cause = without_secrets(f"{type(error).__name__}: {error}"[:300])
         if not self.skip:
             frames = traceback.extract_tb(error.__traceback__)
             frames[:] = [frame for frame in frames if os.path.dirname(__file__) not in frame.filename]

@@ -74,7 +74,9 @@ def _tasks(processor: Processor, inputs: Iterable[Any], share: int) -> Iterator[
         size += len(item) if isinstance(item, (bytes, str)) else getattr(item, "nbytes", 0)
         if len(items) >= min(first // share, _TASK_INPUTS) or size >= _TASK_BYTES:
             yield ProcessInputs(processor, first, items)
-            first, size, items = first + len(items), 0, []
+            first += len(items)
+            size = 0
+            items = []
     if items:
         yield ProcessInputs(processor, first, items)
 
@@ -88,7 +90,8 @@ def _output(model: Output, stem: str, name: str, kind: type) -> Output:
         )
     if "/" in name or name[0] in "._":
         raise Error(f"The output {name!r} cannot name a file. Leave out '/', and any '.' or '_' at the start.")
-    single, sharded = Output(f"{stem}{name}.tfrecord", None), Output(stem + name)
+    single = Output(f"{stem}{name}.tfrecord", None)
+    sharded = Output(stem + name)
     own, twin = (single, sharded) if model.shards is None else (sharded, single)
     return replace(model, prefix=own.prefix, features=model.features if holds_dicts else {}, twin=twin)
 
@@ -160,7 +163,8 @@ def run_pipeline(
     stem = posixpath.join(storage.locate(output_dir), f"{base_name}_" if base_name else "")
     model = Output(stem + "*", shards, "shuffled" if shuffle else "runs", compression, checked_schema(features))
     outputs = {name: _output(model, stem, name, kind) for name, kind in output_types(pipeline).items()}
-    report, errors_left = Report(outputs=dict.fromkeys(outputs, 0)), whole_number("max_errors", max_errors, 0)
+    report = Report(outputs=dict.fromkeys(outputs, 0))
+    errors_left = whole_number("max_errors", max_errors, 0)
 
     def on_report(part: dict[str, Any]) -> None:
         nonlocal errors_left

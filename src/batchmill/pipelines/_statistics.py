@@ -104,7 +104,8 @@ class Histogram(Statistic):
 
     def __init__(self, name: str, edges: Iterable[float], *, verbose: bool = False) -> None:
         super().__init__(name)
-        self.edges, self.verbose = sorted(set(map(_plain, edges))), verbose
+        self.edges = sorted(set(map(_plain, edges)))
+        self.verbose = verbose
         self.counts: list[float] = [0] * (len(self.edges) + 1)
 
     def increment(self, value: float, amount: float = 1) -> None:

@@ -252,7 +252,9 @@ class Problem:
     def _count(self, data_dir: PathLike, split: str) -> int | None:
         """The examples in a split, 0 if another program wrote it, or None if its build is unfinished."""
         manifest = read_manifest(self._prefix(data_dir, split))
-        return 0 if manifest is None else sum(manifest.records.values()) if manifest.complete else None
+        if manifest is None:
+            return 0
+        return sum(manifest.records.values()) if manifest.complete else None
 
     def _read(self, prefix: str, storage_options: StorageOptions) -> Dataset:
         return read(prefix, features=self.features, storage_options=storage_options)

@@ -141,7 +141,8 @@ class Chats:
         for number, name in enumerate(columns):
             texts = [row[number].text for row in rows]
             ids, spans = encoder.encode_with_spans(texts, [row[number].learned for row in rows], by_reference)
-            labels, edges = np.full_like(ids.values, IGNORED_LABEL), set(ids.values[ids.offsets[:-1]].tolist())
+            labels = np.full_like(ids.values, IGNORED_LABEL)
+            edges = set(ids.values[ids.offsets[:-1]].tolist())
             for first, learned in zip(ids.offsets[:-1].tolist(), spans, strict=True):
                 for start, stop in learned:
                     labels[first + start : first + stop] = ids.values[first + start : first + stop]

@@ -158,7 +158,8 @@ def _openings(render: _Render, leads: list[str]) -> set[str]:
 def _plain_markup(render: _Render) -> Markup:
     text = render(_CHAT)
     openings = _openings(render, [_between(text, "Ask1", "Reply1"), _between(text, "Ask2", "Reply2")])
-    inner, last = _between(text, "Reply1", "Ask2"), _between(text, "Reply2")
+    inner = _between(text, "Reply1", "Ask2")
+    last = _between(text, "Reply2")
     if last in openings and (match := _LEADING_TOKEN.match(inner)):  # The question's closing was taken for part of it.
         openings = {opening.removeprefix(match[0]) for opening in openings}
     for opening in openings:
@@ -174,8 +175,10 @@ def _plain_markup(render: _Render) -> Markup:
 def _with_tools(render: _Render, markup: Markup) -> Markup:
     """A tool call may have a closing of its own, and the answer after a tool's result an opening."""
     text = render(_TOOL_CHAT)
-    openings, closings = markup.openings, markup.closings
-    tail, lead = _between(text, "Argument1", "Result1"), _between(text, "Result1", "Reply1")
+    openings = markup.openings
+    closings = markup.closings
+    tail = _between(text, "Argument1", "Result1")
+    lead = _between(text, "Result1", "Reply1")
     call_closing = None
     if not any(closing in tail for closing in closings):
         between_calls = ""

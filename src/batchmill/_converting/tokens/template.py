@@ -164,7 +164,8 @@ class Template:
 
     def _ended(self, rendered: Rendered, chat: Chat, placement: Placement) -> Rendered:
         """A model learns to stop only if the last answer has an end token, so one is added where it is missing."""
-        text, spans = rendered.text, rendered.learned
+        text = rendered.text
+        spans = rendered.learned
         start, stop = spans[-1]
         rest = text[stop:].strip()
         if not placement.by_marks and rest == self._eos:  # Phi ends a whole chat with a second token.

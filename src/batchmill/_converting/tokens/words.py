@@ -64,7 +64,8 @@ def keeps_words_apart(definition: dict[str, Any]) -> bool:
             cuts = True
         elif step["type"] != "Digits":
             return False
-    added, normalizer = definition["added_tokens"], definition["normalizer"]
+    added = definition["added_tokens"]
+    normalizer = definition["normalizer"]
     reaches_over = any(token["lstrip"] or token["rstrip"] or token["single_word"] for token in added)
     are_found_at_once = {token["normalized"] for token in added} in (set(), {False}, {normalizer is None})
     is_plain = normalizer in (None, {"type": "NFC"}) and not definition["model"].get("dropout")
