@@ -109,6 +109,10 @@ def _tars_with_own_keys(folder, files, columns, rows):
         )
 
 
+def _compressed_arrow(path, columns, rows):
+    writers.arrow(path, _table(columns, rows), compression="zstd", rows=1000)
+
+
 def _read_prefixes(folder):
     """Each by a call of its own, as the sources of a blend are."""
     return bm.mix({path.stem: bm.read(path.with_suffix("")) for path in sorted(Path(folder).glob("*.idx"))})
@@ -133,6 +137,7 @@ FORMATS = {
     "webdataset, rare keys": (_tars_with_own_keys, bm.read, True),
     "mds": (_mds, bm.read, True),
     "arrow": (_shards(lambda path, *size: writers.arrow(path, _table(*size), rows=1000), "s0.arrow"), bm.read, True),
+    "arrow, zstd": (_shards(_compressed_arrow, "s0.arrow"), bm.read, True),
     "parquet": (_shards(lambda path, *size: pq.write_table(_table(*size), path), "s0.parquet"), bm.read, True),
 }
 

@@ -87,3 +87,26 @@ def test_convert_does_not_parse_the_footer_for_each_row_group(tmp_path, reads, c
     cli("convert", path, "--out", tmp_path / "out" / "data", "--workers", 1)
     assert bm.read(tmp_path / "out").column("n").tolist() == list(range(30))
     assert 0 < sum(reads) < 8 * path.stat().st_size
+
+
+@pytest.mark.parametrize("form", ["stream", "file"])
+def test_an_arrow_schema_is_not_parsed_for_each_column(tmp_path, monkeypatch, form):
+    monkeypatch.setattr("batchmill._storage.threads._MOST_THREADS", 1)
+    kinds = [[1, None], ["a", "bc"], [[1.5], []], [{"n": 1, "s": "x"}, {"n": 2, "s": ""}], [None, None]]
+    table = pa.table({f"c{number}": kinds[number % 5] for number in range(15)})
+    path = WRITERS[form](tmp_path / "a", table)
+    opened = []
+    open_reader = getattr(pa.ipc, f"open_{form}")
+    monkeypatch.setattr(pa.ipc, f"open_{form}", lambda *given, **more: opened.append(1) or open_reader(*given, **more))
+    np.testing.assert_equal(plain(bm.read(path)), plain(bm.from_arrays(table)))
+    assert 0 < len(opened) <= 2
+
+
+@pytest.mark.parametrize("form", ["stream", "file"])
+def test_a_dictionary_is_read_without_the_columns_beside_it(tmp_path, reads, form):
+    noise = [np.random.default_rng(row).bytes(100_000) for row in range(14)]
+    words = ["ebb", "flow"] * 7
+    table = pa.table({"before": noise, "word": pa.array(words).dictionary_encode(), "after": range(14)})
+    data = bm.read(WRITERS[form](tmp_path / "a", table), columns=["word", "after"])
+    assert plain(data) == [{"word": word, "after": row} for row, word in enumerate(words)]
+    assert 0 < sum(reads) < 700_000

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import struct
 from itertools import pairwise
 
 import numpy as np
@@ -130,3 +131,21 @@ def test_lengths_and_columns_filter_any_dataset(tmp_path):
     for ask, message in ((lambda: stored.lengths("int8"), "is a scalar"), (lambda: stored.column("ids"), "one value")):
         with pytest.raises(bm.Error, match=message):
             ask()
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_a_big_endian_stream_has_its_bytes_swapped(tmp_path, compression):
+    swapped = np.array([1, 2, 300], ">i4").view("<i4")
+    path = writers.arrow(tmp_path / "a", pa.table({"n": swapped}), compression=compression)
+    data = bytearray(path.read_bytes())
+
+    def vtable_of(table):
+        return table - struct.unpack_from("<i", data, table)[0]
+
+    message = 8 + struct.unpack_from("<I", data, 8)[0]
+    header = message + struct.unpack_from("<H", data, vtable_of(message) + 8)[0]
+    slots = vtable_of(header + struct.unpack_from("<I", data, header)[0]) + 4
+    data[slots : slots + 2] = data[slots + 2 : slots + 4]  # The schema's byte order now reads a field that is not 0.
+    path.write_bytes(data)
+    assert pa.ipc.open_stream(path).read_all()["n"].to_pylist() == [1, 2, 300]
+    assert bm.read(path).column("n").tolist() == [1, 2, 300]

@@ -107,7 +107,9 @@ class _Decoding:
             ) from None
 
     def write(self, as_floats: bool, append: cache.Append) -> FileIndex:
-        feature, lengths, sizes = None, [], []
+        feature = None
+        lengths = []
+        sizes = []
         for column in self._columns():
             if as_floats:
                 column = self._as_floats(column)
@@ -124,8 +126,10 @@ class _Decoding:
             lengths.append(compact(own_lengths))
             sizes.append(compact(own_sizes))
         check_unchanged(self.file)
-        feature, all_sizes = feature or self.stored.feature, concatenated_compact(sizes)
-        edges, text = offsets_of(all_sizes), is_text(feature)
+        feature = feature or self.stored.feature
+        all_sizes = concatenated_compact(sizes)
+        edges = offsets_of(all_sizes)
+        text = is_text(feature)
         spans = Spans(feature, compact(edges[:-1]), concatenated_compact(lengths), all_sizes if text else None, text)
         return FileIndex(len(all_sizes), int(edges[-1]), {self.name: spans})
 

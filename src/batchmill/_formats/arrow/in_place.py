@@ -6,10 +6,9 @@ depth first, and each has a fixed number of buffers, the first for its nulls.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,12 +33,30 @@ class _Leaf:
 
 
 def _children(kind: Any) -> list[Any]:
-    return (
-        [] if require("pyarrow", "arrow").types.is_dictionary(kind) else [kind.field(i) for i in range(kind.num_fields)]
-    )
+    if require("pyarrow", "arrow").types.is_dictionary(kind):
+        return []
+    return [kind.field(number) for number in range(kind.num_fields)]
 
 
-def _extent(kind: Any) -> tuple[int, int]:
+class Extent(NamedTuple):
+    """The numbers of the nodes and the buffers that a column has in each batch."""
+
+    nodes: range
+    buffers: range
+
+
+def _extents(fields: Iterable[Any], node: int = 0, buffer: int = 0) -> list[Extent]:
+    """Of fields that follow each other, from that node and buffer on."""
+    extents = []
+    for field in fields:
+        nodes, buffers = _counts(field.type)
+        extents.append(Extent(range(node, node + nodes), range(buffer, buffer + buffers)))
+        node += nodes
+        buffer += buffers
+    return extents
+
+
+def _counts(kind: Any) -> tuple[int, int]:
     """The nodes and buffers that an array of this type takes."""
     kind = getattr(kind, "storage_type", kind)
     types = require("pyarrow", "arrow").types
@@ -50,17 +67,21 @@ def _extent(kind: Any) -> tuple[int, int]:
         or types.is_binary_view(kind)
     ):
         raise NotImplementedError  # Their buffers vary.
-    inner = [_extent(field.type) for field in _children(kind)]
+    inner = [_counts(field.type) for field in _children(kind)]
     own = 0 if types.is_null(kind) else kind.num_buffers
     return 1 + sum(nodes for nodes, _ in inner), own + sum(buffers for _, buffers in inner)
 
 
-def first_buffers(schema: Any) -> list[int] | None:
-    """The number of each column's first buffer in a batch, and then their count, unless those vary."""
+def column_extents(schema: Any) -> list[Extent]:
+    """One for each column, or none at all if they vary from batch to batch."""
     try:
-        return list(accumulate((_extent(field.type)[1] for field in schema), initial=0))
+        return _extents(schema)
     except NotImplementedError:
-        return None
+        return []
+
+
+def fits_extents(batch: RecordBatch, extents: list[Extent]) -> bool:
+    return len(batch.nodes) == extents[-1].nodes.stop and len(batch.buffers) == extents[-1].buffers.stop
 
 
 def _is_copyable(kind: Any) -> bool:
@@ -73,44 +94,41 @@ def _is_copyable(kind: Any) -> bool:
 
 
 def _leaves(
-    fields: list[Any], features: dict[str, Feature], node: int, buffer: int, prefix: str, above: list[int]
+    fields: list[Any], extents: list[Extent], features: dict[str, Feature], prefix: str, above: list[int]
 ) -> Iterator[tuple[str, _Leaf]]:
+    """`prefix` is the name of the structs that the fields are in, and `above` has their nodes."""
     types = require("pyarrow", "arrow").types
-    for field in fields:
-        name, kind = prefix + field.name, field.type
-        nodes, buffers = _extent(kind)
+    for field, (nodes, buffers) in zip(fields, extents, strict=True):
+        name = prefix + field.name
+        kind = field.type
         is_list = types.is_list(kind) or types.is_large_list(kind)
         is_string = str(kind) in ("string", "binary", "large_string", "large_binary")
         if types.is_struct(kind):
-            yield from _leaves(_children(kind), features, node + 1, buffer + 1, f"{name}.", [*above, node])
+            inner = _children(kind)
+            inner_extents = _extents(inner, nodes.start + 1, buffers.start + 1)
+            yield from _leaves(inner, inner_extents, features, f"{name}.", [*above, nodes.start])
         elif name in features and (is_string or _is_copyable(kind.value_type if is_list else kind)):
             dtype = "<i8" if str(kind).startswith("large") else "<i4"
-            yield (
-                name,
-                _Leaf(
-                    features[name], [*above, *range(node, node + nodes)], node, buffer + 1, dtype, buffer + buffers - 1
-                ),
-            )
-        node, buffer = node + nodes, buffer + buffers
+            yield name, _Leaf(features[name], [*above, *nodes], nodes.start, buffers.start + 1, dtype, buffers[-1])
 
 
 def _spans_in(batch: RecordBatch, leaf: _Leaf, read: Read) -> tuple[Ints, Ints]:
     """Each row's start in the file, and its elements or, for text, its bytes."""
-    feature, (start, room) = leaf.feature, batch.buffers[leaf.values].tolist()
+    feature = leaf.feature
+    start, room = batch.buffers[leaf.values].tolist()
     unit = 1 if is_text(feature) else array_dtype(feature).itemsize * element_values(feature)
     if batch.nodes[leaf.own_node, 0] != batch.rows:
         raise ValueError("its length is not the batch's")
     if is_text(feature) or is_variable(feature):
-        (at, size), needed = (
-            batch.buffers[leaf.offsets].tolist(),
-            (batch.rows + 1) * np.dtype(leaf.offset_dtype).itemsize,
-        )
+        at, size = batch.buffers[leaf.offsets].tolist()
+        needed = (batch.rows + 1) * np.dtype(leaf.offset_dtype).itemsize
         if size < needed:
             raise ValueError("it has too few offsets")
         offsets = np.frombuffer(read(at, needed), leaf.offset_dtype).astype(np.int64)
-    elif batch.rows * unit * (length := fixed_length(feature) or 0) > room:
-        raise ValueError("it has too few values")
     else:
+        length = fixed_length(feature) or 0
+        if batch.rows * unit * length > room:
+            raise ValueError("it has too few values")
         offsets = np.arange(batch.rows + 1) * length
     if offsets.min() < 0 or (np.diff(offsets) < 0).any() or offsets[-1] > room // unit:
         raise ValueError("its offsets are out of order, or pass its values")
@@ -121,18 +139,19 @@ def _spans_in(batch: RecordBatch, leaf: _Leaf, read: Read) -> tuple[Ints, Ints]:
 
 def index_in_place(read: Read, size: int, path: str, schema: Any, features: dict[str, Feature]) -> FileIndex:
     """It has the count of rows, and those of the `features` that need no decoding. A damaged one is `unfit`."""
-    try:
-        leaves = dict(_leaves(list(schema), features, 0, 0, "", []))
-        extent = [sum(each) for each in zip((0, 0), *(_extent(field.type) for field in schema), strict=True)]
-    except NotImplementedError:
-        leaves, extent = {}, []
-    count, found = 0, {name: list[tuple[Array, Array]]() for name in leaves}
+    extents = column_extents(schema)
+    leaves = dict(_leaves(list(schema), extents, features, "", [])) if extents else {}
+    count = 0
+    found = {name: list[tuple[Array, Array]]() for name in leaves}
     damaged = {}
     for batch in record_batches(read, size, path):
-        if extent and [len(batch.nodes), len(batch.buffers)] != extent:
+        if extents and not fits_extents(batch, extents):
             raise Error(f"{path}: the record batch from row {count:,} on does not fit the schema.")
-        for name, leaf in list(leaves.items()) if batch.rows else ():
-            if batch.is_compressed or batch.nodes[leaf.nodes, 1].any():
+        if not batch.rows:
+            continue
+        for name, leaf in list(leaves.items()):
+            has_nulls = batch.nodes[leaf.nodes, 1].any()
+            if batch.is_compressed or batch.is_big_endian or has_nulls:
                 del leaves[name]
                 continue
             try:
@@ -143,13 +162,13 @@ def index_in_place(read: Read, size: int, path: str, schema: Any, features: dict
                 continue
             found[name].append((compact(starts), compact(lengths)))
         count += batch.rows
-    columns = {}
-    for name, leaf in leaves.items():
-        starts, lengths = (concatenated_compact([each[part] for each in found[name]]) for part in range(2))
-        is_string = is_text(leaf.feature)
-        columns[name] = (
-            Spans.of_strings(leaf.feature.dtype, starts, lengths)
-            if is_string
-            else Spans.of_numbers(leaf.feature, starts, lengths)
-        )
+    columns = {name: _joined(leaf.feature, found[name]) for name, leaf in leaves.items()}
     return FileIndex(count, size, columns, damaged)
+
+
+def _joined(feature: Feature, by_batch: list[tuple[Array, Array]]) -> Spans:
+    starts = concatenated_compact([starts for starts, _ in by_batch])
+    lengths = concatenated_compact([lengths for _, lengths in by_batch])
+    if is_text(feature):
+        return Spans.of_strings(feature.dtype, starts, lengths)
+    return Spans.of_numbers(feature, starts, lengths)

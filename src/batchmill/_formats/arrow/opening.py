@@ -48,7 +48,8 @@ def _data_files(listing: Listing) -> list[File]:
 
 
 def _schema(file: File) -> Any:
-    ipc, head = require("pyarrow.ipc", "arrow"), file.read(0, min(file.size, 8))
+    ipc = require("pyarrow.ipc", "arrow")
+    head = file.read(0, min(file.size, 8))
     if not head.startswith((FILE_MAGIC, MARKER)):
         raise Error(f"{file.path} is not an Arrow file or stream, or is one from before 2019: it starts with {head!r}.")
     if head.startswith(MARKER) and int.from_bytes(head[4:], "little") > file.size:
@@ -59,7 +60,8 @@ def _schema(file: File) -> Any:
 
 def _open(listing: Listing, request: Request) -> SpanSource:
     files = _data_files(listing)
-    stage, allowance = request.stages(files), cache.Allowance()
+    stage = request.stages(files)
+    allowance = cache.Allowance()
     plains = [PlainFile.of(file, stage) for file in files]
     schemas = for_each_file("opening", files, lambda number: _schema(files[number]), light=True)
     names, stored = common_columns(files, schemas, request)
