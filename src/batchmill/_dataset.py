@@ -49,7 +49,8 @@ class Dataset:
     @classmethod
     def _over(cls, source: Source) -> Self:
         dataset = cls.__new__(cls)
-        dataset._source, dataset._columns = source, {}
+        dataset._source = source
+        dataset._columns = {}
         return dataset
 
     @property
@@ -97,7 +98,8 @@ class Dataset:
         if name in self._source.unbounded:
             raise Error(f"The lengths of {name!r} are not known, since map() was given no bounds for it.")
         check_count("The dataset", len(self), MAX_LISTED_EXAMPLES)
-        lengths, result = self._source.lengths(name), np.empty(len(self), np.int64)
+        lengths = self._source.lengths(name)
+        result = np.empty(len(self), np.int64)
         for part in slices_of(len(self)):
             result[part] = lengths[part]
         return result
@@ -140,9 +142,9 @@ class Dataset:
                 if not -len(self) <= end < len(self):
                     raise Error(f"There is no example {end:,} to select: the dataset has {len(self):,}.")
             check_count("The selection", len(indices))
-            return Dataset._over(
-                View(self._source, indices if len(indices) > 1 else np.array(indices, np.int64) % max(1, len(self)))
-            )
+            if len(indices) > 1:
+                return Dataset._over(View(self._source, indices))
+            indices = list(indices)
         chosen = np.asarray(indices)
         if chosen.dtype == bool and chosen.shape == (len(self),):
             chosen = np.flatnonzero(chosen)

@@ -133,7 +133,7 @@ def prefixes(tmp_path, monkeypatch):
     """Forty pairs in a folder whose names may be kept at once."""
     monkeypatch.setattr(folder_names, "_FINE_TICK_SECONDS", -1)
     monkeypatch.setattr(folder_names, "_COARSE_TICK_SECONDS", -1)
-    monkeypatch.setattr(folder_names, "_has_timed_folders", lambda _: True)
+    monkeypatch.setattr(folder_names, "has_timed_folders", lambda _: True)
     return [writers.megatron(tmp_path / f"part{number}", [[number]]) for number in range(40)]
 
 
@@ -155,7 +155,7 @@ def test_a_new_shard_is_seen_though_the_names_were_kept(prefixes, tmp_path):
 @pytest.mark.parametrize("cause", ["within a tick of the clock", "on a mounted bucket"])
 def test_names_are_not_kept_where_a_change_may_not_show(prefixes, tmp_path, monkeypatch, cause):
     if cause == "on a mounted bucket":
-        monkeypatch.setattr(folder_names, "_has_timed_folders", lambda _: False)
+        monkeypatch.setattr(folder_names, "has_timed_folders", lambda _: False)
     else:
         monkeypatch.setattr(folder_names, "_FINE_TICK_SECONDS", 1e9)
         monkeypatch.setattr(folder_names, "_COARSE_TICK_SECONDS", 1e9)

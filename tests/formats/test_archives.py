@@ -102,6 +102,37 @@ def test_a_key_that_comes_again_in_part_is_named(tmp_path, names, rows):
     assert [tuple(row.values()) for row in plain(data)] == rows
 
 
+def numbered_tars(folder, tars):
+    for number, names in enumerate(tars.split("|")):
+        numbered(folder / f"s{number}.tar", names)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("tars", "key", "second"),
+    [
+        ("a.txt a.cls b.txt | b.cls c.txt c.cls", "b", 1),
+        ("a.txt a.cls b.cls | | b.txt", "b", 2),
+        ("a.jpg b.jpg c.jpg | d.jpg | a.txt b.txt c.txt | d.txt", "a", 2),
+        (" ".join(f"{number}.jpg" for number in range(40)) + " é.txt | é.jpg", "é", 1),
+    ],
+    ids=["cut by size", "around an empty tar", "captions apart", "a rare member"],
+)
+def test_a_key_whose_members_lie_in_two_tars_is_named(tmp_path, tars, key, second):
+    message = rf"The key '{key}' has some members in .*s0.tar and others in .*s{second}.tar"
+    with pytest.warns(UserWarning, match=message) as said:
+        data = bm.read(numbered_tars(tmp_path, tars))
+    assert [each.filename for each in said] == [__file__]
+    assert plain(bm.read(tmp_path, pair_members=False)) == plain(data)
+
+
+@pytest.mark.parametrize(
+    "tars", ["0.jpg 0.cls | 0.jpg 0.cls", "0.jpg 0.txt 1.png | 0.png 0.txt 1.png", "a.jpg | b.png"]
+)
+def test_whole_examples_of_other_tars_get_no_warning(tmp_path, tars):
+    assert len(bm.read(numbered_tars(tmp_path, tars))) in (2, 4)
+
+
 def typed_tar(path, members):
     """Each member is a name, a type, and its bytes or the name that it links to."""
     with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:

@@ -52,3 +52,21 @@ def test_a_null_in_one_file_never_rounds_a_number_in_another(tmp_path):
     write(tmp_path / "b.parquet", [1, None])
     with pytest.raises(bm.Error, match="a.parquet: example 0: feature 'x': 1152921504606846977 would be rounded"):
         list(bm.read(tmp_path))
+
+
+def test_a_path_with_no_data_says_what_is_there(tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "a.md").write_text("words")
+    with pytest.raises(bm.Error, match=r"No files match .*notes\. It has only a\.md\. .*notes/\*"):
+        bm.read(tmp_path / "notes")
+    for split in ("train", "dev"):
+        bm.write(tmp_path / f"web-{split}", [{"x": 1}, {"x": 2}], shards=2)
+    with pytest.raises(bm.Error, match=r"No files match .*web\. Did you mean one of \S*web-dev, \S*web-train\?"):
+        bm.read(tmp_path / "web")
+
+
+def test_the_warning_of_joined_splits_shows_a_file_that_is_held_out(tmp_path):
+    write(tmp_path / "libc6" / "a.parquet", [1])
+    write(tmp_path / "libc6-dev" / "a.parquet", [2])
+    with pytest.warns(UserWarning, match="For example, libc6-dev/a.parquet counts as 'validation'"):
+        bm.read(tmp_path / "*" / "a.parquet")

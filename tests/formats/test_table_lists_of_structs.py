@@ -150,3 +150,10 @@ def test_convert_writes_json_as_before_and_no_repr_of_bytes(tmp_path, cli):
 def test_a_chat_beside_a_tokenizer_still_asks_for_chat(tmp_path, cli):
     path = writers.parquet(tmp_path / "in.parquet", pa.table({"id": ["a"], "messages": [[{"role": "user"}]]}))
     assert "pass --chat messages" in cli("convert", path, "--out", tmp_path / "out", "--tokenizer=bytes", status=1).err
+
+
+@pytest.mark.parametrize("format", ["tfrecord", "parquet"])
+def test_a_name_stands_for_its_fields_in_what_was_written(tmp_path, format):
+    fields = {"messages.role": ["user"], "messages.text": ["hi"]}
+    bm.write(tmp_path / "data", [{"id": 1, **fields, "messages2": 3}], format=format)
+    assert plain(bm.read(tmp_path / "data", columns=["messages"])) == [fields]

@@ -24,7 +24,8 @@ class UnfitValueError(Exception):
 
     def __init__(self, position: int, cause: str) -> None:
         super().__init__(position, cause)
-        self.position, self.cause = position, cause
+        self.position = position
+        self.cause = cause
 
     def at(self, where: str, feature: str) -> Error:
         return Error(f"{where}: feature {feature!r}: {self.cause}.")
@@ -193,7 +194,8 @@ class Target:
 
     def copy_from_bytes(self, data: Bytes, origins: Ints, dtype: np.dtype[Any], exactly: bool = False) -> None:
         """Fill from values of `dtype`, where what example i takes starts at byte `origins[i]`, aligned or not."""
-        out, values = self.out, math.prod(self.out.shape[1:])
+        out = self.out
+        values = math.prod(self.out.shape[1:])
         conversion = conversion_of(dtype, out.dtype)
         if conversion is not None:
             starts, counts = (self.starts, self.takes) if values == 1 else (self.starts * values, self.takes * values)

@@ -24,7 +24,8 @@ def default_of(name: str, feature: Feature, dtype: np.dtype[Any]) -> Array:
 
 def conform(column: Column, feature: Feature) -> Column:
     """Give a column the dtype and shape of `feature`. Flat values are folded, but no axis is rearranged."""
-    values, offsets = column.values, column.offsets
+    values = column.values
+    offsets = column.offsets
     if is_text(feature) and values.size and feature.dtype != column.feature.dtype:
         raise UnfitValueError(0, f"{values.flat[0]!r:.60} is not of type {feature.dtype}")
     if values.ndim > 1 and values.shape[1:] != element_shape(feature):
@@ -42,7 +43,8 @@ def conform(column: Column, feature: Feature) -> Column:
 
 def wrong_size(items: Array, feature: Feature, unit: int = 1) -> int | None:
     """The first example whose `items`, `unit` of them to a value, cannot take the feature's shape."""
-    length, step = fixed_length(feature), np.int64(element_values(feature) * unit)
+    length = fixed_length(feature)
+    step = np.int64(element_values(feature) * unit)
     if length is None and step == 1:
         return None
     wrong = items % step != 0 if length is None else items != length * step

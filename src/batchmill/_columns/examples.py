@@ -25,7 +25,8 @@ class Collector:
     """
 
     def __init__(self, declared: Schema, describe: Callable[[int], str] = "example {:,}".format) -> None:
-        self._declared, self._describe = declared, describe
+        self._declared = declared
+        self._describe = describe
         self._seen: dict[str, Feature] = {}
         self._cells: dict[str, list[Any]] = {}
         self._done = self.rows = self._bytes = 0

@@ -83,14 +83,17 @@ def _scalars(cells: Sequence[Any], kinds: set[type]) -> Array:
 
 
 def _first_misfit(cells: Sequence[Any]) -> UnfitValueError:
-    good, bad, cause = 0, len(cells) + 1, ""
+    good = 0
+    bad = len(cells) + 1
+    cause = ""
     while bad - good > 1:
         middle = (good + bad) // 2
         try:
             _joined(cells[:middle])
             good = middle
         except (TypeError, ValueError, OverflowError) as error:
-            bad, cause = middle, str(error)
+            bad = middle
+            cause = str(error)
     if "dimension" in cause:
         cause = "only the first axis may vary in length"
     earlier = f", after {_sketch(cells[0])}" if good else ""

@@ -14,13 +14,13 @@ gives
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .._errors import Error, require
+from .._errors import Error, one_of, require
 from .._kernels.codes import Ints
 from .column import offsets_of
 
@@ -153,6 +153,22 @@ def _lengths_of(lists: Leaf) -> Leaf:
 def outer_names(name: str) -> list[str]:
     """The names of the structs that a column may be a field of. For "a.b.c" they are "a" and "a.b"."""
     return [name[:end] for end, character in enumerate(name) if character == "."]
+
+
+def columns_named(names: Iterable[str], known: Collection[str]) -> list[str]:
+    """A name stands for that column and its lengths or, if there is no such column, for the fields of that struct."""
+    by_name: dict[str, list[str]] = {}
+    for column in known:
+        by_name.setdefault(column, []).append(column)
+        for outer in outer_names(column):
+            if outer not in known or column.startswith(f"{outer}.{LENGTHS}"):
+                by_name.setdefault(outer, []).append(column)
+    chosen = []
+    for name in names:
+        if name not in by_name:
+            one_of("column", name, known)
+        chosen += by_name[name]
+    return chosen
 
 
 def null_in_place_of(wanted: Leaf, own: Mapping[str, Leaf]) -> Leaf | None:

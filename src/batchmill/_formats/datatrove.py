@@ -13,7 +13,7 @@ from .._storage import storage
 from .._storage.paths import Listing
 from .._storage.storage import File
 from .._storage.threads import for_each_file
-from .folders.token_files import DATATROVE_FILES
+from .folders.token_files import DATATROVE_FILES, DATATROVE_SIDES
 from .format import Format
 from .glance import Glance
 from .request import Request
@@ -21,7 +21,6 @@ from .spans.indexed import TokenFile, TokenIndex
 from .spans.source import SpanSource
 from .verifying import Verdict, verify_each
 
-_SIDES = (".ds.index", ".ds.loss", ".ds.metadata")
 _MOST_METADATA_BYTES = 4096
 
 
@@ -35,7 +34,9 @@ def metadata_of(data: File) -> tuple[str | None, int | None]:
         return None, None
     line = file.read(0, min(file.size, _MOST_METADATA_BYTES)).decode(errors="replace").partition("\n")[0].strip()
     name, _, width = line.rpartition("|")
-    return (name or None, int(width)) if width in ("2", "4") else (line or None, None)
+    if width in ("2", "4"):
+        return name or None, int(width)
+    return line or None, None
 
 
 def _token_file(data: File) -> tuple[TokenFile, File | None, str | None]:
@@ -45,7 +46,8 @@ def _token_file(data: File) -> tuple[TokenFile, File | None, str | None]:
     if index.size % 8:
         raise Error(f"{index.path} is cut short: its {index.size:,} bytes are not a whole number of entries.")
     tokens = int.from_bytes(index.read(max(0, index.size - 8), index.size), "little")
-    (tokenizer, stated), loss = metadata_of(data), storage.stat(f"{data.path}.loss")
+    tokenizer, stated = metadata_of(data)
+    loss = storage.stat(f"{data.path}.loss")
     width = stated or (4 if data.size == 4 * tokens > 0 else 2)
     if data.size != tokens * width:
         raise Error(
@@ -63,31 +65,37 @@ def _fault_of_mask(file: TokenFile, mask: File | None) -> str | None:
     return None
 
 
+def _data_files(listing: Listing) -> list[File]:
+    return [file for file in listing.files() if not file.name.endswith(DATATROVE_SIDES)]
+
+
 def _open(listing: Listing, request: Request) -> SpanSource:
-    data = [file for file in listing.files() if not file.name.endswith(_SIDES)]
+    data = _data_files(listing)
     if not data:
         raise Error(f"{listing.paths[0]} names no .ds file.")
     opened = for_each_file("opening", data, lambda number: _token_file(data[number]), light=True)
-    files, masks = [file for file, _, _ in opened], [mask for _, mask, _ in opened]
+    files = [file for file, _, _ in opened]
+    masks = [mask for _, mask, _ in opened]
     faults = list(filter(None, map(_fault_of_mask, files, masks)))
     if faults and any(masks) and request.indexes == "distrust":
         raise Error(f"{faults[0]}.")
     unfit = {"loss_mask": faults[0]} if faults else {}
-    index, columns = TokenIndex(files, request), {}
-    for name in request.chosen_columns(["input_ids", *["loss_mask"] * any(masks)], unfit):
+    index = TokenIndex(files, request)
+    columns = {}
+    names = ["input_ids", "loss_mask"] if any(masks) else ["input_ids"]
+    for name in request.chosen_columns(names, unfit):
         if name == "input_ids":
             columns[name] = index.column(data, [file.dtype for file in files])
         else:
-            columns[name] = index.column(
-                [m or d for m, d in zip(masks, data, strict=True)], [np.dtype(bool)] * len(data)
-            )
+            mask_files = [mask or file for mask, file in zip(masks, data, strict=True)]  # An empty file may lack one.
+            columns[name] = index.column(mask_files, [np.dtype(bool)] * len(data))
     tokenizer = next((name for _, _, name in opened if name), None)
     return SpanSource(data, index.firsts, columns, request, [file.index for file in files], tokenizer)
 
 
 def _verify(listing: Listing, request: Request) -> Verdict:
-    data = [file for file in listing.files() if not file.name.endswith(_SIDES)]
-    return verify_each(data, _open, request, "that the documents lie end to end and fill each file and mask")
+    checked = "that the documents lie end to end and fill each file and mask"
+    return verify_each(_data_files(listing), _open, request, checked)
 
 
 DATATROVE = Format("datatrove", _recognises, _open, _verify, DATATROVE_FILES)

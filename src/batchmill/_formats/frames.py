@@ -27,7 +27,8 @@ class RecordChunk:
     byte: int = 0  # where `data` starts in the file, once inflated
 
     def payloads(self) -> list[bytes]:
-        view, edges = self.data.data, self.offsets.tolist()
+        view = self.data.data
+        edges = self.offsets.tolist()
         return [bytes(view[start + HEADER : stop - 4]) for start, stop in pairwise(edges)]
 
     def joined_payloads(self) -> tuple[Bytes, Ints]:
@@ -46,7 +47,8 @@ def check_sizes(sizes: Any) -> None:
 
 def frames_in(data: Bytes, count: int) -> RecordChunk:
     """The `count` frames that make up `data`, which this program wrote."""
-    offsets, crcs = np.empty(count + 1, np.int64), np.empty(count, np.uint32)
+    offsets = np.empty(count + 1, np.int64)
+    crcs = np.empty(count, np.uint32)
     if kernels.walk_frames(data, 0, offsets, crcs, np.empty(1, np.int64)) != count or offsets[-1] != len(data):
         raise Error("A temporary file of this build was damaged. Delete the unfinished build and run it again.")
     return RecordChunk(data, offsets, crcs)

@@ -17,5 +17,6 @@ def joined_table(key: str | None, arrays: list[Array]) -> Array:
     common = {common_length(array) for array in arrays}
     if key is None or not arrays or (len(common) == 1 and None not in common):
         return concatenated_compact(arrays)
-    dtype, count = reduce(np.promote_types, (array.dtype for array in arrays)), sum(map(len, arrays))
+    dtype = reduce(np.promote_types, (array.dtype for array in arrays))
+    count = sum(map(len, arrays))
     return shared_table(key, dtype, count, lambda out: np.concatenate(arrays, out=out))

@@ -1,13 +1,13 @@
 """Mosaic's MDS: a folder of shards, which index.json lists.
 
 A shard is a uint32 count n, n + 1 uint32 offsets, its settings as JSON, and the samples. A sample is a uint32 size for
-each column whose size varies, and then every column's bytes. An array starts with whatever its encoding leaves unsaid:
-a byte for its dtype, a byte of 4 x axes + w, and each axis's length in 2^w bytes.
+each column whose size varies, and then every column's bytes.
 """
 
 from __future__ import annotations
 
 import hashlib
+import io
 import json
 import posixpath
 from collections.abc import Callable
@@ -21,7 +21,6 @@ from .._columns.column import UnfitValueError, offsets_of
 from .._digest import digest
 from .._errors import Error, require
 from .._kernels.codes import Ints
-from .._schema import Feature, array_dtype, element_values, fixed_length
 from .._storage import cache, storage
 from .._storage.decompressing import append_decompressed
 from .._storage.fileset import FileSet, ShrunkError
@@ -32,23 +31,17 @@ from .._storage.threads import for_each_file
 from .folders.archives import MDS_SHARDS, mds_indexes
 from .format import Format
 from .glance import Glance
+from .mds_encodings import Gather, spans_of
 from .request import Request
 from .side_files import making_sense_of, named_inside, needed_file, read_json
-from .spans.index import FileIndex, Spans
+from .spans.index import FileIndex
 from .spans.joining import source_of
 from .spans.scanning import indexes_of, opened_for_scan, read_exactly
 from .spans.source import SpanSource
 from .verifying import FileToVerify, Verdict, unreadable, verify_parts
 
 _EXTENSIONS = {"zstd": ".zst", "gz": ".gz", "bz2": ".bz2", "br": ".br"}
-_NUMBERS = {
-    f"{kind}{bits}": bits + code for code, kind in enumerate(("uint", "int", "float")) for bits in (8, 16, 32, 64)
-}
-del _NUMBERS["float8"]
-_TEXTS = ("str", "json", "str_int", "str_float", "str_decimal")
 _MOST_SNAPPY_RATIO = 32  # more than the format can reach
-
-Gather = Callable[[Ints, int], Ints]  # the little-endian number of so many bytes at each offset of a shard
 
 
 @dataclass(frozen=True)
@@ -80,19 +73,21 @@ def _shard(entry: Any, index: File, stage: bool) -> _Shard:
     with making_sense_of(index.path):
         if (entry["format"], entry["version"]) != ("mds", 2):
             raise Error(f"{index.path} has shards of format {entry['format']!r} {entry['version']!r}, and not mds 2.")
-        raw, samples, compression = (
-            entry["raw_data"],
-            int(entry["samples"]),
-            str(entry["compression"]).partition(":")[0],
-        )
+        raw = entry["raw_data"]
+        samples = int(entry["samples"])
+        compression = str(entry["compression"]).partition(":")[0]
         sizes = [None if size is None else int(size) for size in entry["column_sizes"]]
         names = [name.encode().decode() for name in entry["column_names"]]
         columns = list(zip(names, map(str, entry["column_encodings"]), sizes, strict=True))
-        size, hashes, path = int(raw["bytes"]), dict(raw["hashes"]), named_inside(folder, raw["basename"], index.path)
+        size = int(raw["bytes"])
+        hashes = dict(raw["hashes"])
+        path = named_inside(folder, raw["basename"], index.path)
         if not (0 <= samples <= size < 1 << 32 and all(0 <= (each or 0) < 1 << 32 for each in sizes)):
             raise ValueError("a count or a size is impossible")
-        if (file := storage.stat(path)) or not entry["zip_data"]:
-            file, expected = file or needed_file(path), size
+        file = storage.stat(path)
+        if file or not entry["zip_data"]:
+            file = file or needed_file(path)
+            expected = size
             plain = PlainFile.of(file, stage)
         else:
             file = needed_file(named_inside(folder, entry["zip_data"]["basename"], index.path))
@@ -109,9 +104,11 @@ def _shard(entry: Any, index: File, stage: bool) -> _Shard:
 
 
 def _sample_edges(shard: _Shard, read: Callable[[int, int], bytes]) -> Ints:
-    path, table_end = shard.plain.file.path, 4 * (shard.samples + 2)
+    path = shard.plain.file.path
+    table_end = 4 * (shard.samples + 2)
     table = np.frombuffer(read(0, table_end), "<u4").astype(np.int64)
-    count, edges = table[0], table[1:]
+    count = table[0]
+    edges = table[1:]
     if count != shard.samples or edges[0] < table_end or edges[-1] != shard.plain.size or (np.diff(edges) < 0).any():
         raise Error(f"{path} is damaged: its offsets do not fit its {shard.samples:,} samples and its size.")
     with making_sense_of(path):
@@ -121,86 +118,37 @@ def _sample_edges(shard: _Shard, read: Callable[[int, int], bytes]) -> Ints:
     return edges
 
 
-def _array_spans(encoding: str, starts: Ints, sizes: Ints, gather: Gather) -> Spans:
-    """An `UnfitValueError` is for arrays that cannot be a feature, and a `ValueError` for damage."""
-    _, dtype, shape = [*encoding.split(":"), "", ""][:3]
-    ends = starts + sizes
-
-    def take(size: int, agreed: str = "") -> Ints:
-        nonlocal starts
-        if (starts + size > ends).any():
-            raise ValueError("an array's header is longer than the array")
-        values, starts = gather(starts, size), starts + size
-        _check_agreement(values, agreed)
-        return values
-
-    if not dtype:
-        stated = int(take(1, "dtype")[0])
-        dtype = {code: name for name, code in _NUMBERS.items()}.get(stated, f"code {stated}")
-    if dtype not in _NUMBERS:
-        raise ValueError(f"{dtype!r} is not a dtype")
-    if shape:
-        feature, lengths = _array_feature(dtype, tuple(map(int, shape.split(",")))), None
+def _varying_sizes(shard: _Shard, edges: Ints, gather: Gather) -> dict[str, Ints]:
+    """For each column whose size varies, that size in each sample."""
+    names = [name for name, _, size in shard.columns if size is None]
+    fixed_bytes = 4 * len(names) + sum(size or 0 for _, _, size in shard.columns)
+    room = np.diff(edges) - fixed_bytes
+    sizes: dict[str, Ints] = {}
+    if (room < 0).any():
+        is_wrong = room < 0
+    elif len(names) == 1:  # A lone size follows from the offsets, which saves reading the data.
+        return {names[0]: room}
     else:
-        axes, widths = np.divmod(take(1), 4)
-        _check_agreement(axes, "number of axes")
-        dimensions = np.ones((max(1, axes[0]), len(starts)), np.int64)
-        if (starts + (axes << widths) > ends).any():
-            raise ValueError("an array's header is longer than the array")
-        for axis in range(axes[0]):
-            for width in set(widths.tolist()):
-                dimensions[axis, widths == width] = gather(starts[widths == width], 1 << width)
-            starts = starts + (1 << widths)
-            _check_agreement(dimensions[axis], "length in an axis but the first" if axis else "")
-        feature = _array_feature(dtype, (None, *dimensions[1:, 0].tolist()) if axes[0] else ())
-        lengths = dimensions[0]
-    elements, rests = np.divmod(ends - starts, array_dtype(feature).itemsize * element_values(feature))
-    if rests.any() or (elements != (fixed_length(feature) if lengths is None else lengths)).any():
-        raise ValueError("an array's shape does not fit its size")
-    return Spans.of_numbers(feature, starts, lengths)
-
-
-def _array_feature(dtype: str, shape: tuple[int | None, ...]) -> Feature:
-    try:
-        return Feature(dtype, shape)
-    except Error as error:
-        raise UnfitValueError(0, str(error).rstrip(".")) from None
-
-
-def _check_agreement(values: Ints, what: str) -> None:
-    if what and (differs := values != values[0]).any():
-        raise UnfitValueError(int(differs.argmax()), f"its {what} differs from that of earlier samples")
-
-
-def _spans(encoding: str, starts: Ints, sizes: Ints, gather: Gather) -> Spans:
-    if encoding == "pkl":
-        raise UnfitValueError(0, "it holds pickles, which are never loaded")
-    if encoding.partition(":")[0] == "ndarray":
-        return _array_spans(encoding, starts, sizes, gather)
-    if encoding == "int" or encoding in _NUMBERS:
-        feature = Feature("int64" if encoding == "int" else encoding, ())
-        if (sizes != array_dtype(feature).itemsize).any():
-            raise ValueError(f"a value is not of the size of {feature.dtype}")
-        return Spans.of_numbers(feature, starts)
-    return Spans.of_strings("str" if encoding in _TEXTS else "bytes", starts, sizes)
+        sizes = {name: gather(edges[:-1] + 4 * number, 4) for number, name in enumerate(names)}
+        is_wrong = room != sum(sizes.values())
+    if is_wrong.any():
+        raise Error(f"{shard.plain.file.path}: sample {is_wrong.argmax():,}: its columns do not fit its size.")
+    return sizes
 
 
 def _index(shard: _Shard, edges: Ints, gather: Gather, is_strict: bool) -> FileIndex:
     """Unless it `is_strict`, a damaged column is an error only for those who read it."""
-    path, varying = shard.plain.file.path, [name for name, _, size in shard.columns if size is None]
-    room = np.diff(edges) - 4 * len(varying) - sum(size or 0 for _, _, size in shard.columns)
-    stated: dict[str, Ints] = {}
-    if (room >= 0).all():  # A lone size follows from the offsets, which saves reading the data.
-        stated = {name: room if len(varying) == 1 else gather(edges[:-1] + 4 * i, 4) for i, name in enumerate(varying)}
-    if (wrong := room != sum(stated.values())).any():
-        raise Error(
-            f"{path}: sample {(room < 0 if (room < 0).any() else wrong).argmax():,}: its columns do not fit its size."
-        )
-    starts, columns, unfit = edges[:-1] + 4 * len(varying), {}, {}
-    for name, encoding, size in shard.columns if shard.samples else ():
+    if not shard.samples:
+        return FileIndex(0, shard.plain.size, {})
+    path = shard.plain.file.path
+    stated = _varying_sizes(shard, edges, gather)
+    starts = edges[:-1] + 4 * len(stated)
+    columns = {}
+    unfit = {}
+    for name, encoding, size in shard.columns:
         sizes = stated[name] if size is None else np.full(shard.samples, size)
         try:
-            columns[name] = _spans(encoding, starts, sizes, gather)
+            columns[name] = spans_of(encoding, starts, sizes, gather)
         except UnfitValueError as error:
             unfit[name] = f"{path}: sample {error.position:,}: column {name!r}: {error.cause}"
         except (ValueError, ArithmeticError) as error:
@@ -211,8 +159,16 @@ def _index(shard: _Shard, edges: Ints, gather: Gather, is_strict: bool) -> FileI
     return FileIndex(shard.samples, shard.plain.size, columns, unfit)
 
 
+def _check_hashes(shard: _Shard, stream: io.BufferedReader) -> None:
+    for name in shard.hashes.keys() & hashlib.algorithms_guaranteed:
+        stream.seek(0)
+        if not name.startswith("shake") and hashlib.file_digest(stream, name).hexdigest() != shard.hashes[name]:
+            raise Error(f"{shard.plain.file.path} is damaged: its {name} is not the one in index.json.")
+
+
 def _scan(shard: _Shard, request: Request, allowance: cache.Allowance) -> FileIndex:
-    path, files = shard.plain.file.path, FileSet([shard.plain])
+    path = shard.plain.file.path
+    files = FileSet([shard.plain])
 
     def gather(offsets: Ints, size: int) -> Ints:
         try:
@@ -222,10 +178,8 @@ def _scan(shard: _Shard, request: Request, allowance: cache.Allowance) -> FileIn
         return data.view(f"<u{size}").astype(np.int64)
 
     with opened_for_scan(shard.plain, request, allowance, buffer_bytes=1 << 16) as (stream, digest_of_copy):
-        for name in shard.hashes.keys() & hashlib.algorithms_guaranteed if request.indexes == "distrust" else ():
-            stream.seek(0)
-            if not name.startswith("shake") and hashlib.file_digest(stream, name).hexdigest() != shard.hashes[name]:
-                raise Error(f"{path} is damaged: its {name} is not the one in index.json.")
+        if request.indexes == "distrust":
+            _check_hashes(shard, stream)
         edges = _sample_edges(shard, partial(read_exactly, stream, file_size=shard.plain.size, path=path))
         index = _index(shard, edges, gather, is_strict=request.indexes == "distrust")
         return replace(index, tables=np.array([0, edges[0]]), digest=digest_of_copy)
@@ -254,8 +208,10 @@ def _open_shards(entries: list[tuple[Any, File]], request: Request) -> SpanSourc
         return for_each_file("opening", [i for _, i in entries], lambda n: _shard(*entries[n], stage), light=True)
 
     shards = shards_if(stage=True)
-    shards = shards if request.stages(shard.plain.file for shard in shards) else shards_if(stage=False)
-    plains, allowance = [shard.plain for shard in shards], cache.Allowance()
+    if not request.stages(shard.plain.file for shard in shards):
+        shards = shards_if(stage=False)
+    plains = [shard.plain for shard in shards]
+    allowance = cache.Allowance()
     topics = [f"mds {shard.samples} {shard.plain.size} {shard.columns}" for shard in shards]
     indexes = indexes_of(plains, topics, lambda number: _scan(shards[number], request, allowance), request)
     return source_of(plains, indexes, request, digest(topics))  # Each column's key sums this up again.

@@ -102,7 +102,9 @@ def _token_file(listed: File, request: Request) -> TokenFile:
     def stored(at: int, size: int) -> int:
         return int.from_bytes(index.read(at, at + size), "little", signed=True) if count else 0
 
-    first, last, length = stored(starts_at, 8), stored(starts_at + 8 * count - 8, 8), stored(starts_at - 4, 4)
+    first = stored(starts_at, 8)  # the start of the first sequence,
+    last = stored(starts_at + 8 * count - 8, 8)  # that of the last,
+    length = stored(starts_at - 4, 4)  # and the last one's length
     if code in _OTHER_DTYPES and (not length or last + length * dtype.itemsize != data.size):
         values = int(np.frombuffer(index.read(lengths_at, starts_at), "<i4").sum(dtype=np.int64))
         fitting = (np.dtype(name) for name in _OTHER_DTYPES[code] if 0 < data.size == values * np.dtype(name).itemsize)

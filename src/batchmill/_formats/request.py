@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .._columns.nested import LENGTHS
+from .._columns.nested import columns_named
 from .._errors import Error, one_of, warn
 from .._schema import Schema
 from .._storage.staging import stages
@@ -84,16 +84,12 @@ class Request:
     def chosen_columns(self, names: Iterable[str], unfit: dict[str, str]) -> list[str]:
         """`unfit` says why some cannot be read. A struct's name stands for all its fields."""
         known = dict.fromkeys(names)
-        for name in self.features if known else ():
-            if name not in known:
+        for name in self.features:
+            if known and name not in known:
                 one_of("feature", name, known)
-        chosen = list(known) if self.columns is None else []
-        for name in (self.columns or ()) if known else ():
-            below = f"{name}.{LENGTHS}" if name in known else f"{name}."
-            fields = [each for each in known if each == name or each.startswith(below)]
-            if not fields:
-                one_of("column", name, known)
-            chosen += fields
+        chosen = list(known)
+        if known and self.columns is not None:
+            chosen = columns_named(self.columns, known)
         for name in unfit.keys() & chosen:
             if not (self.is_looking and self.columns is None):
                 option = self.option("columns") or "columns="

@@ -120,7 +120,8 @@ def _leaves(node: Any, name: str, outer: Shape, columns: Sequence[str] | None) -
 
 
 def _tensor(tensor: Any, name: str, outer: Shape) -> Iterator[tuple[str, Feature]]:
-    dtype, shape = {"string": "bytes", "object": "bytes"}.get(tensor["dtype"], tensor["dtype"]), _shape(tensor)
+    dtype = {"string": "bytes", "object": "bytes"}.get(tensor["dtype"], tensor["dtype"])
+    shape = _shape(tensor)
     encoding = tensor.get("encoding", "none").lower()
     if tensor.get("optional"):
         yield name, Feature(dtype if encoding == "none" else "bytes")
@@ -137,7 +138,8 @@ def _tensor(tensor: Any, name: str, outer: Shape) -> Iterator[tuple[str, Feature
 def _leaf(name: str, dtype: str, outer: Shape, shape: Shape = ()) -> tuple[str, Feature]:
     """Sequences of sequences are stored flat, beside their lengths. What varies in a later axis reads flat too."""
     if len(outer) > 1:
-        name, outer = f"{name}/ragged_flat_values", (None,)
+        name = f"{name}/ragged_flat_values"
+        outer = (None,)
     whole = (*outer, *shape)
     return name, Feature(dtype, (None,) if None in whole[1:] else whole)
 

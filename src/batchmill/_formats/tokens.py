@@ -148,7 +148,8 @@ def _found_edges(
     for name, token in (("end", options.end), ("begin", options.begin)):
         if token is not None and (dtype.kind == "b" or not np.iinfo(dtype).min <= token <= np.iinfo(dtype).max):
             raise Error(f"{file.path} holds {dtype}, so no token of it can be {name}={token}.")
-    count, step = (file.size - start) // dtype.itemsize, _SCANNED_BYTES // dtype.itemsize
+    count = (file.size - start) // dtype.itemsize
+    step = _SCANNED_BYTES // dtype.itemsize
     edges: list[Array] = [np.zeros(1, np.int64)]
     for first in range(0, count - 1, step):
         check_stop()
@@ -161,15 +162,23 @@ def _found_edges(
     return np.concatenate([*edges, np.full(min(1, count), count)])
 
 
+def _data_files(listing: Listing) -> list[File]:
+    return [file for file in listing.files() if not file.name.endswith(".csv.gz")]
+
+
 def _open(listing: Listing, request: Request) -> SpanSource:
-    files = [file for file in listing.files() if not file.name.endswith(".csv.gz")]
-    stage, options, allowance = request.stages(files), request.tokens, cache.Allowance()
-    plains, documents = [PlainFile.of(file, stage) for file in files], list(map(_listing_of_documents, files))
+    files = _data_files(listing)
+    stage = request.stages(files)
+    options = request.tokens
+    allowance = cache.Allowance()
+    plains = [PlainFile.of(file, stage) for file in files]
+    documents = list(map(_listing_of_documents, files))
 
     def scan(number: int) -> FileIndex:
         file = files[number]
         layout, dtype = _layout(file, documents[number], options)
-        count, edges = (file.size - layout.start) // dtype.itemsize, layout.edges
+        count = (file.size - layout.start) // dtype.itemsize
+        edges = layout.edges
         if options.end is not None or options.begin is not None:
             with opened_for_scan(plains[number], request, allowance) as (stream, _):
                 edges = _found_edges(stream, file, layout.start, dtype, options)
@@ -199,7 +208,8 @@ def _topics(files: list[File], documents: list[File | None], options: TokenOptio
     """All that each file's index depends on. Release 0.2.0 took Automodel's header for tokens, under a plain topic."""
 
     def topic(number: int) -> str:
-        file, listed = files[number], documents[number]
+        file = files[number]
+        listed = documents[number]
         plain = f"tokens {(options.dtype, options.end, options.begin)} {sample_digest(listed) if listed else ''}"
         if not options.has_header:
             return f"{plain} with no header"
@@ -242,8 +252,8 @@ def _mask_layout(mask: File, tokens: File, count: int) -> tuple[int, np.dtype[An
 
 
 def _verify(listing: Listing, request: Request) -> Verdict:
-    files = [file for file in listing.files() if not file.name.endswith(".csv.gz")]
-    return verify_each(files, _open, request, "each file's size, against its dtype and any header or list of documents")
+    checked = "each file's size, against its dtype and any header or list of documents"
+    return verify_each(_data_files(listing), _open, request, checked)
 
 
 TOKENS = Format("tokens", _recognises, _open, _verify, BARE_TOKENS)

@@ -41,7 +41,8 @@ class WorkerDiedError(Exception):
     """A process ended while it was at the calls from `start` to `stop`."""
 
     def __init__(self, start: int, stop: int) -> None:
-        self.start, self.stop = start, stop
+        self.start = start
+        self.stop = stop
 
 
 def _results(function: Function, calls: Sequence[Call]) -> list[Any]:
@@ -90,7 +91,8 @@ class Caller:
         """For each call, what the function returned, or a `Failure`."""
         if not self.processes or not calls:
             return _results(self.function, calls)
-        pool, size = self._pool(), -(-len(calls) // self.processes)
+        pool = self._pool()
+        size = -(-len(calls) // self.processes)
         futures = {start: pool.submit(_in_worker, calls[start : start + size]) for start in range(0, len(calls), size)}
         results = []
         for start, future in futures.items():

@@ -41,7 +41,8 @@ class Access:
     def __init__(self, options: StorageOptions = None, carried: dict[str, Any] | None = None) -> None:
         if options is not None and not isinstance(options, Mapping):
             raise Error(f"storage_options= takes a dict of fsspec's options, not a {type(options).__name__}.")
-        self._options, self._carried = dict(options or {}), carried or {}
+        self._options = dict(options or {})
+        self._carried = carried or {}
 
     def __reduce__(self) -> tuple[type[Access], tuple[Any, ...]]:
         return Access, (self._options, configuration() | self._carried)
@@ -57,7 +58,8 @@ class Access:
     def options_for(self, url: str) -> dict[str, Any]:
         """The arguments for the file system that serves `url`."""
         protocols = imported_fsspec().get_filesystem_class(url.partition("://")[0].split("::")[0]).protocol
-        settings, options = configuration() | self._carried, dict[str, Any]()
+        settings = configuration() | self._carried
+        options = dict[str, Any]()
         for protocol in [protocols] if isinstance(protocols, str) else protocols:
             options |= settings.get(protocol, {})
         return options | self._options

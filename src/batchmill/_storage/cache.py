@@ -69,7 +69,7 @@ def taking_turns_at(key: str, work: str = "") -> contextlib.AbstractContextManag
     return taking_turns(cache_folder() / "locks" / f"{work}{key[:3]}")
 
 
-def too_small(what: str, size: int, advice: str, at_least: bool = False) -> Error:
+def _too_small(what: str, size: int, advice: str, at_least: bool = False) -> Error:
     """`advice` is a sentence on how to need less of the cache, or "" if there is no way."""
     needs = f"needs {'at least ' if at_least else ''}{size:,}"
     advice = f"{advice} Or raise" if advice else "Raise"
@@ -177,9 +177,9 @@ class Allowance:
             self._used += size
             self._sizes[key] += size
             if self._sizes[key] > self._limit:
-                raise too_small(f"{source}: this file alone", self._sizes[key], "", at_least=True)
+                raise _too_small(f"{source}: this file alone", self._sizes[key], "", at_least=True)
             if self._used > self._limit:
-                raise too_small(f"{source}: the dataset", self._used, USE_A_WINDOW, at_least=True)
+                raise _too_small(f"{source}: the dataset", self._used, USE_A_WINDOW, at_least=True)
             _room.take(size, self._keep, self._limit)
 
     @contextlib.contextmanager
@@ -203,6 +203,14 @@ class Allowance:
                 f"The cache has to hold a plain copy of the data, but {error} Point BATCHMILL_CACHE at a disk that "
                 "can be written to and has room."
             ) from None
+
+
+def allowance_for(copies: dict[str, int], what: str, advice: str) -> Allowance:
+    """For copies whose sizes are known ahead, by key. `what` and `advice` are for the error if they cannot fit."""
+    needed = sum(copies.values())
+    if needed > limit():
+        raise _too_small(what, needed, advice)
+    return Allowance(copies)
 
 
 class Copy(NamedTuple):

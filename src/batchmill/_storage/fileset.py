@@ -13,11 +13,11 @@ import numpy as np
 from .. import _buffers as buffers
 from .. import _kernels as kernels
 from .._errors import Error
-from .._kernels.codes import HELD, Bytes, Ints, Table
-from .._threads import ProcessLock
-from . import cache
+from .._kernels.codes import HELD, Bytes, Ints
+from . import cache, descriptors
 from .backends import failure
 from .checking import BlockChecker
+from .descriptors import Descriptors
 from .mappings import InMemory, MappedFiles, map_files
 from .remote_ranges import read_ranges
 from .staging import PlainFile, stale_index
@@ -28,11 +28,8 @@ from .watching import ChangeWatcher
 HELD_BYTES = 512 << 20  # in all the file sets of a process
 _READS_IN_FLIGHT = 128  # enough to keep an SSD busy
 _GATHERED_BYTES = 16 << 10  # For longer spans, a system call each costs little beside the copying.
-_CLOSED = -1
 
 _held_sizes: dict[int, int] = {}
-_open_descriptors: set[int] = set()  # of all file sets, which together leave half the process's limit free
-_descriptors_lock = ProcessLock()
 
 
 class ShrunkError(Exception):
@@ -40,19 +37,19 @@ class ShrunkError(Exception):
 
     def __init__(self, file: int, byte: int) -> None:
         super().__init__(file, byte)
-        self.file, self.byte = file, byte
+        self.file = file
+        self.byte = byte
 
 
 class FileSet:
     """Files go by their numbers. Compressed and remote ones are staged when first needed. Any thread may read."""
 
     def __init__(self, files: Sequence[PlainFile], held: Bytes | None = None) -> None:
-        self.files, self.held, self._given = files, held, held
+        self.files = files
+        self.held = held
+        self._given = held
         self._is_by_range = np.array([file.is_read_by_range for file in files], bool)
-        is_watched = [held is None and file.staging is None and not file.is_read_by_range for file in files]
-        self.watcher = ChangeWatcher(
-            [file.file if wanted else None for file, wanted in zip(files, is_watched, strict=True)]
-        )
+        self.watcher = ChangeWatcher([file.file if held is None and file.is_read_locally else None for file in files])
         self.sizes = np.array([file.size for file in files], np.int64)
         self.held_starts = np.cumsum(self.sizes) - self.sizes  # where each file lies in `held`
         self._is_ready = np.array([file.staging is None for file in files], bool)
@@ -60,12 +57,10 @@ class FileSet:
         self._mapped: MappedFiles | None = None
         self._checker = BlockChecker(files if held is None else [])
         self._borrowers = Counter[int]()
-        self._ahead = self._bytes_read = self._bytes_restaged = 0
-        paths = [os.fsencode(file.local_path) + b"\0" for file in files]
-        self._paths = np.frombuffer(b"".join(paths), np.uint8)
-        self._table: Table = np.full((len(files), 2), _CLOSED)  # as the kernel `read_spans` takes it
-        self._table[:, 1] = np.cumsum([0, *map(len, paths)])[:-1]
-        weakref.finalize(self, _close, self._table, range(len(files))).atexit = False
+        self._ahead = 0  # how many reads are announced to the disk before they are made
+        self._bytes_read = 0
+        self._bytes_restaged = 0
+        self._kept = Descriptors([file.local_path for file in files])
 
     def __reduce__(self) -> tuple[type[FileSet], tuple[Sequence[PlainFile], Bytes | None]]:
         return FileSet, (self.files, self._given)  # Descriptors, and bytes that it chose to hold, are this process's.
@@ -74,9 +69,8 @@ class FileSet:
         """As many as there is room for are kept open. The others are opened for each read."""
 
         def stage(number: int) -> None:
-            room = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2 - len(_open_descriptors)
-            if keep_open and room > 0:
-                self._keep(number, self.files[number].open(allowance)[0])
+            if keep_open and descriptors.has_room():
+                self._kept.keep(number, self.files[number].open(allowance)[0])
             else:
                 self.files[number].stage(allowance)
             if self.files[number].staging is not None:
@@ -88,23 +82,15 @@ class FileSet:
         try:
             for_each_file("staging", [file.file for file in files], lambda i: stage(numbers[i]), light=are_in_place)
         except BaseException:
-            with _descriptors_lock:
-                _close(self._table, numbers[~self._is_ready[numbers]].tolist())
+            with descriptors.lock:
+                self._kept.close(numbers[~self._is_ready[numbers]].tolist())
             raise
         self._is_ready[numbers] = True  # Only now, since the check for changed files may come at the very end.
 
-    def _keep(self, number: int, descriptor: int) -> None:
-        with _descriptors_lock:
-            if (kept := int(self._table[number, 0])) == _CLOSED:
-                self._table[number, 0] = descriptor
-                _open_descriptors.add(descriptor)
-            else:  # Other threads may be reading, so the number must stay good.
-                os.dup2(descriptor, kept, inheritable=False)
-                os.close(descriptor)
-
-    def _copies(self, numbers: Iterable[int]) -> dict[str, int]:
-        """The size of each staged copy, by its key."""
-        return {file.staging.key: file.size for number in numbers if (file := self.files[number]).staging}
+    def _copies(self, numbers: Ints | None = None) -> dict[str, int]:
+        """The size of each staged copy of these files, or of all, by its key."""
+        files = self.files if numbers is None else [self.files[number] for number in numbers]
+        return {file.staging.key: file.size for file in files if file.staging}
 
     def _hold(self) -> None:
         numbers = np.flatnonzero(self.sizes)
@@ -119,11 +105,11 @@ class FileSet:
         """A copy that is not kept open may be pushed out of the cache, and a mapping would keep its space in use."""
 
         def opened(number: int) -> int:
-            kept = int(self._table[number, 0])
-            return os.open(self.files[number].local_path, os.O_RDONLY) if kept == _CLOSED else os.dup(kept)
+            kept = self._kept.duplicate(number)
+            return os.open(self.files[number].local_path, os.O_RDONLY) if kept is None else kept
 
         copies = [number for number, file in enumerate(self.files) if file.staging and file.size]
-        if not self._is_by_range.any() and (self._table[copies, 0] != _CLOSED).all():
+        if not self._is_by_range.any() and self._kept.are_kept(copies):
             self._mapped = map_files(self.sizes, opened)
 
     @property
@@ -138,19 +124,19 @@ class FileSet:
         """
 
         def give_back() -> None:
-            with _descriptors_lock:
+            with descriptors.lock:
                 self._borrowers.subtract(numbers.tolist())
                 unwanted = [number for number in numbers.tolist() if not self._borrowers[number]]
-                _close(self._table, unwanted)
+                self._kept.close(unwanted)
                 for number in unwanted:
                     self._is_ready[number] = self.files[number].staging is None
                     if os.getpid() == borrower:  # A forked child leaves its parent's copies alone.
                         self.files[number].unstage()
 
         advice = "Choose a smaller window=." if len(numbers) > 1 else ""
-        allowance = _allowance_for(self._copies(numbers), "A window of files", advice)
+        allowance = cache.allowance_for(self._copies(numbers), "A window of files", advice)
         borrower = os.getpid()
-        with _descriptors_lock:
+        with descriptors.lock:
             self._borrowers.update(numbers.tolist())
         try:
             self._stage(numbers, allowance, keep_open=True)
@@ -209,7 +195,8 @@ class FileSet:
     def _read(self, which: Ints, offsets: Ints, bounds: Ints, may_gather: bool = True) -> Bytes:
         out = buffers.empty((bounds[-1],), np.dtype(np.uint8))
         if self._is_by_range.any() and (are_remote := self._is_by_range[which]).any():
-            starts, sizes = bounds[:-1][are_remote], np.diff(bounds)[are_remote]
+            starts = bounds[:-1][are_remote]
+            sizes = np.diff(bounds)[are_remote]
             read_ranges(self.files, which[are_remote], offsets[are_remote], starts, sizes, out)
             for span in np.flatnonzero(~are_remote):
                 self._read_locally(which[span : span + 1], offsets[span : span + 1], bounds[span : span + 2], out)
@@ -236,7 +223,8 @@ class FileSet:
         if (mapped := self._mapped) is None:
             return False
         seen = np.zeros(len(self.files), np.uint8)
-        if not kernels.gather_spans(mapped.table, seen, self._table, self._paths, which, offsets, bounds, out):
+        kept = self._kept
+        if not kernels.gather_spans(mapped.table, seen, kept.table, kept.paths, which, offsets, bounds, out):
             self._mapped = None
             return False
         return True
@@ -245,7 +233,7 @@ class FileSet:
         done = 0
         while True:
             spans = which[done:], offsets[done:], bounds[done:]
-            if (failed := kernels.read_spans(self._table, self._paths, *spans, out, self._ahead)) < 0:
+            if (failed := kernels.read_spans(self._kept.table, self._kept.paths, *spans, out, self._ahead)) < 0:
                 return
             done += failed
             self._read_slowly(int(which[done]), int(offsets[done]), out[bounds[done] : bounds[done + 1]])
@@ -259,11 +247,11 @@ class FileSet:
         if self.held is not None:
             addresses = kernels.address_of(self.held) + self.held_starts
             table = np.stack([addresses, self.sizes, np.full_like(addresses, HELD)], axis=1)
-            return InMemory(table, self._table, self._paths, self.held)
+            return InMemory(table, self._kept.table, self._kept.paths, self.held)
         mapped = self._mapped
         if mapped is None or self._ahead:
             return None
-        return InMemory(mapped.table, self._table, self._paths, mapped)
+        return InMemory(mapped.table, self._kept.table, self._kept.paths, mapped)
 
     @property
     def is_in_memory(self) -> bool:
@@ -276,7 +264,7 @@ class FileSet:
         self.check(which, offsets, offsets + sizes)
         strings, addresses = buffers.unwritten_bytes(sizes)
         blocks_before = blocks_read()
-        is_read = kernels.read_apart(self._table, self._paths, which, offsets, sizes, addresses)
+        is_read = kernels.read_apart(self._kept.table, self._kept.paths, which, offsets, sizes, addresses)
         self._note_read(int(sizes.sum()), len(which), blocks_before)
         return strings if is_read else None
 
@@ -285,8 +273,8 @@ class FileSet:
         self._mapped = None  # It may be of a file that is now replaced.
         descriptor, was_staged = self.files[number].open(cache.Allowance(), again)
         with open(descriptor, "rb") as file:
-            if self._table[number, 0] != _CLOSED:
-                self._keep(number, os.dup(descriptor))
+            if self._kept.are_kept([number]):
+                self._kept.keep(number, os.dup(descriptor))
             try:
                 file.seek(offset)
                 got = file.readinto(out.data)
@@ -300,7 +288,7 @@ class FileSet:
     def _refuse_thrashing(self, number: int) -> None:
         """Give up once copies are lost so often that most of the work is staging them again."""
         self._bytes_restaged += self.files[number].size
-        needed = sum(self._copies(range(len(self.files))).values()) if self._is_open else None
+        needed = sum(self._copies().values()) if self._is_open else None
         if needed is not None and self._bytes_restaged > max(needed, 2 * self._bytes_read):
             raise Error(
                 f"{self.files[number].file.path}: other data keeps pushing this dataset's {needed:,} bytes out of the "
@@ -330,7 +318,7 @@ def open_together(sets: Iterable[FileSet]) -> None:
         fits = files.sizes.sum() + sum(_held_sizes.copy().values()) <= HELD_BYTES
         if not files._is_open and fits and not files._is_by_range.any():
             what = f"{files.files[0].file.path}: the dataset"
-            _allowance_for(files._copies(range(len(files.files))), what, _how_to_stage_less([files]))
+            cache.allowance_for(files._copies(), what, _how_to_stage_less([files]))
             try:
                 files._hold()
             except ShrunkError:  # The read that meets the end can say which example it is in.
@@ -340,9 +328,9 @@ def open_together(sets: Iterable[FileSet]) -> None:
         elif files.held is None:
             on_disk.append(files)
     if waiting := [files for files in on_disk if not files._is_open]:
-        copies = {key: size for files in on_disk for key, size in files._copies(range(len(files.files))).items()}
+        copies = {key: size for files in on_disk for key, size in files._copies().items()}
         what = f"{waiting[0].files[0].file.path}: the dataset" if len(on_disk) == 1 else "The data of all the sources"
-        allowance = _allowance_for(copies, what, _how_to_stage_less(on_disk))
+        allowance = cache.allowance_for(copies, what, _how_to_stage_less(on_disk))
         for files in waiting:
             files._stage(np.flatnonzero(files.sizes), allowance, keep_open=True)
             files._map()
@@ -356,12 +344,6 @@ def _how_to_stage_less(sets: list[FileSet]) -> str:
     return cache.USE_A_WINDOW
 
 
-def _allowance_for(copies: dict[str, int], what: str, advice: str) -> cache.Allowance:
-    if (needed := sum(copies.values())) > cache.limit():
-        raise cache.too_small(what, needed, advice)
-    return cache.Allowance(copies)
-
-
 def blocks_read() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
@@ -369,11 +351,3 @@ def blocks_read() -> int:
 def went_to_disk(spans: int, blocks_before: int) -> bool:
     """Whether a read of so many spans, which has just ended, did."""
     return blocks_read() - blocks_before > spans // 8
-
-
-def _close(table: Table, numbers: Iterable[int]) -> None:
-    for number in numbers:
-        if (descriptor := int(table[number, 0])) != _CLOSED:
-            table[number, 0] = _CLOSED
-            _open_descriptors.discard(descriptor)
-            os.close(descriptor)

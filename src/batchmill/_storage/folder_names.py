@@ -7,33 +7,17 @@ quadratic time. So its names are kept for as long as its time shows that none wa
 from __future__ import annotations
 
 import bisect
-import ctypes
 import os
-import sys
 import time
 from dataclasses import dataclass
 
 from .._threads import ProcessLock
+from .file_systems import has_timed_folders
 
-# Those on which a folder's time changes with its names. On a bucket that is mounted with FUSE, it does not.
-_TIMED_FILE_SYSTEMS = {
-    0xEF53: "ext4",
-    0x58465342: "XFS",
-    0x9123683E: "Btrfs",
-    0xF2F52010: "F2FS",
-    0x2FC12FC1: "ZFS",
-    0x01021994: "tmpfs",
-    0x794C7630: "overlay",
-    0x6969: "NFS",
-    0x0BD00BD0: "Lustre",
-    0x47504653: "GPFS",
-}
 _KEPT_FROM = 64  # names. Fewer are as quickly listed again.
 _MOST_FOLDERS = 64
 _FINE_TICK_SECONDS = 0.025  # Linux stamps files by a clock that moves at least every 10 ms.
 _COARSE_TICK_SECONDS = 2.0  # where times have no fractions
-
-_libc = ctypes.CDLL(None)
 
 
 @dataclass(frozen=True)
@@ -74,7 +58,7 @@ def _sorted_names(folder: str, descriptor: int) -> list[str]:
     names = kept.names
     if names is None:
         names = sorted(os.listdir(descriptor))
-        if len(names) < _KEPT_FROM or not _has_timed_folders(descriptor):
+        if len(names) < _KEPT_FROM or not has_timed_folders(descriptor):
             return names
         tick = _FINE_TICK_SECONDS if status.st_ctime_ns % 10**9 else _COARSE_TICK_SECONDS
         if now > kept.seen_at + tick:
@@ -85,14 +69,3 @@ def _sorted_names(folder: str, descriptor: int) -> list[str]:
         if len(_kept) > _MOST_FOLDERS:
             del _kept[next(iter(_kept))]
     return names
-
-
-def _has_timed_folders(descriptor: int) -> bool:
-    return sys.platform == "linux" and file_system_of(descriptor) in _TIMED_FILE_SYSTEMS
-
-
-def file_system_of(descriptor: int) -> int:
-    """The magic number of its kind, which is the first field of Linux's `struct statfs`."""
-    status = (ctypes.c_uint32 * 64)()
-    _libc.fstatfs(descriptor, status)
-    return int(status[0])

@@ -19,12 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._kernels.codes import Bytes, Ints, Table
-from .folder_names import file_system_of
+from .file_systems import maps_quickly
 
 # In all the data files of a process. Page tables take 2 MB for each GB, and Linux allows 65,530 mappings by default.
-MAPPED_BYTES, _MAPPED_FILES = 32 << 30, 16_384
-# ext4, XFS, Btrfs, F2FS, tmpfs and overlays. On others, and above all over a network, a page fault is slow.
-_LOCAL_FILE_SYSTEMS = {0xEF53, 0x58465342, 0x9123683E, 0xF2F52010, 0x01021994, 0x794C7630}
+MAPPED_BYTES = 32 << 30
+_MAPPED_FILES = 16_384
 
 # Python's own mappings each keep a descriptor open, and there may be thousands.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -93,7 +92,7 @@ def map_files(sizes: Ints, opened: Callable[[int], int]) -> MappedFiles | None:
     for number in np.flatnonzero(sizes).tolist():
         try:
             with open(opened(number), "rb", buffering=0) as file:
-                if file_system_of(file.fileno()) not in _LOCAL_FILE_SYSTEMS:
+                if not maps_quickly(file.fileno()):
                     return None
                 mappings[number] = _Mapping(file.fileno(), int(sizes[number]))
         except OSError:

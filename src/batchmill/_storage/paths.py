@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import posixpath
@@ -11,6 +12,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 from .._errors import Error
+from .._text import some_of
 from . import storage
 from .backends import DeniedError, has_query, is_remote, without_query
 from .braces import expand_braces
@@ -144,11 +146,9 @@ class Listing:
         self.found: dict[str, Found] = {}
         for path in map(storage.locate, given):
             found = _find(path)
-            self.found |= (
-                {path: found}
-                if found.files
-                else {each: found if each == path else _find(each) for each in expand_braces(path)}
-            )
+            spellings = [path] if found.files else expand_braces(path)
+            for each in spellings:
+                self.found[each] = found if each == path else _find(each)
         self._below: dict[str, list[File]] = {}
 
     @staticmethod
@@ -185,17 +185,32 @@ class Listing:
     def in_folders(self) -> list[File]:
         return [file for found in self.found.values() if found.is_folder for file in found.files]
 
-    def files(self, passed_over: tuple[str, ...] = ()) -> list[File]:
-        """Each file once. In a folder, names that end in one of `passed_over` are not data."""
+    def files(self) -> list[File]:
+        """Each file once."""
         chosen: dict[str, File] = {}
         for path, found in self.found.items():
             files = found.files
-            if found.is_folder:
-                files = [file for file in files if not file.name.endswith(passed_over)] or shards_of(path)
+            if found.is_folder and not files:
+                files = shards_of(path)
             if not files:
-                raise Error(f"No files match {path}.")
+                raise no_files(path)
             chosen.update((file.path, file) for file in files)
         return list(chosen.values())
+
+
+def no_files(path: str) -> Error:
+    """For a path that stands for no data. It names what the user may have meant."""
+    message = f"No files match {path}."
+    if as_pattern(path) is not None or has_query(path):
+        return Error(message)
+    with contextlib.suppress(Error):
+        inside = [file.name for file in in_order(storage.files_in(path)) if not is_hidden(file.name)]
+        if inside:
+            return Error(f"{message} It has only {some_of(inside)}. If those are data, name them, as with {path}/*.")
+        longer = dict.fromkeys(prefix_of(file.path) for file in in_order(files_named_after(path)))
+        if longer:
+            return Error(f"{message} Did you mean one of {some_of(longer)}?")
+    return Error(message)
 
 
 def missing_shards(files: Iterable[File]) -> list[str]:

@@ -25,7 +25,10 @@ def read_ranges(files: Sequence[PlainFile], which: Ints, offsets: Ints, starts: 
     order = order[sizes[order] > 0]
     if not len(order):
         return
-    which, offsets, starts, sizes = which[order], offsets[order], starts[order], sizes[order]
+    which = which[order]
+    offsets = offsets[order]
+    starts = starts[order]
+    sizes = sizes[order]
     ends = offsets + sizes
     is_apart = (
         (np.diff(which) != 0) | (offsets[1:] - ends[:-1] > _GAP_BYTES) | (np.diff(offsets // _REQUEST_BYTES) != 0)

@@ -14,7 +14,7 @@ from typing import Any
 from .._errors import Error
 from . import hub
 from .access import imported_fsspec
-from .backends import is_http, is_s3
+from .backends import attempt, failure, is_http, is_remote, is_s3
 from .versions import Version, changed
 
 _PARTIAL_CONTENT = 206
@@ -148,7 +148,7 @@ def _from_opened(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
         return bytes(file.read(request.length))
 
 
-def fetch_range(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
+def _fetch_range(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
     """The bytes that were asked for, or fewer if the reply was cut short."""
     from fsspec.asyn import sync
 
@@ -166,3 +166,23 @@ def fetch_range(filesystem: Any, inner: str, request: RangeRequest) -> bytes:
     if len(data) > request.length:
         raise _no_ranges(request.path)
     return data
+
+
+def read_requested(request: RangeRequest) -> bytes:
+    """Exactly those bytes, of a local or a remote file."""
+
+    def ask(filesystem: Any, inner: str) -> bytes:
+        if is_remote(request.path):
+            data = _fetch_range(filesystem, inner, request)
+        else:
+            with open(inner, "rb") as file:
+                file.seek(request.start)
+                data = file.read(request.length)
+        if len(data) < request.length:
+            raise OSError(f"asked for {request.length:,} bytes at byte {request.start:,}, but got {len(data):,}")
+        return data
+
+    try:
+        return attempt(request.path, ask) if request.length > 0 else b""
+    except FileNotFoundError as error:
+        raise failure(request.path, error) from error

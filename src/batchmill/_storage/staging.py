@@ -79,6 +79,11 @@ class PlainFile:
         return PlainFile(file, file.size, Staging(key_of_file(file), partial(_copy, file), is_mere_copy=True))
 
     @property
+    def is_read_locally(self) -> bool:
+        """Whether the user's own file is read where it lies, on this machine."""
+        return self.staging is None and not is_remote(self.file.path)
+
+    @property
     def is_read_by_range(self) -> bool:
         return self.staging is None and is_remote(self.file.path)
 
@@ -129,7 +134,8 @@ class PlainFile:
         """A descriptor, which stays good if the copy is pushed out of the cache, and whether it had to be staged."""
         tries_left = _TRIES if self.staging else 1
         while True:
-            was_staged, tries_left = self.stage(allowance, again), tries_left - 1
+            was_staged = self.stage(allowance, again)
+            tries_left = tries_left - 1
             try:
                 return os.open(self.local_path, os.O_RDONLY), was_staged
             except OSError as error:

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import unquote
 
@@ -19,7 +20,8 @@ from .access import Access, current_access
 from .backends import attempt, failure, filesystem_of, has_query, is_http, is_remote, local_filesystem, without_query
 from .folder_names import names_starting_with
 from .globbing import local_matches
-from .replies import RangeRequest, fetch_range
+from .replies import RangeRequest, read_requested
+from .streams import OffsetStream
 from .versions import Sample, Version, changed
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -54,7 +56,7 @@ class File:
         with self.reached():
             if not isinstance(version, Version):
                 return read_range(self.path, start, stop)
-            data = _read_exactly(RangeRequest(self.path, start, stop, self.size, version))
+            data = read_requested(RangeRequest(self.path, start, stop, self.size, version))
         if data and version.sample is None:
             version.sample = Sample.of(start, data)
         return data
@@ -270,55 +272,21 @@ def read_if_present(path: str, as_listed: bool = False) -> bytes | None:
 
 def read_range(path: str, start: int, stop: int) -> bytes:
     """Exactly these bytes, which the file must have."""
-    return _read_exactly(RangeRequest(path, start, stop))
+    return read_requested(RangeRequest(path, start, stop))
 
 
-def _read_exactly(request: RangeRequest) -> bytes:
-    def ask(filesystem: Any, inner: str) -> bytes:
-        if is_remote(request.path):
-            data = fetch_range(filesystem, inner, request)
-        else:
-            with open(inner, "rb") as file:
-                file.seek(request.start)
-                data = file.read(request.length)
-        if len(data) < request.length:
-            raise OSError(f"asked for {request.length:,} bytes at byte {request.start:,}, but got {len(data):,}")
-        return data
-
-    try:
-        return attempt(request.path, ask) if request.length > 0 else b""
-    except FileNotFoundError as error:
-        raise failure(request.path, error) from error
-
-
-class _Download(io.RawIOBase):
-    """A remote file read in ranges, so that a cut connection costs one range and never looks like the end."""
-
-    def __init__(self, file: File) -> None:
-        self._file, self._at = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._file.size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        stop = min(self._file.size, self._at + min(len(buffer), _REQUEST_BYTES))
-        data = self._file.read(self._at, stop)
-        memoryview(buffer).cast("B")[: len(data)] = data
-        self._at += len(data)
-        return len(data)
+def _fetch_into(file: File, offset: int, room: memoryview) -> int:
+    """By ranges, so that a cut connection costs one range and never looks like the end."""
+    data = file.read(offset, offset + min(len(room), _REQUEST_BYTES))
+    room[: len(data)] = data
+    return len(data)
 
 
 def open_file(file: File, buffer_bytes: int = _REQUEST_BYTES) -> io.BufferedReader:
     """A remote file is fetched at least `buffer_bytes` at a time."""
     if is_remote(file.path):
-        return io.BufferedReader(_Download(file), min(buffer_bytes, file.size + 1))
+        stream = OffsetStream(file.size, partial(_fetch_into, file))
+        return io.BufferedReader(stream, min(buffer_bytes, file.size + 1))
     try:
         return open(file.path, "rb")
     except OSError as error:

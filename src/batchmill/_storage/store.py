@@ -15,7 +15,6 @@ import shutil
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -25,6 +24,7 @@ from .._errors import Error
 from .._kernels.codes import Bytes, Ints, Words
 from .._threads import check_stop
 from .mappings import mapped
+from .streams import OffsetStream
 from .writing import Draft
 
 VERSION = 2  # Version 1 had the bare values.
@@ -128,29 +128,9 @@ def is_sound(descriptor: int, seal: Seal) -> bool:
     return summing.digest() == seal.digest
 
 
-class Values(io.RawIOBase):
-    """The first `size` bytes of an open file, as a stream."""
-
-    def __init__(self, descriptor: int, size: int) -> None:
-        self._descriptor = descriptor
-        self._size = size
-        self._at = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        room = memoryview(buffer).cast("B")[: max(0, self._size - self._at)]
-        count = os.preadv(self._descriptor, [room], self._at)
-        self._at += count
-        return count
+def stream_of_values(descriptor: int, seal: Seal) -> io.BufferedReader:
+    """Those of an open file, without its checksums and seal."""
+    return io.BufferedReader(OffsetStream(seal.size, lambda offset, room: os.preadv(descriptor, [room], offset)))
 
 
 class DerivedDraft(Draft):

@@ -13,7 +13,8 @@ from .later_checks import checking_at_end
 from .storage import File, check_all_unchanged
 
 T = TypeVar("T")
-_MOST_THREADS, _REMOTE_THREADS = 32, 16
+_MOST_THREADS = 32
+_REMOTE_THREADS = 16
 
 
 def for_each_file(label: str, files: Sequence[File], work: Callable[[int], T], light: bool = False) -> list[T]:

@@ -53,7 +53,7 @@ class Choice:
         self._has_card = any(each.configs for each in candidates)
         self.chosen = self._of_split(candidates)
         if not request.takes_all:
-            self._check_configs(configs)
+            self._check_configs()
 
     def _of_config(self, configs: list[Config]) -> list[DataFile]:
         """Label the data as the card does. Return that of the chosen configuration, or all."""
@@ -128,14 +128,19 @@ class Choice:
         groups = {each.splits for each in data}
         if len(groups) > 1 or len(spelled) > 1:
             names = _names(groups) if len(groups) > 1 else spelled
-            listed = ", ".join(map(repr, names)) + " and files of none" * (() in groups)
+            listed = ", ".join(map(repr, names))
+            if () in groups:
+                listed += " and files of none"
             to_join = self._request.option("split", ALL)
-            self.warnings.append(
-                f"{self._path} has the splits {listed}, which are read as one dataset. {advice}"
-                + (f", or pass {to_join} to join them." if to_join else ".")
-            )
+            if to_join:
+                advice += f", or pass {to_join} to join them"
+            message = f"{self._path} has the splits {listed}, which are read as one dataset. {advice}."
+            held_out = next((each for each in data if each.splits not in ((), (TRAIN,))), None)
+            if held_out is not None:
+                message += f" For example, {held_out.relative} counts as {held_out.splits[0]!r}."
+            self.warnings.append(message)
 
-    def _check_configs(self, configs: list[Config]) -> None:
+    def _check_configs(self) -> None:
         names = _names(each.configs for each in self.chosen)
         in_all = [name for name in names if all(name in each.configs for each in self.chosen)]
         if len(names) > 1 and not in_all:

@@ -81,8 +81,10 @@ def _sort_saved(folder: Folder, states: list[File]) -> FolderContents:
 def _sort_loose(folder: Folder) -> FolderContents:
     """As in the cache of `load_dataset`, whose files end in their splits' names."""
     files = folder.without_side_files()
-    contents = FolderContents([file for file in files if not file.name.startswith("cache-")] or files * folder.is_glob)
-    contents.former = files if folder.is_glob else None
+    contents = FolderContents([file for file in files if not file.name.startswith("cache-")])
+    if folder.is_glob:  # One that matches only cached results means those.
+        contents.data = contents.data or files
+        contents.former = files
     for info in (file for file in folder.files if folder.relative(file) == "dataset_info.json"):
         names: list[str] = []
         with suppress(Error), making_sense_of(info.path):  # The data does not depend on it.
@@ -102,9 +104,11 @@ def _sort_arrow(folder: Folder) -> FolderContents:
         contents = _sort_saved(folder, states)
     else:
         contents = _sort_loose(folder)
-    for state in contents.data if listed or states else ():
-        contents.add_parts(state, saved_files, [*folder.files, *(contents.found_below or ())])
-    for file in (*folder.files, *(contents.found_below or ())):
+    files = [*folder.files, *(contents.found_below or ())]
+    if listed or states:
+        for state in contents.data:
+            contents.add_parts(state, saved_files, files)
+    for file in files:
         if file.name.startswith("cache-"):
             contents.companions[file.path] = _CACHED_RESULT
     return contents

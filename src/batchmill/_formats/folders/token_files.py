@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 
 from ..._errors import Error
-from ..._storage.paths import COMPANIONS, Listing
+from ..._storage.paths import COMPANIONS, Listing, no_files
 from ..._storage.storage import File, stat
 from ..._text import some_of
 from .contents import Folder, FolderContents, FolderRules, side_kind
@@ -27,7 +27,7 @@ _OTHER_FORMATS = re.compile(
     r"\.(parquet|arrow|tfrecords?|mds|tar|tgz|zip|gz|zst|bz2|xz|npz|h5|pth?|safetensors|tmp|part|bak)$", re.IGNORECASE
 )
 _TOKEN_ENDINGS = (".bin", ".npy", ".ds")
-_DATATROVE_SIDES = (".ds.index", ".ds.loss", ".ds.metadata")
+DATATROVE_SIDES = (".ds.index", ".ds.loss", ".ds.metadata")
 _PART_NUMBER = re.compile(r"_[0-9]+(?=_)")
 _COMPARED_BYTES = 64
 
@@ -66,7 +66,7 @@ def mask_files(listing: Listing) -> tuple[File, ...]:
             files = [file for file in files if side_kind(file) is None and not _SOURCE_TEXT.search(file.name)]
             files = [file for file in files if feature_named(file.name) == "loss_mask"] or files
         if not files:
-            raise Error(f"No files match {path}.")
+            raise no_files(path)
         masks += files
     return tuple(masks)
 
@@ -134,7 +134,7 @@ def _set_parts_aside(folder: Folder, contents: FolderContents, values_of: Callab
 
 
 def _sort_bare(folder: Folder) -> FolderContents:
-    candidates = [file for file in folder.without_side_files() if not file.name.endswith((*_DATATROVE_SIDES, ".loss"))]
+    candidates = [file for file in folder.without_side_files() if not file.name.endswith((*DATATROVE_SIDES, ".loss"))]
     files = [file for file in candidates if not (_SOURCE_TEXT.search(file.name) or _OTHER_FORMATS.search(file.name))]
     if folder.is_glob and not files:
         files = [file for file in candidates if not file.name.endswith(".csv.gz")]
@@ -184,7 +184,7 @@ def sort_megatron(folder: Folder) -> FolderContents:
 def _sort_datatrove(folder: Folder) -> FolderContents:
     files = [file for file in folder.files if file.name.endswith(".ds")]
     if folder.is_glob and not files:
-        files = [file for file in folder.files if not file.name.endswith(_DATATROVE_SIDES)]
+        files = [file for file in folder.files if not file.name.endswith(DATATROVE_SIDES)]
     contents = FolderContents(files, former=files)
     paths = {file.path for file in files}
     unshuffled = [file for file in files if "_unshuffled" in file.name]
@@ -194,9 +194,9 @@ def _sort_datatrove(folder: Folder) -> FolderContents:
     contents.data = [file for file in files if file.path not in contents.companions]
     for file in folder.files:
         owner = file.path.rpartition(".")[0]
-        if file.name.endswith(_DATATROVE_SIDES) and owner in paths and owner not in contents.companions:
+        if file.name.endswith(DATATROVE_SIDES) and owner in paths and owner not in contents.companions:
             contents.parts[file.path] = owner
-        elif file.name.endswith(_DATATROVE_SIDES[1:]) and (owner in paths or file.name.endswith(".metadata")):
+        elif file.name.endswith(DATATROVE_SIDES[1:]) and (owner in paths or file.name.endswith(".metadata")):
             contents.companions[file.path] = "a side file of datatrove"
         elif _SOURCE_TEXT.search(file.name):
             contents.companions[file.path] = "text"

@@ -158,7 +158,9 @@ class SpanColumn:
         if self.sizes is None:
             target.copy_from_bytes(data, origins, dtype, exactly=True)
             return
-        view, strings, counts = data.data, list[Any](), list[int]()
+        view = data.data
+        strings = list[Any]()
+        counts = list[int]()
         convert = bytes if self.feature.dtype == "bytes" else lambda text: str(text, "utf-8")
         for number, (start, stop) in enumerate(zip(origins.tolist(), (origins + sizes).tolist(), strict=True)):
             own = _unframed(view[start:stop]) if self.is_framed else [view[start:stop]]
@@ -168,18 +170,21 @@ class SpanColumn:
                 raise UnfitValueError(number, "the text is not UTF-8; read it as 'bytes'") from None
             counts.append(len(own))
         elements, rests = np.divmod(counts, element_values(self.feature))
-        if (wrong := (rests != 0) | (elements < target.takes + (0 if target.skips is None else target.skips))).any():
-            raise UnfitValueError(
-                int(wrong.argmax()), 'its copy in the cache is damaged. Run "batchmill cache --clear"'
-            )
+        needed = target.takes if target.skips is None else target.takes + target.skips
+        is_wrong = (rests != 0) | (elements < needed)
+        if is_wrong.any():
+            cause = 'its copy in the cache is damaged. Run "batchmill cache --clear"'
+            raise UnfitValueError(int(is_wrong.argmax()), cause)
         values = np.array(strings, object).reshape(-1, *element_shape(self.feature))
         target.copy_from(values, offsets_of(elements)[:-1])
 
 
 def _unframed(data: memoryview) -> list[memoryview | None]:
-    strings, at = list[memoryview | None](), 0
+    strings = list[memoryview | None]()
+    at = 0
     while at + FRAME.size <= len(data):
-        (size,), at = FRAME.unpack_from(data, at), at + FRAME.size
+        (size,) = FRAME.unpack_from(data, at)
+        at += FRAME.size
         strings.append(None if size < 0 else data[at : at + size])
         at += max(0, size)
     return strings

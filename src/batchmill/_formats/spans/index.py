@@ -74,14 +74,15 @@ class Spans:
         length = fixed_length(self.feature)
         if (self.sizes is None) == is_text(self.feature) or (length is not None and (self.lengths != length).any()):
             return False
+        values = element_values(self.feature)
         if self.sizes is None:
-            return bool(
-                (self.lengths <= room // (array_dtype(self.feature).itemsize * element_values(self.feature))).all()
-            )
-        most = self.sizes // np.int64(FRAME.size * element_values(self.feature)) if self.is_framed else 1
-        return bool(
-            (self.sizes <= room).all() and (self.lengths <= most).all() and (self.is_framed or not self.feature.shape)
-        )
+            element_bytes = array_dtype(self.feature).itemsize * values
+            return bool((self.lengths <= room // element_bytes).all())
+        if (self.sizes > room).any():
+            return False
+        if self.is_framed:
+            return bool((self.lengths <= self.sizes // np.int64(FRAME.size * values)).all())
+        return not self.feature.shape  # A bare string is a scalar.
 
 
 def looked_up(listed: Array, values: Array, examples: Ints) -> Array:
@@ -94,7 +95,8 @@ def looked_up(listed: Array, values: Array, examples: Ints) -> Array:
 def encoded(held: HeldColumn) -> tuple[Bytes, Ints, Ints]:
     """A column's values end to end, with each example's length and bytes. Text is framed."""
     column = held.column()
-    values, lengths = column.values[column.offsets[0] : column.offsets[-1]], np.diff(column.offsets)
+    values = column.values[column.offsets[0] : column.offsets[-1]]
+    lengths = np.diff(column.offsets)
     if not is_text(column.feature):
         return (
             as_bytes(np.ascontiguousarray(values)),

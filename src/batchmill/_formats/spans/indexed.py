@@ -6,7 +6,7 @@ used, so that opening a trillion tokens builds nothing.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,9 +53,11 @@ class IndexedLengths(SummedLengths):
     """The lengths of the documents in some token files, all of one format."""
 
     def __init__(self, files: Sequence[TokenFile], stage: bool) -> None:
-        self._files, self._has_ends = files, files[0].has_ends
+        self._files = files
+        self._has_ends = files[0].has_ends
         self._indexes = FileSet([PlainFile.of(file.index, stage) for file in files])
-        self.firsts, self._tokens = offsets_of([f.count for f in files]), offsets_of([f.tokens for f in files])
+        self.firsts = offsets_of([f.count for f in files])
+        self._tokens = offsets_of([f.tokens for f in files])
         self._edges_at = np.array([file.edges_at for file in files])
         self._lengths_at = np.array([file.lengths_at or 0 for file in files])
         self._itemsizes = np.array([file.dtype.itemsize for file in files])
@@ -90,15 +92,16 @@ class IndexedLengths(SummedLengths):
         inner = np.flatnonzero((numbers > 0) & (numbers < np.diff(self.firsts)[file_of]))
         own = file_of[inner]
         stored = self._gather(own, self._edges_at[own] + 8 * (numbers[inner] - self._has_ends), "<i8")
-        starts[inner], rests = (stored, 0) if self._has_ends else np.divmod(stored, self._itemsizes[own])
-        self._refuse(
-            file_of[inner], numbers[inner], (starts[inner] < 0) | (starts[inner] > tokens[inner]) | (rests != 0)
-        )
+        units_in_a_token = 1 if self._has_ends else self._itemsizes[own]
+        found, rests = np.divmod(stored, units_in_a_token)
+        self._refuse(own, numbers[inner], (found < 0) | (found > tokens[inner]) | (rests != 0))
+        starts[inner] = found
         return starts
 
     def _refuse(self, file_of: Ints, numbers: Ints, is_wrong: Array) -> None:
         if is_wrong.any():
-            file, number = self._files[file_of[is_wrong.argmax()]], numbers[is_wrong.argmax()]
+            file = self._files[file_of[is_wrong.argmax()]]
+            number = numbers[is_wrong.argmax()]
             raise Error(
                 f"{file.index.path}: example {number:,}: the index is damaged, or is not that of {file.data.name}: the "
                 "documents do not lie end to end."
@@ -117,10 +120,9 @@ class IndexedLengths(SummedLengths):
         file_of = np.flatnonzero(np.diff(edges))
         offsets = self._lengths_at[file_of] + 4 * (edges[file_of] - self.firsts[file_of])
         lengths = self._read(file_of, offsets, np.diff(edges)[file_of], "<i4")
-        is_sound = lengths.view(np.uint32).max(initial=0) <= min(
-            np.diff(self._tokens)[file_of].max(initial=0), 2**31 - 1
-        )
-        return lengths if is_sound else None
+        longest = lengths.view(np.uint32).max(initial=0)  # A negative one is then too long.
+        possible = min(np.diff(self._tokens)[file_of].max(initial=0), 2**31 - 1)
+        return lengths if longest <= possible else None
 
     def checked_spans(self, examples: Ints) -> tuple[Ints, Ints]:
         """The starts of these documents in their files, and their lengths, in tokens."""
@@ -129,9 +131,8 @@ class IndexedLengths(SummedLengths):
         lengths = self._starts(file_of, numbers + 1) - starts
         self._refuse(file_of, numbers, lengths < 0)
         if not self._has_ends:
-            self._refuse(
-                file_of, numbers, lengths != self._gather(file_of, self._lengths_at[file_of] + 4 * numbers, "<i4")
-            )
+            stored = self._gather(file_of, self._lengths_at[file_of] + 4 * numbers, "<i4")
+            self._refuse(file_of, numbers, lengths != stored)
         return starts, lengths
 
     def before(self, examples: Ints) -> Ints:
@@ -152,8 +153,14 @@ class _ByteStarts:
     itemsizes: Ints
 
     def __getitem__(self, examples: Ints) -> Array:
-        starts = self.lengths.checked_spans(examples)[0] if self.held is None else self.held.take(examples)
-        return starts * self.itemsizes[0 if len(self.itemsizes) == 1 else self.lengths.locate(examples)[0]]
+        if self.held is None:
+            starts, _ = self.lengths.checked_spans(examples)
+        else:
+            starts = self.held.take(examples)
+        if len(self.itemsizes) == 1:
+            return starts * np.int64(self.itemsizes[0])
+        file_of, _ = self.lengths.locate(examples)
+        return starts * self.itemsizes[file_of]
 
 
 class TokenIndex:
@@ -167,13 +174,25 @@ class TokenIndex:
         self.firsts = self._indexed.firsts
         self._starts: Array | None = None
         self._lengths: Array | IndexedLengths = self._indexed
-        if is_small or request.indexes == "distrust":
-            parts = [(np.zeros(0, np.uint8),) * 2]
-            for first in range(0, count, _CHECKED_AT_ONCE):
-                starts, lengths = self._indexed.checked_spans(np.arange(first, min(count, first + _CHECKED_AT_ONCE)))
-                parts += [(compact(starts), compact(lengths))] if is_small else []
-            if is_small:
-                self._starts, self._lengths = (hold(np.concatenate(each)) for each in zip(*parts, strict=True))
+        if is_small:
+            self._hold_spans()
+        elif request.indexes == "distrust":
+            for examples in self._portions():
+                self._indexed.checked_spans(examples)
+
+    def _portions(self) -> Iterator[Ints]:
+        count = len(self._indexed)
+        return (np.arange(first, min(count, first + _CHECKED_AT_ONCE)) for first in range(0, count, _CHECKED_AT_ONCE))
+
+    def _hold_spans(self) -> None:
+        all_starts: list[Array] = [np.zeros(0, np.uint8)]
+        all_lengths: list[Array] = [np.zeros(0, np.uint8)]
+        for examples in self._portions():
+            starts, lengths = self._indexed.checked_spans(examples)
+            all_starts.append(compact(starts))
+            all_lengths.append(compact(lengths))
+        self._starts = hold(np.concatenate(all_starts))
+        self._lengths = hold(np.concatenate(all_lengths))
 
     def column(self, files: Sequence[File], dtypes: Sequence[np.dtype[Any]]) -> SpanColumn:
         feature = Feature(dtypes[0])
@@ -181,7 +200,8 @@ class TokenIndex:
             if (both := merge(feature, Feature(dtype))) is None:
                 raise Error(f"{file.path} holds {dtype}, but earlier files hold {feature.dtype}.")
             feature = both
-        distinct, stage = list(dict.fromkeys(dtypes)), self._request.stages(files)
+        distinct = list(dict.fromkeys(dtypes))
+        stage = self._request.stages(files)
         return SpanColumn(
             feature,
             FileSet([PlainFile.of(file, stage) for file in files]),

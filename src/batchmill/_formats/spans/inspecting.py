@@ -33,7 +33,8 @@ def summarise_source(source: Source) -> list[FeatureSummary]:
 
 
 def _percentiles(histogram: Histogram) -> dict[str, int]:
-    lengths, ends = histogram[0], histogram[1].cumsum()
+    lengths = histogram[0]
+    ends = histogram[1].cumsum()
     if not len(lengths):
         return dict.fromkeys(PERCENTILES, 0)
     return {

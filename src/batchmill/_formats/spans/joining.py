@@ -39,33 +39,44 @@ def joined_column(name: str, files: FileSet, indexes: Sequence[FileIndex], topic
     for file, index in zip(originals, indexes, strict=True):
         if index.count and name not in index.columns:
             raise Error(f"{file.path} lacks the column {name!r}, which other files have. Leave it out with columns=.")
-    used = {number: index.columns[name] for number, index in enumerate(indexes) if index.count}
-    used = used or dict([next((n, index.columns[name]) for n, index in enumerate(indexes) if name in index.columns)])
-    parts, feature = list(used.values()), merged_feature(name, {originals[n]: each for n, each in used.items()})
+    by_file = {number: index.columns[name] for number, index in enumerate(indexes) if index.count}
+    if not by_file:  # All are empty, so the first that has the column says what it is.
+        first = next(number for number, index in enumerate(indexes) if name in index.columns)
+        by_file = {first: indexes[first].columns[name]}
+    parts = list(by_file.values())
+    feature = _merged_feature(name, {originals[number]: part for number, part in by_file.items()})
     dtypes = list(dict.fromkeys(array_dtype(part.feature) for part in parts))
-    dtype_of = np.array([dtypes.index(array_dtype(used[n].feature)) if n in used else 0 for n in range(len(indexes))])
-    doubted = [index.checksum for index in indexes if index.is_doubted]  # No table may outlast a stale index.
-    key = digest([[key_of_file(file) for file in originals], doubted, topic, name])
+    dtype_of = np.zeros(len(indexes), np.int64)
+    dtype_of[list(by_file)] = [dtypes.index(array_dtype(part.feature)) for part in parts]
+    key = digest([*origin_of_tables(originals, indexes, topic), name])
 
     def table(part: str, arrays: list[Array]) -> Array:
         return joined_table(digest([key, part]), arrays)
 
     if parts[0].inline is not None:
-        blobs = [np.zeros(0, np.uint8) if n not in used else used[n].inline for n in range(len(indexes))]
-        inline = [np.asarray(blob) for blob in blobs]
-        held = table("inline", inline)
-        files = FileSet(
-            [PlainFile(File(f.path, 0, ""), len(blob)) for f, blob in zip(originals, inline, strict=True)], held
-        )
+        inline = [np.zeros(0, np.uint8)] * len(indexes)
+        for number, part in by_file.items():
+            inline[number] = np.asarray(part.inline)
+        files = inline_files(originals, list(map(len, inline)), table("inline", inline))
     sizes = None if parts[0].sizes is None else table("sizes", [np.asarray(part.sizes) for part in parts])
-    starts, lengths = (
-        table("starts", [part.starts for part in parts]),
-        table("lengths", [part.lengths for part in parts]),
-    )
+    starts = table("starts", [part.starts for part in parts])
+    lengths = table("lengths", [part.lengths for part in parts])
     return SpanColumn(feature, files, dtypes, dtype_of, starts, lengths, sizes, parts[0].is_framed, key)
 
 
-def merged_feature(name: str, parts: dict[File, Spans]) -> Feature:
+def origin_of_tables(originals: Sequence[File], indexes: Sequence[FileIndex], topic: str) -> list[object]:
+    """All that tables from these indexes depend on."""
+    doubted = [index.checksum for index in indexes if index.is_doubted]  # No table may outlast a stale index.
+    return [[key_of_file(file) for file in originals], doubted, topic]
+
+
+def inline_files(originals: Sequence[File], sizes: Sequence[int], held: Array) -> FileSet:
+    """Values that indexes hold, as if they were files. `held` has so many bytes for each file, end to end."""
+    plains = [PlainFile(File(file.path, 0, ""), size) for file, size in zip(originals, sizes, strict=True)]
+    return FileSet(plains, held)
+
+
+def _merged_feature(name: str, parts: dict[File, Spans]) -> Feature:
     """A file with only empty lists says nothing of their shape. One with missing integers holds them as floats."""
     telling = {file: part.feature for file, part in parts.items() if part.lengths.any()}
     features = telling or {file: part.feature for file, part in parts.items()}
@@ -78,8 +89,8 @@ def merged_feature(name: str, parts: dict[File, Spans]) -> Feature:
             raise Error(f"{file.path} has feature {name!r} as {feature}, but earlier files have it as {merged}.")
         merged = both
     for file, part in parts.items():
-        if (part.sizes is None) == (array_dtype(merged).hasobject) or (
-            file not in features and merged.shape[:1] != (None,)
-        ):
+        differs_in_kind = (part.sizes is not None) != array_dtype(merged).hasobject
+        cannot_be_empty = file not in features and merged.shape[:1] != (None,)
+        if differs_in_kind or cannot_be_empty:
             raise Error(f"{file.path} has feature {name!r} as {part.feature}, but other files have it as {merged}.")
     return merged

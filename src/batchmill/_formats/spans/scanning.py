@@ -136,7 +136,7 @@ def opened_for_scan(
         try:
             seal = store.seal_of(descriptor, plain.staging.key)
             if seal is not None and (was_staged or store.is_sound(descriptor, seal)):
-                yield Scanned(io.BufferedReader(store.Values(descriptor, seal.size)), seal.digest)
+                yield Scanned(store.stream_of_values(descriptor, seal), seal.digest)
                 return
             if again:
                 raise Error(f"{plain.local_path} is damaged as soon as it is written. Move BATCHMILL_CACHE.")

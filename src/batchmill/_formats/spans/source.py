@@ -48,8 +48,12 @@ class SpanSource(StoredSource):
         self.present = dict(present or {})
         self._variant = variant
         self._corrections = request.corrections
-        self._originals, self._firsts, self._companions = list(originals), firsts, list(companions)
-        self._columns, self._window, self._tokenizer = dict(columns), request.window, tokenizer
+        self._originals = list(originals)
+        self._firsts = firsts
+        self._companions = list(companions)
+        self._columns = dict(columns)
+        self._window = request.window
+        self._tokenizer = tokenizer
         self._tokens = [request.tokens.dtype, request.tokens.end, request.tokens.begin]
         for name in columns.keys() & request.features.keys():
             try:

@@ -45,7 +45,8 @@ class Inflater(io.RawIOBase):
     """The plain bytes of one or more streams, end to end. It never inflates more than it is asked for."""
 
     def __init__(self, source: io.BufferedIOBase, compression: str) -> None:
-        self._source, self._compression = source, compression
+        self._source = source
+        self._compression = compression
         self._flag = igzip_lib.DECOMP_GZIP if compression == "gzip" else igzip_lib.DECOMP_ZLIB
         self._stream = igzip_lib.IgzipDecompressor(self._flag)
 

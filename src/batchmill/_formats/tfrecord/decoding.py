@@ -56,7 +56,8 @@ def _mode(field: Field, wanted: np.dtype[Any]) -> tuple[int, np.dtype[Any]]:
 
 
 def _sink(mode: int, field: Field, target: Target, lengths: Array) -> codes.SinkRow:
-    items, itemsize = element_values(field.feature), target.out.itemsize
+    items = element_values(field.feature)
+    itemsize = target.out.itemsize
     least, most = _range(target.out.dtype) if mode == codes.TO_INTS else (0, 0)
     return codes.SinkRow(
         mode=mode,
@@ -81,7 +82,8 @@ class Decoder:
     """Fills targets from the given records of a store."""
 
     def __init__(self, store: Store, records: Ints) -> None:
-        self._store, self._records = store, records
+        self._store = store
+        self._records = records
         self._frames: Frames = store.fetch(records)
 
     def fill(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> None:
@@ -110,7 +112,9 @@ class Decoder:
 
     def _decode(self, fields: Mapping[str, Field], targets: Mapping[str, Target]) -> dict[str, Target]:
         """Run the kernel. Where it cannot write a target's dtype, the result has a stand-in to convert."""
-        sinks, results, lengths = [], {}, {}
+        sinks = []
+        results = {}
+        lengths = {}
         for name, field in fields.items():
             target = targets[name]
             mode, dtype = _mode(field, target.out.dtype)
@@ -122,8 +126,10 @@ class Decoder:
             lengths[name] = field.lengths if isinstance(field.lengths, np.ndarray) else field.lengths[self._records]
             sinks.append(_sink(mode, field, target, lengths[name]))
             results[name] = target
-        names, frames = _names(tuple(field.key for field in fields.values())), self._frames
-        found, report = np.zeros((3 * len(sinks), 1), np.int64), np.zeros(4, np.int64)
+        names = _names(tuple(field.key for field in fields.values()))
+        frames = self._frames
+        found = np.zeros((3 * len(sinks), 1), np.int64)
+        report = np.zeros(4, np.int64)
         records = frames.data, frames.starts, frames.stops, self._records, frames.crcs
         status = kernels.parse(*records, names.words, names.slots, np.array(sinks), found, _NO_ROWS, _NO_ROWS, report)
         record = int(self._records[report[0]]) if status else 0

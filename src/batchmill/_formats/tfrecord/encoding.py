@@ -19,7 +19,8 @@ from ..frames import RecordChunk, check_sizes, framed, frames_in
 from .indexing import MAX_FEATURES
 
 _FIELD_BYTES = 6  # at most, for a tag and a length
-_PENDING_BYTES, _OBJECT_BYTES = 4 << 20, 64
+_PENDING_BYTES = 4 << 20
+_OBJECT_BYTES = 64
 
 
 def as_stored(feature: Feature) -> Feature:
@@ -49,10 +50,12 @@ def _encode_values(name: str, column: Column) -> tuple[int, Bytes, Ints]:
         except (TypeError, UnicodeError) as error:
             cause = "a value is missing, and a record cannot hold None" if None in values else error
             raise Error(f"Feature {name!r} cannot be stored: {cause}.") from None
-        out, ends = np.empty(len(data) + _FIELD_BYTES * len(values), np.uint8), np.empty_like(edges)
+        out = np.empty(len(data) + _FIELD_BYTES * len(values), np.uint8)
+        ends = np.empty_like(edges)
         return codes.BYTES, out[: kernels.delimit(data, edges, out, ends)], ends[offsets]
     integers = values.view(np.int64) if values.itemsize == 8 else values.astype(np.int64)
-    out, ends = np.empty(10 * len(values), np.uint8), np.empty_like(offsets)
+    out = np.empty(10 * len(values), np.uint8)
+    ends = np.empty_like(offsets)
     return codes.INT64, out[: kernels.write_varints(integers, offsets, out, ends)], ends
 
 
@@ -103,7 +106,9 @@ class Payloads:
         return self._size >= _PENDING_BYTES
 
     def flush(self) -> RecordChunk:
-        pending, self._pending, self._size = self._pending, [], 0
+        pending = self._pending
+        self._pending = []
+        self._size = 0
         return encode_payloads(pending)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..._columns.column import Array, compact, constant, offsets_of
 from ..._columns.conforming import wrong_size
 from ..._columns.lengths import SparseLengths
+from ..._columns.nested import columns_named
 from ..._digest import digest
 from ..._errors import Error, one_of
 from ..._kernels import codes
@@ -47,7 +48,9 @@ class Catalogue:
     """The features found in the indexes of a dataset's shards. `describe` names a record in errors."""
 
     def __init__(self, indexes: list[Index], describe: Callable[[int], str], store_key: str | None = None) -> None:
-        self._indexes, self._describe, self._store_key = indexes, describe, store_key
+        self._indexes = indexes
+        self._describe = describe
+        self._store_key = store_key
         self._firsts = offsets_of([len(index) for index in indexes]).tolist()
         self._holders: dict[Key, list[tuple[int, Index]]] = {}  # the indexes that have each key, with their numbers
         for number, index in enumerate(indexes):
@@ -87,7 +90,8 @@ class Catalogue:
     def per_record(self, key: Key, sizes: bool) -> Array | SparseLengths:
         found = [(number, index.features[key]) for number, index in self._holders.get(key, [])]
         if is_rare(sum(stored.present for _, stored in found), self._firsts[-1]):
-            positions, values = [np.zeros(0, np.int64)], [np.zeros(0, np.uint8)]
+            positions = [np.zeros(0, np.int64)]
+            values = [np.zeros(0, np.uint8)]
             for number, stored in found:
                 own = stored.sizes if sizes else stored.counts
                 kept = np.flatnonzero(own)
@@ -143,9 +147,8 @@ class Catalogue:
                 one_of("feature", name, known)
         known |= dict.fromkeys(declared)
         chosen = list(known) if columns is None else columns
-        for name in chosen:
-            if known and name not in known:
-                one_of("column", name, known)
+        if known and columns is not None:
+            chosen = columns_named(columns, known)
         return {name: self._as_declared(name, written.get(name), declared.get(name)) for name in chosen}
 
     def _as_declared(self, name: str, written: Feature | None, declared: Feature | None) -> Field:

@@ -91,7 +91,8 @@ def _parsed(unpacker: Unpacker, file_id: str) -> Index | None:
             _natural(int(array.view(f"u{array.itemsize}").max(initial=0)), most)
         return array
 
-    crcs, spans = take("uint32", records, 1 << 32), take(header["spans"], records + 1, 1 << 50)
+    crcs = take("uint32", records, 1 << 32)
+    spans = take(header["spans"], records + 1, 1 << 50)
     longest = min(int(spans.max()), MAX_RECORD_BYTES)  # Every value takes at least a byte.
     features = {}
     for name, is_list, kinds, present, width, counts, sizes, *listed in header["features"]:

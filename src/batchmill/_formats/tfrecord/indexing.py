@@ -23,7 +23,8 @@ NOT_AN_EXAMPLE = "not an Example or SequenceExample"
 _TABLE_CELLS = 1 << 18
 _TABLED_FEATURES = 32  # A file's first features get a cell for every record. The others are logged where they occur.
 _LOG_ROWS = 8 * MAX_FEATURES
-_NO_NUMBERS, _NO_CRCS = np.zeros(0, np.int64), np.zeros(0, np.uint32)
+_NO_NUMBERS = np.zeros(0, np.int64)
+_NO_CRCS = np.zeros(0, np.uint32)
 
 
 class NotExamplesError(Error):
@@ -34,7 +35,8 @@ class Indexer:
     """Parses every record of one file. One that is no Example is an error, unless `losses` can take it."""
 
     def __init__(self, path: str, losses: list[Loss] | None = None) -> None:
-        self._path, self._losses = path, losses
+        self._path = path
+        self._losses = losses
         self._names = Names()
         self._spans: list[Array] = []
         self._crcs: list[Words] = []
@@ -43,14 +45,16 @@ class Indexer:
         self._last_start = self._end = self._records = 0
 
     def add(self, chunk: RecordChunk) -> None:
-        new_names, log = np.empty((MAX_FEATURES, 3), np.int64), np.empty((_LOG_ROWS, 5), np.int64)
+        new_names = np.empty((MAX_FEATURES, 3), np.int64)
+        log = np.empty((_LOG_ROWS, 5), np.int64)
         done = 0
         while done < len(chunk.crcs):
             features = len(self._names.keys)
             table_rows = 3 * min(features, _TABLED_FEATURES)
             count = min(len(chunk.crcs) - done, max(1, _TABLE_CELLS // (table_rows + 1)))
             offsets = chunk.offsets[done : done + count + 1]
-            found, report = np.zeros((table_rows, count), np.int64), np.zeros(4, np.int64)
+            found = np.zeros((table_rows, count), np.int64)
+            report = np.zeros(4, np.int64)
             sinks = np.zeros((features, len(codes.SinkRow._fields)), np.int64)
             frames = chunk.data, offsets[:-1], offsets[1:], _NO_NUMBERS, _NO_CRCS
             status = kernels.parse(*frames, self._names.words, self._names.slots, sinks, found, log, new_names, report)
@@ -67,7 +71,8 @@ class Indexer:
 
     def _keep(self, offsets: Ints, crcs: Words, found: Array) -> None:
         self._spans.append(compact(np.diff(offsets[:-1], prepend=self._last_start)))
-        self._last_start, self._end = int(offsets[-2]), int(offsets[-1])
+        self._last_start = int(offsets[-2])
+        self._end = int(offsets[-1])
         self._crcs.append(crcs.copy())
         self._tables.append(_small(found))
         self._records += len(crcs)
@@ -124,7 +129,8 @@ class Indexer:
             yield None, np.concatenate([np.zeros((3, 0), np.uint8), *parts], axis=1)
         if self._logs:
             records, features, entries = map(np.concatenate, zip(*self._logs, strict=True))
-            order, edges = np.argsort(features, kind="stable"), offsets_of(np.bincount(features))
+            order = np.argsort(features, kind="stable")
+            edges = offsets_of(np.bincount(features))
             for start, stop in pairwise(edges[_TABLED_FEATURES:].tolist()):
                 yield records[order[start:stop]], entries[order[start:stop]].T
 
@@ -142,13 +148,15 @@ def _stored(key: Key, total: int, records: Array | None, found: Array) -> Indexe
     elif not is_rare(present, total) and records is not None:
         table = np.zeros((3, total), found.dtype)
         table[:, records] = found
-        records, found = None, table
+        records = None
+        found = table
     flags, counts, sizes = found
     kinds = flags & codes.KIND_BITS
     kinds = np.where(counts > 0, kinds, 0) if counts.any() else kinds
     firsts = {kind: int(match.argmax()) for kind in range(1, 5) if (match := kinds == kind).any()}
     if records is not None:
-        firsts, records = {kind: int(records[at]) for kind, at in firsts.items()}, compact(records)
+        firsts = {kind: int(records[at]) for kind, at in firsts.items()}
+        records = compact(records)
     width = None
     if key.is_list and sizes.any():
         width = int(counts[sizes.argmax()]) // int(sizes.max())

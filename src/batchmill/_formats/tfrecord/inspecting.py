@@ -14,7 +14,8 @@ from .opening import Opened
 
 
 def summarise(opened: Opened) -> list[FeatureSummary]:
-    catalogue, summaries = Catalogue(opened.indexes, "record {:,}".format), []
+    catalogue = Catalogue(opened.indexes, "record {:,}".format)
+    summaries = []
     for name, (key, is_widths) in catalogue.names.items():
         if is_widths:
             continue

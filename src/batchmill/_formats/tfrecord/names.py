@@ -33,7 +33,8 @@ class Names:
             self.add(key)
 
     def add(self, key: Key) -> None:
-        name, mixed = key.name.encode(), 0
+        name = key.name.encode()
+        mixed = 0
         words = [int.from_bytes(name[max(0, end - 8) : end], "little") for end in range(len(name), 0, -8)]
         for word in words:
             mixed = (mixed ^ word) * NAME_FACTOR % (1 << 64)

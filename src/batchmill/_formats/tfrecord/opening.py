@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..._columns.nested import outer_names
 from ..._errors import Error, warn
 from ..._schema import Feature, merge
 from ..._storage import cache
@@ -53,7 +54,8 @@ def open_files(listing: Listing, request: Request) -> Opened:
         raise Error(f"{min(prefixes)} was rewritten while it was being opened. Read it again.")
     opened = Opened(shards, indexes, _written_schema(manifests, request.columns), manifests)
     if losses := opened.losses():
-        (path, first), size = losses[0], sum(loss.size for _, loss in losses)
+        path, first = losses[0]
+        size = sum(loss.size for _, loss in losses)
         message = f"Skipped {counted(len(losses), 'damaged place')} ({size:,} bytes). The first: {first.describe(path)}"
         warn(message, stacklevel=3)
     return opened
@@ -64,7 +66,7 @@ def _written_schema(manifests: dict[str, Manifest], columns: Sequence[str] | Non
     for prefix, manifest in manifests.items():
         for name, feature in (manifest.schema or {}).items():
             both = merge(schema.get(name, feature), feature)
-            if both is None and columns is not None and name not in columns:
+            if both is None and columns is not None and {name, *outer_names(name)}.isdisjoint(columns):
                 continue
             if both is None:
                 raise Error(

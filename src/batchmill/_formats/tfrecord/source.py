@@ -24,7 +24,9 @@ class Records(StoredSource):
     """A source with an example for each record of a store."""
 
     def __init__(self, store: Store, fields: dict[str, Field], tokenizer: str | None = None) -> None:
-        self._store, self._fields, self._tokenizer = store, fields, tokenizer
+        self._store = store
+        self._fields = fields
+        self._tokenizer = tokenizer
         self.schema = {name: field.presented for name, field in fields.items()}
 
     @staticmethod

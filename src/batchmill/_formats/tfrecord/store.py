@@ -40,13 +40,15 @@ class Store:
     """The records of several shards, numbered through. Any thread may fetch."""
 
     def __init__(self, shards: list[Shard], indexes: list[Index], window: int | None = None) -> None:
-        self._shards, self._window = shards, window
+        self._shards = shards
+        self._window = window
         self.firsts = offsets_of([len(index) for index in indexes])
         self.files = FileSet([shard.plain(index.plain_size) for shard, index in zip(shards, indexes, strict=True)])
         self.key = None
         if any(shard.file_id for shard in shards):  # It covers the indexes, so that no table outlasts a stale one.
             self.key = digest([[shard.key for shard in shards], [index.checksum for index in indexes]])
-        count, offset_dtype = int(self.firsts[-1]), np.uint32 if self.files.sizes.max(initial=0) < 1 << 32 else np.int64
+        count = int(self.firsts[-1])
+        offset_dtype = np.uint32 if self.files.sizes.max(initial=0) < 1 << 32 else np.int64
 
         def fill_crcs(out: Array) -> None:
             np.concatenate([out[:0], *(index.crcs for index in indexes)], out=out)
@@ -136,8 +138,10 @@ class Store:
             return Frames(self._read(which, offsets, bounds), bounds[:-1], bounds[1:], crcs)
         order = np.argsort(records)
         which, offsets, bounds = self._spans(records.take(order))
-        starts, stops = np.empty_like(order), np.empty_like(order)
-        starts[order], stops[order] = bounds[:-1], bounds[1:]
+        starts = np.empty_like(order)
+        stops = np.empty_like(order)
+        starts[order] = bounds[:-1]
+        stops[order] = bounds[1:]
         return Frames(self._read(which, offsets, bounds), starts, stops, crcs)
 
     def sizes(self, records: Ints) -> Ints:

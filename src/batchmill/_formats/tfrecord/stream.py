@@ -80,7 +80,10 @@ class _RecordWalk:
         losses: list[Loss] | None,
         copy: Callable[[Bytes], None] | None,
     ) -> None:
-        self._path, self._source, self._losses, self._copy = file.path, source, losses, copy
+        self._path = file.path
+        self._source = source
+        self._losses = losses
+        self._copy = copy
         self._promised = file.promised
         self._buffer = np.empty(min(_CHUNK_BYTES, 4 * file.size + 4096), np.uint8)
         self._data = self._buffer[:0]  # the part that holds bytes of the file
@@ -97,14 +100,17 @@ class _RecordWalk:
                 self._buffer = np.empty(min(2 * len(kept), size + _CHUNK_BYTES), np.uint8)
             if self._at or self._data.base is not self._buffer:
                 self._buffer[: len(kept)] = kept
-            self._byte, self._at = self._byte + self._at, 0
+            self._byte = self._byte + self._at
+            self._at = 0
             try:
                 got = self._source.readinto(self._buffer[len(kept) :].data) or 0
             except BrokenStreamError as error:
-                got, self._broken = 0, str(error)
+                got = 0
+                self._broken = str(error)
             except OSError as error:
                 raise failure(self._path, error) from error
-            self._data, self._ended = self._buffer[: len(kept) + got], not got
+            self._data = self._buffer[: len(kept) + got]
+            self._ended = not got
             if self._copy:
                 self._copy(self._data[len(kept) :])
         return len(self._data) - self._at >= size
@@ -120,10 +126,12 @@ class _RecordWalk:
         status = np.empty(1, np.int64)
         while self._need(1):
             most = min(_CHUNK_RECORDS, (len(self._data) - self._at) // FRAMING + 1)
-            offsets, crcs = np.empty(most + 1, np.int64), np.empty(most, np.uint32)
+            offsets = np.empty(most + 1, np.int64)
+            crcs = np.empty(most, np.uint32)
             if count := kernels.walk_frames(self._data, self._at, offsets, crcs, status):
                 yield RecordChunk(self._data, offsets[: count + 1], crcs[:count], self._record, self._byte)
-                self._at, self._record = int(offsets[count]), self._record + count
+                self._at = int(offsets[count])
+                self._record = self._record + count
             left = len(self._data) - self._at
             if status[0] == codes.OK or not left:
                 continue
@@ -135,7 +143,8 @@ class _RecordWalk:
             self._compare_count(self._promised)
 
     def _compare_count(self, promised: int) -> None:
-        end, missing = self._byte + self._at, max(0, promised - self._record)
+        end = self._byte + self._at
+        missing = max(0, promised - self._record)
         if self._losses:  # Damage hides how many records it covers, so those that are missing may as well lie there.
             self._losses[-1] = replace(self._losses[-1], records=self._losses[-1].records + missing)
         elif self._record != promised:
@@ -146,9 +155,11 @@ class _RecordWalk:
             self._losses.append(Loss(self._record, end, 0, cause, missing))
 
     def _pass_damage(self, status: int) -> None:
-        start, cause = self._byte + self._at, CAUSES[status]
+        start = self._byte + self._at
+        cause = CAUSES[status]
         if status == codes.INCOMPLETE and self._broken:
-            cause, self._broken = self._broken, ""
+            cause = self._broken
+            self._broken = ""
         stranger = _stranger(self._data[:64].tobytes()) if start == 0 and status == codes.BAD_LENGTH else None
         if self._losses is None:
             if stranger:

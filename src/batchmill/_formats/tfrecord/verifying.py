@@ -50,7 +50,8 @@ def losses_in(file: RecordFile) -> tuple[Words, list[Loss]]:
     """
     losses: list[Loss] = []
     unparsed: list[Loss] = []
-    indexer, parts = Indexer(file.path, unparsed), [np.zeros(0, np.uint32)]
+    indexer = Indexer(file.path, unparsed)
+    parts = [np.zeros(0, np.uint32)]
     for chunk in read_chunks(file, losses):
         parts.append(chunk.crcs)
         if len(unparsed) <= _MOST_UNPARSED:

@@ -33,12 +33,14 @@ class ShardWriter(Draft):
     ) -> None:
         super().__init__(path, durable)
         self._deflater = deflater(compression) if compression else None
-        self._index_path, self._indexer = index_path, Indexer(path)
+        self._index_path = index_path
+        self._indexer = Indexer(path)
         self._head = self._tail = b""
         self.size = self.plain_size = self.records = 0
 
     def add(self, chunk: RecordChunk) -> None:
-        start, stop = int(chunk.offsets[0]), int(chunk.offsets[-1])
+        start = int(chunk.offsets[0])
+        stop = int(chunk.offsets[-1])
         if self._index_path:
             self._indexer.add(replace(chunk, record=self.records, byte=self.plain_size - start))
         data = chunk.data[start:stop].data

@@ -17,6 +17,7 @@ from ..spans.joining import joined_column
 from ..spans.reach import reach_of
 from ..spans.scanning import files_as_indexed
 from ..spans.source import SpanSource
+from .divided import first_divided
 from .indexing import DOUBTFUL
 from .missing import rare_columns, stand_in
 
@@ -43,6 +44,8 @@ def source_of_tars(plains: list[PlainFile], indexes: list[FileIndex], request: R
     present = Counter[str]()
     for index in indexes:
         present.update(index.present)
+    if request.pair_members:
+        _warn_of_divided([file.path for file in originals], indexes, present, request)
     corrected = [file.path for file, index in zip(originals, indexes, strict=True) if index.is_corrected]
     variant = ""
     if corrected:
@@ -56,13 +59,26 @@ def source_of_tars(plains: list[PlainFile], indexes: list[FileIndex], request: R
 
 def _common_column(name: str, like: Spans, files: FileSet, indexes: list[FileIndex], topic: str) -> SpanColumn:
     completed = []
-    listing = []  # the tars that list the feature's examples, which changes where its values lie in the tables
+    rare_in = []  # the tars that list the feature's examples, which changes where its values lie in the tables
     for number, index in enumerate(indexes):
         spans = index.columns.get(name) or stand_in(name, like, index.count)
         if spans.examples is not None:
-            listing.append(number)
+            rare_in.append(number)
         completed.append(replace(index, columns={name: spans.spread(index.count)}))
-    return joined_column(name, files, completed, f"{topic} {listing}" if listing else topic)
+    return joined_column(name, files, completed, f"{topic} {rare_in}" if rare_in else topic)
+
+
+def _warn_of_divided(paths: list[str], indexes: list[FileIndex], present: Counter[str], request: Request) -> None:
+    divided = first_divided(indexes, present)
+    if divided is None:
+        return
+    message = (
+        f"The key {divided.key!r} has some members in {paths[divided.first_tar]} and others in "
+        f"{paths[divided.second_tar]}, so it comes as two examples. Keep each key's members in one tar."
+    )
+    if request.option("pair_members"):
+        message += " If they are two examples, pass pair_members=False."
+    warn(message, stacklevel=7)
 
 
 def _warn_of_notes(paths: list[str], indexes: list[FileIndex], chosen: Collection[str], request: Request) -> None:

@@ -16,12 +16,12 @@ from ..._digest import digest
 from ..._kernels.codes import Bytes, Ints
 from ..._schema import array_dtype, is_text
 from ..._storage.fileset import FileSet
-from ..._storage.staging import PlainFile, key_of_file
 from ..._storage.storage import File
 from ..container import is_rare
 from ..joined_tables import joined_table
 from ..spans.column import SpanColumn
 from ..spans.index import FileIndex, Spans, looked_up
+from ..spans.joining import inline_files, origin_of_tables
 from .indexing import NO_CLASS
 
 
@@ -52,8 +52,7 @@ def rare_columns(
     if not rare:
         return {}
     originals = [plain.file for plain in files.files]
-    doubted = [index.checksum for index in indexes if index.is_doubted]
-    key = digest([[key_of_file(file) for file in originals], doubted, topic])
+    key = digest(origin_of_tables(originals, indexes, topic))
     missing = {name: stand_in(name, next(iter(parts.values())), 1) for name, parts in rare.items()}
     inline = _InlineValues(len(indexes), list(missing.values()))
 
@@ -153,5 +152,4 @@ class _InlineValues:
 
     def as_files(self, originals: list[File], key: str) -> FileSet:
         held = joined_table(key, [part for parts in self._parts for part in parts])
-        sizes = self._sizes.tolist()
-        return FileSet([PlainFile(File(f.path, 0, ""), size) for f, size in zip(originals, sizes, strict=True)], held)
+        return inline_files(originals, self._sizes.tolist(), held)
