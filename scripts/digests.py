@@ -68,6 +68,13 @@ def written_files(folder):
     yield "written records", (folder / "raw").read_bytes()
 
 
+def blobs(folder):
+    """They are long enough to be read straight into their `bytes`."""
+    rng = np.random.default_rng(3)
+    members = [(f"{number}.jpg", rng.bytes(10_000 + number)) for number in range(20)]
+    yield "blobs", list(bm.Loader(bm.read(writers.tar(folder / "blobs.tar", members)), bm.Fixed(8)))
+
+
 def edge_cases(folder):
     """Damaged and unusual TFRecords. What cannot be read must be refused in the same words."""
     for path in sorted((DATA / "edge").glob("*.tfrecord*")):
@@ -80,7 +87,7 @@ def edge_cases(folder):
 
 
 def print_digests(title):
-    for results in (conforming_batches, token_batches, written_files, edge_cases):
+    for results in (conforming_batches, token_batches, written_files, blobs, edge_cases):
         with tempfile.TemporaryDirectory() as folder:
             for name, result in results(Path(folder)):
                 print(f"{title}: {name}: {digest(result)}")
