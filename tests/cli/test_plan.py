@@ -56,3 +56,7 @@ def test_chunks_are_compared_with_packed_rows_of_the_same_shape_that_lose_nothin
     report = json.loads(cli("plan", tmp_path / "data", "--chunk", 16, "--batch-size", 4, "--json").out)
     (pack,) = (each for each in report["policies"] if each["policy"] == "Pack(16, rows=4)")
     assert pack["truncated"] == 0
+
+
+def test_the_advice_for_a_long_example_names_the_flag(cli, prefix):
+    assert 'Pass --too-long "split" to keep every token' in cli("plan", prefix, "--pack", 8, status=1).err

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -12,7 +13,9 @@ import numpy as np
 
 from .._text import for_people, table
 
-_SHOWN_VALUES, _SHOWN_CHARACTERS = 16, 80
+_SHOWN_VALUES = 16
+_SHOWN_CHARACTERS = 80
+_TOO_LONG = re.compile(r'\btoo_long="(\w+)"')  # as the policies' advice spells it for Python
 
 
 def say(text: str = "") -> None:
@@ -20,6 +23,7 @@ def say(text: str = "") -> None:
 
 
 def complain(kind: str, message: str) -> None:
+    message = _TOO_LONG.sub(r'--too-long "\1"', message)
     print(f"{kind}:", "\n".join(map(for_people, message.split("\n"))), file=sys.stderr)
 
 
