@@ -132,3 +132,9 @@ def test_stages_that_differ_only_in_their_multiple_are_refused():
     stages = [(0, bm.Pack(16, 2)), (200, bm.Pack(16, 2, segment_multiple=4))]
     with pytest.raises(bm.Error, match="rows of 16 tokens differ in segment_multiple"):
         bm.Loader(run, stages, transform=bm.transforms.hugging_face())
+
+
+def test_a_layout_that_lacks_its_tokens_lists_the_stored_features():
+    loader = bm.Loader(bm.from_arrays({"ids": [[1, 2, 3]]}), bm.Pack(4, 1), transform=bm.transforms.hugging_face())
+    with pytest.raises(bm.Error, match=r"Unknown feature 'input_ids': the batch has 'ids'\. Name the one"):
+        list(loader)

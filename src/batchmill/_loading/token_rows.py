@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from .._columns.column import Array, offsets_of
-from .._errors import Error, Warnings, one_of
+from .._errors import Error, Warnings
 from .._kernels.codes import IGNORED_LABEL
+from .._text import some_of
 from .learning import ATTENTION_MASK, MASKS, Learning, companion
 from .run_transform import Batch
 
@@ -63,7 +64,12 @@ class TokenRows:
         self.documents = self._documents()
 
     def _checked_marks(self, feature: str) -> Array:
-        one_of("feature", feature, self._batch)
+        if feature not in self._batch:
+            stored = [name for name in self._batch if not name.endswith(_ADDED_BY_THE_LOADER)]
+            raise Error(
+                f"Unknown feature {feature!r}: the batch has {some_of(map(repr, stored), most=10)}. Name the one that "
+                'the layout should take, as in hugging_face("text").'
+            )
         if self._batch[feature].ndim != 2 or self._batch[feature].dtype.kind not in "iu":
             raise Error(f"Feature {feature!r} is not a sequence of token ids.")
         marks = marks_of(self._batch, feature)
