@@ -75,7 +75,9 @@ class _Headers:
 
     def shape(self) -> tuple[tuple[int | None, ...], Ints]:
         """The feature's, and each array's length in its first axis."""
-        axes, widths = np.divmod(self._next_byte(), 4)
+        packed = self._next_byte()
+        axes: Ints = packed // 4
+        widths: Ints = packed % 4
         axis_count = _agreed(axes, "number of axes")
         if not axis_count:
             return (), np.ones_like(self.starts)
