@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import resource
-import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
@@ -22,6 +21,7 @@ from .mappings import InMemory, MappedFiles, map_files
 from .remote_ranges import read_ranges
 from .staging import PlainFile, stale_index
 from .storage import check_unchanged
+from .tallies import Tally
 from .threads import for_each_file
 from .watching import ChangeWatcher
 
@@ -29,7 +29,7 @@ HELD_BYTES = 512 << 20  # in all the file sets of a process
 _READS_IN_FLIGHT = 128  # enough to keep an SSD busy
 _GATHERED_BYTES = 16 << 10  # For longer spans, a system call each costs little beside the copying.
 
-_held_sizes: dict[int, int] = {}
+_held_bytes = Tally()
 
 
 class ShrunkError(Exception):
@@ -97,8 +97,7 @@ class FileSet:
         self._make_ready(numbers)
         held = self._read(numbers, np.zeros_like(numbers), np.append(self.held_starts[numbers], self.sizes.sum()))
         self._check(numbers, np.zeros_like(numbers), self.sizes[numbers], held)
-        _held_sizes[id(held)] = len(held)
-        weakref.finalize(held, _held_sizes.pop, id(held), None)
+        _held_bytes.add(held, len(held))
         self.held = held
 
     def _map(self) -> None:
@@ -315,7 +314,7 @@ def open_together(sets: Iterable[FileSet]) -> None:
         files._bytes_read = files._bytes_restaged = 0
         if not files.files:
             continue
-        fits = files.sizes.sum() + sum(_held_sizes.copy().values()) <= HELD_BYTES
+        fits = files.sizes.sum() + _held_bytes.total() <= HELD_BYTES
         if not files._is_open and fits and not files._is_by_range.any():
             what = f"{files.files[0].file.path}: the dataset"
             cache.allowance_for(files._copies(), what, _how_to_stage_less([files]))

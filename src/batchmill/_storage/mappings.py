@@ -20,6 +20,7 @@ import numpy as np
 
 from .._kernels.codes import Bytes, Ints, Table
 from .file_systems import maps_quickly
+from .tallies import Tally
 
 # In all the data files of a process. Page tables take 2 MB for each GB, and Linux allows 65,530 mappings by default.
 MAPPED_BYTES = 32 << 30
@@ -32,7 +33,8 @@ _libc.mmap.restype = ctypes.c_ssize_t
 _libc.munmap.argtypes = ctypes.c_ssize_t, ctypes.c_size_t
 _libc.madvise.argtypes = ctypes.c_ssize_t, ctypes.c_size_t, ctypes.c_int
 
-_mapped_sizes: dict[int, Ints] = {}
+_mapped_bytes = Tally()
+_mapped_files = Tally()
 
 
 class _Mapping:
@@ -67,8 +69,8 @@ class MappedFiles:
         addresses = [mappings[number].address if size else 0 for number, size in enumerate(sizes)]
         last_pages = np.maximum(sizes - 1, 0) // mmap.PAGESIZE * mmap.PAGESIZE
         self.table: Table = np.stack([addresses, sizes, last_pages], axis=1)
-        _mapped_sizes[id(self)] = np.array([sizes.sum(), len(sizes)])
-        weakref.finalize(self, _mapped_sizes.pop, id(self), None).atexit = False
+        _mapped_bytes.add(self, int(sizes.sum()))
+        _mapped_files.add(self, len(sizes))
 
 
 class InMemory(NamedTuple):
@@ -82,7 +84,8 @@ class InMemory(NamedTuple):
 
 def map_files(sizes: Ints, opened: Callable[[int], int]) -> MappedFiles | None:
     """None unless all can be mapped, and that is wise. `opened` gives a new descriptor for a file's number."""
-    total_bytes, total_files = sum(_mapped_sizes.copy().values(), np.array([sizes.sum(), len(sizes)]))
+    total_bytes = _mapped_bytes.total() + sizes.sum()
+    total_files = _mapped_files.total() + len(sizes)
     if sys.platform != "linux" or total_bytes > MAPPED_BYTES or total_files > _MAPPED_FILES:
         return None
     address_limit, _ = resource.getrlimit(resource.RLIMIT_AS)

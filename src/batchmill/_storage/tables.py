@@ -7,7 +7,6 @@ the ranks of a machine share one copy. The tables of one key are the files KEY.0
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +20,7 @@ from .._machine import cache_folder, taking_turns
 from .._threads import ProcessLock
 from . import cache, store
 from .mappings import mapped
+from .tallies import Tally
 
 Allocate: TypeAlias = Callable[[int, Any], NDArray[Any]]
 Compute: TypeAlias = Callable[[Allocate], Sequence[NDArray[Any]]]
@@ -30,36 +30,12 @@ _LARGEST_HELD_BYTES = 16 << 20
 _ALWAYS_HELD_BYTES = 1 << 18  # A file and a mapping would cost about as much.
 _PAGE_BYTES = 4096  # A mapping takes at least so much.
 _MOST_MAPPINGS = 16_384  # of indexes and small tables. Linux allows a process 65,530 by default.
-_LARGE, _WHOLE = "large", "whole"  # A table that was allocated is checked as it is used, and any other at once.
+_LARGE = "large"  # A table that was allocated is checked as it is used,
+_WHOLE = "whole"  # and any other at once.
 
 _repairing = ProcessLock()
-
-
-class _Tally:
-    """The sum of some amounts, each of which counts for as long as its array lives.
-
-    An array may be collected at any moment, even while the lock is held. So that only notes the amount.
-    """
-
-    def __init__(self) -> None:
-        self._lock = ProcessLock()
-        self._total = 0
-        self._released: list[int] = []
-
-    def add(self, array: NDArray[Any], amount: int) -> None:
-        with self._lock:
-            self._total += amount
-        weakref.finalize(array, self._released.append, amount).atexit = False
-
-    def total(self) -> int:
-        with self._lock:
-            while self._released:
-                self._total -= self._released.pop()
-            return self._total
-
-
-_held_bytes = _Tally()
-_mappings = _Tally()
+_held_bytes = Tally()
+_mappings = Tally()
 
 
 def tables_folder() -> Path:
