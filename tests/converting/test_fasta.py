@@ -54,6 +54,7 @@ SAVED = {
     "joined.fa": lambda text: text.replace("\n>", "\n\ufeff>").encode(),
     "a.fa.gz": lambda text: gzip.compress(text.encode()),
     "blocks.fa.gz": lambda text: bgzipped(text.encode()),
+    "a.fa.bgz": lambda text: bgzipped(text.encode()),
     "a.fa.bz2": lambda text: bz2.compress(text.encode()),
     "a.fa.xz": lambda text: lzma.compress(text.encode()),
 }

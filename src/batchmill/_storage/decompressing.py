@@ -26,6 +26,7 @@ def _through_arrow(compression: str, source: IO[bytes]) -> Any:
 
 DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
+    ".bgz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
     ".zst": partial(_through_arrow, "zstd"),
