@@ -149,3 +149,11 @@ def test_a_big_endian_stream_has_its_bytes_swapped(tmp_path, compression):
     path.write_bytes(data)
     assert pa.ipc.open_stream(path).read_all()["n"].to_pylist() == [1, 2, 300]
     assert bm.read(path).column("n").tolist() == [1, 2, 300]
+
+
+@pytest.mark.parametrize("name", [b"outer", b"inner"])
+def test_a_damaged_name_of_a_column_is_refused_with_its_file(tmp_path, name):
+    path = writers.arrow(tmp_path / "a.arrow", pa.table({"outer": [{"inner": 1}]}))
+    path.write_bytes(path.read_bytes().replace(name, b"\xf1" * 5))
+    with pytest.raises(bm.Error, match=r"a\.arrow is damaged: the name of a column is not UTF-8"):
+        bm.read(path)

@@ -95,6 +95,13 @@ def known_leaves(files: Sequence[dict[str, Leaf]]) -> dict[str, Leaf]:
     return {name: leaf for name, leaf in known.items() if not (name in structs and types.is_null(item_type(leaf.type)))}
 
 
+def _leaves_of_file(file: File, schema: Any) -> list[Leaf]:
+    try:
+        return list(leaves_of(schema))
+    except UnicodeDecodeError:
+        raise Error(f"{file.path} is damaged: the name of a column is not UTF-8.") from None
+
+
 def common_columns(
     files: Sequence[File], schemas: Sequence[Any], request: Request, more: Sequence[str] = ()
 ) -> tuple[list[str], list[dict[str, FileColumn]]]:
@@ -105,7 +112,7 @@ def common_columns(
         if number and schema.equals(schemas[number - 1]):
             continue
         leaves_in[number] = {}
-        for leaf in leaves_of(schema):
+        for leaf in _leaves_of_file(files[number], schema):
             if leaf.name in leaves_in[number]:
                 unfit.setdefault(leaf.name, f"{files[number].path} has two columns named {leaf.name!r}")
             leaves_in[number][leaf.name] = leaf
