@@ -37,7 +37,7 @@ from .._planning.grouping import Grouping
 from .._planning.labelling import MAX_CELLS
 from .._sources.source import Purpose, is_same_data
 
-VERSION = 3  # Only balance and pools need it. Other states are written as version 2, which earlier releases load too.
+VERSION = 3  # Only balance and pools need it. Other states keep the layout of version 2, and that number.
 PLANNER = 1  # A change to the order that given settings make needs a new number, and the old order for old states.
 
 
