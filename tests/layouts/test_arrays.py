@@ -118,3 +118,18 @@ def test_hugging_face_warns_when_a_cut_parts_a_mask_from_its_tokens(name, masked
     policy = bm.Buckets(8, by="input_ids", too_long="truncate")
     with pytest.warns(UserWarning, match=f"'{name}' does not have the lengths"):
         list(bm.Loader(data, policy, extras=["valid"], transform=bm.transforms.hugging_face()))
+
+
+@pytest.mark.parametrize("label_dtype", ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("token_dtype", ["u1", "i2", "u2", "i4", "u4", "i8"])
+def test_packed_tokens_and_labels_of_any_width_keep_their_values(token_dtype, label_dtype):
+    def extremes(dtype, length):
+        limits = np.iinfo(dtype)
+        return np.resize(np.array([min(limits.max, 2**63 - 1), limits.min, 7], dtype), length)
+
+    columns = {"input_ids": token_dtype, "labels": label_dtype}
+    data = bm.from_arrays({name: [extremes(dtype, 50), extremes(dtype, 40)] for name, dtype in columns.items()})
+    (batch,) = bm.Loader(data, bm.Pack(92, 1), shuffle=False, transform=bm.transforms.hugging_face())
+    first, second = plain(data)
+    assert batch["input_ids"].tolist() == [[*first["input_ids"], *second["input_ids"], 0, 0]]
+    assert batch["labels"].tolist() == [[-100, *first["labels"][1:], -100, *second["labels"][1:], -100, -100]]

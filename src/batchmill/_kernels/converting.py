@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .codes import SAME_TYPE, Bytes, Ints
-from .intrinsics import copy, helper, kernel, load8, load16, load32, load64, prefetch, shift_right
+from .intrinsics import bytes_at, copy, helper, kernel, load8, load16, load32, load64, prefetch, shift_right
 from .streaming import finish_streaming, stream_widened, stream_widened_signed
 from .varints import store
 
@@ -26,6 +26,24 @@ def _convert(
         store(out, at + k * out_size, out_size, value)
         bits |= value - least
     return bits
+
+
+@helper
+def widen(out: Ints, source: Bytes, start: int, stop: int, conversion: Ints) -> None:
+    """Copy the integers from `start` to `stop` to the same places, as int64. `conversion` is as for `convert_spans`."""
+    size = conversion[0]
+    sign = conversion[1]
+    target = bytes_at(out.ctypes.data, 8 * len(out))
+    if sign == SAME_TYPE:
+        copy(target, 8 * start, source, 8 * start, 8 * (stop - start))
+    elif size == 2 and sign == 0:
+        stream_widened(target, 8 * start, source, 2 * start, stop - start)
+    elif size == 4 and sign != 0:
+        stream_widened_signed(target, 8 * start, source, 4 * start, stop - start)
+    elif size == 4:
+        _convert(target, 8 * start, source, 4 * start, stop - start, 4, 0, 8, 0)
+    else:
+        _convert(target, 8 * start, source, size * start, stop - start, size, sign, 8, 0)
 
 
 @kernel

@@ -10,9 +10,9 @@ import numpy as np
 
 from .. import _buffers as buffers
 from .. import _kernels as kernels
-from .._columns.column import Array, Target
+from .._columns.column import Array, as_bytes, conversion_of
 from .._errors import Error, Warnings, one_of
-from .._kernels.codes import IGNORED_LABEL, Ints
+from .._kernels.codes import IGNORED_LABEL, Bytes, Ints
 from .._loading.layout import Layout
 from .._loading.learning import ATTENTION_MASK, Learning, companion
 from .._loading.run_transform import Batch, Batching, RunTransform
@@ -23,6 +23,7 @@ from .media import media_among, media_inputs
 from .rotary import rotary_positions
 from .static import StaticShapes, may_split_examples
 
+_INT64 = np.dtype(np.int64)
 _WRITTEN = ("input_ids", "seq_idx", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "use_cache")
 
 
@@ -174,26 +175,26 @@ def _with_padded_segments(layout: Layout, multiple: int) -> Layout:
     return replace(layout, takes=stops - layout.starts)
 
 
-def _as_int64(values: Array, starts: Ints, counts: Ints) -> Array:
-    """A new array, of which only these spans are written."""
-    out = buffers.empty(values.shape, np.dtype(np.int64))
+def _to_widen(values: Array) -> tuple[Bytes, Ints]:
+    """The bytes of some integers, and how a kernel makes int64 of them."""
+    values = values.ravel()
     if values.dtype == np.uint64:
         values = values.view(np.int64)
-    Target(out, starts, counts).copy_from(values, starts)
-    return out
+    return as_bytes(values), np.array(conversion_of(values.dtype, _INT64))
 
 
 def _packed_arguments(layout: Layout, tokens: Array, targets: Array) -> list[Batch]:
     """For each batch of a layout."""
-    ids = tokens.ravel()
-    if ids.dtype != np.int64:
-        ids = _as_int64(ids, np.zeros(1, np.int64), np.array([len(ids)]))
-    labels = _as_int64(targets.ravel(), layout.starts + 1, np.maximum(0, layout.takes - 1))
-    positions = buffers.empty((tokens.size,), np.dtype(np.int64))
+    are_ids_ready = tokens.dtype == _INT64
+    widened = buffers.empty((0 if are_ids_ready else tokens.size,), _INT64)
+    labels = buffers.empty((tokens.size,), _INT64)
+    positions = buffers.empty((tokens.size,), _INT64)
     numbers = buffers.empty((tokens.size,), np.dtype(np.uint32))
     table = np.array([(*shape, 0, 0) for shape in layout.shapes], np.int64)
     edges = np.zeros(2 * len(layout.starts) + table[:, 0].sum() + len(table), np.uint32)
-    kernels.mark_documents(layout.starts, layout.takes, labels, positions, numbers, edges, table)
+    stored = (*_to_widen(tokens), *_to_widen(targets))
+    kernels.mark_documents(layout.starts, layout.takes, *stored, widened, labels, positions, numbers, edges, table)
+    ids = tokens.ravel() if are_ids_ready else widened
     query_edges = edges.view(np.int32)
     key_edges = edges.astype(np.int32)
     flats = (ids, labels, positions, numbers.view(np.int32))
