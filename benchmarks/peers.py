@@ -55,7 +55,9 @@ def grain_source(folder, seed=0):
 
 def grain_batches(data, rows, collate, workers=0, threads=0):
     import grain
+    from absl import flags
 
+    flags.FLAGS.mark_as_parsed()  # Grain's workers read some flags, as if this were an Abseil program.
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
     batches = data.batch(rows, batch_fn=collate).to_iter_dataset(options)
     yield from batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=workers))
