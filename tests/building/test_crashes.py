@@ -90,6 +90,7 @@ def test_a_killed_build_is_never_seen_in_part_and_resumes_with_the_unfinished_ta
 @pytest.mark.parametrize(
     ("change", "expected", "redone"), [({"FACTOR": 2}, range(0, 24, 2), 12), ({"FIRST": 12}, range(1, 13), 1)]
 )
+@pytest.mark.slow
 def test_changed_code_or_inputs_never_mix_with_old_parts(build, tmp_path, change, expected, redone):
     build("out", DIE_AT=28)
     assert len(build("out", **change)[1]) == redone
@@ -103,6 +104,7 @@ def test_a_changed_file_that_a_stage_reads_never_mixes_with_old_parts(build, tmp
     assert sorted(records(tmp_path / "out")) == list(range(5, 17))
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_the_build_resumes(build, tmp_path):
     """A limit on file size fails writes as a full disk does, and needs no privileges."""
     build("clean")
@@ -128,6 +130,7 @@ def test_a_build_on_a_disk_that_is_really_full(tmp_path):
         subprocess.run(["umount", "-l", tmp_path], check=True)
 
 
+@pytest.mark.slow
 def test_two_builds_into_one_place_leave_one_of_them_whole(build, tmp_path):
     command = [sys.executable, tmp_path / "script.py", tmp_path / "out", tmp_path / "log", "1"]
     racers = [subprocess.Popen(command, env=os.environ | {"FACTOR": factor}) for factor in "123"]

@@ -66,6 +66,7 @@ def test_data_cannot_steer_the_terminal(cli, tmp_path):
     assert r"\x1b[2J[red]" in shown
 
 
+@pytest.mark.slow
 def test_long_work_shows_a_bar_on_a_terminal_only(tmp_path):
     program = (
         "import sys, batchmill._progress as p; p._QUIET_SECONDS = 0; from batchmill._cli import main; "

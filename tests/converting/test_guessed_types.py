@@ -55,6 +55,7 @@ def test_a_late_row_counts_as_if_the_types_were_not_guessed(convert, parsed, mon
     assert guessed == (repr(convert(inputs, options)), convert.printed)
 
 
+@pytest.mark.slow
 def test_a_doubt_in_a_worker_process_starts_the_job_again(convert, parsed):
     rows = convert(files([*ROWS, ROWS[0] | {"n": 0.5}]), "--workers 2")
     assert [row["n"] for row in rows] == [*range(300), 0.5]

@@ -32,6 +32,7 @@ def test_without_a_cache_plain_files_work_and_compressed_ones_say_why_not(files,
         bm.read(files[1])
 
 
+@pytest.mark.slow
 def test_a_full_cache_disk_leaves_no_half_staged_file(files, cache):
     full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)); "
     assert python("-c", full + EPOCH, files[0]).stdout == TOTAL
@@ -68,6 +69,7 @@ def start_eight(path, **env):
     return errors
 
 
+@pytest.mark.slow
 def test_eight_processes_on_a_cold_cache(files, cache):
     start_eight(files[1])
     assert [len(list(cache.glob(f"{kind}/*"))) for kind in ("staged", "indexes")] == [1, 1]

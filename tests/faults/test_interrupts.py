@@ -40,6 +40,7 @@ bm.write("x", bm.from_arrays(np.ones((1000, 2000), "i8")).repeat(10**5), shards=
 
 
 @pytest.mark.parametrize("name", BLOCKED)
+@pytest.mark.slow
 def test_one_ctrl_c_ends_the_process(name, tmp_path):
     command = [sys.executable, "-c", PRELUDE + BLOCKED[name]]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -79,5 +80,6 @@ for attempt in range(12):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_child_forked_while_files_are_staged_starts_its_own_iterator(tmp_path):
     assert python("-c", FORKING, cwd=tmp_path).stdout.split() == ["0"] * 12

@@ -16,6 +16,7 @@ def sources(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [*recorded.SOURCES, "large"])
+@pytest.mark.slow
 def test_batches_and_states_are_as_recorded(sources, name):
     for key, own, policy, layout in recorded.cases():
         if own == name:

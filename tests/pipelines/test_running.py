@@ -193,6 +193,7 @@ def test_a_failure_stops_the_build_with_its_stage_input_and_traceback(tmp_path, 
         run_pipeline(make_pipeline(), ["fine", "a boom", "later"], tmp_path, workers=workers)
 
 
+@pytest.mark.slow
 def test_skipping_costs_only_the_inputs_that_raise_crash_or_hang(tmp_path, caplog):
     lines = ["x" * (i % 9 + 1) for i in range(130)]
     lines[3], lines[101], lines[120] = "lost boom", "crash", "hang"
@@ -202,6 +203,7 @@ def test_skipping_costs_only_the_inputs_that_raise_crash_or_hang(tmp_path, caplo
     assert (report.inputs, len(caplog.records), report.stages["encode"].dropped) == (130, 3, {"failed": 1})
 
 
+@pytest.mark.slow
 def test_the_budget_of_errors_and_a_crash_that_is_not_skipped(tmp_path):
     with pytest.raises(bm.Error, match="More than max_errors=1 inputs failed.*no booms"):
         run_pipeline(make_pipeline(), ["boom", "a", "boom"], tmp_path, on_error="skip", max_errors=1, workers=1)
@@ -280,6 +282,7 @@ def test_real_note_sequences_go_through_a_pipeline(corpus, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_melody_example_survives_a_corrupt_file(corpus, tmp_path):
     shutil.copytree(corpus / "midi", tmp_path / "midi", copy_function=shutil.copyfile)
     (tmp_path / "midi").chmod(0o755)

@@ -85,6 +85,7 @@ def test_draws_are_numpy_s_and_leave_the_stream_where_it_would():
     assert ours.rand() == theirs.rand()
 
 
+@pytest.mark.slow
 def test_larger_sizes_run_as_tasks_with_the_same_result_on_any_workers(tmp_path, monkeypatch):
     monkeypatch.setattr("batchmill.problems._problem.TASK_EXAMPLES", 100)
     monkeypatch.setattr("batchmill._building.arranging.SLICE_BYTES", 9000)

@@ -207,6 +207,7 @@ def test_wrong_bounds_are_refused(lengths, message):
         NUMBERS.map(noisy, lengths=lengths)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_an_error_and_workers_end_with_their_dataset():
     data = NUMBERS.map(lambda each, rng: os._exit(9) if each["n"] == 5 else {"pid": os.getpid()}, processes=1)
     with pytest.raises(bm.Error, match="row 5: a worker died"):
