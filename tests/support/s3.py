@@ -3,6 +3,7 @@
 import http.client
 import os
 import threading
+import uuid
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -64,8 +65,9 @@ def serve(monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(s3fs.S3FileSystem, "retries", 1)  # so that it is batchmill that retries
         s3fs.S3FileSystem.clear_instance_cache()
-        s3fs.S3FileSystem().mkdir(f"bucket{proxy.server_port}")
-        proxy.url = f"s3://bucket{proxy.server_port}"
+        bucket = f"bucket-{uuid.uuid4().hex}"  # All of moto's servers in a process share their buckets.
+        s3fs.S3FileSystem().mkdir(bucket)
+        proxy.url = f"s3://{bucket}"
         yield proxy
         proxy.shutdown()
     store.stop()
