@@ -48,18 +48,26 @@ class Objects(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm, counts = "HTTP/1.1", True, [0, 0]
 
     def do_GET(self):
-        path, wanted = DATA / self.path.strip("/"), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        body, size = "{} {}".format(*self.counts).encode(), None
-        if self.path != "/counts":
-            time.sleep(DELAY_SECONDS)
-            with path.open("rb") as file:
-                body = os.pread(file.fileno(), int(wanted[2]) + 1 - int(wanted[1]), int(wanted[1])) if wanted else b""
-            size = None if wanted else path.stat().st_size
-            self.counts[:] = self.counts[0] + 1, self.counts[1] + len(body)
-        self.send_response_only(206 if wanted else 200)
-        self.send_header("Content-Length", str(size or len(body)))
-        self.send_header("ETag", '"1"')
-        self.send_header("Last-Modified", email.utils.formatdate(0, usegmt=True))
+        if self.path == "/counts":
+            return self.reply(200, "{} {}".format(*self.counts).encode(), {})
+        time.sleep(DELAY_SECONDS)
+        self.counts[0] += 1
+        path = tokens.web_folder() / self.path.removeprefix("/web/")
+        size = path.stat().st_size
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if not wanted:
+            return self.reply(200, b"", {"Content-Length": size})
+        first = int(wanted[1])
+        with path.open("rb") as file:
+            body = os.pread(file.fileno(), int(wanted[2]) + 1 - first, first)
+        self.counts[1] += len(body)
+        self.reply(206, body, {"Content-Range": f"bytes {first}-{first + len(body) - 1}/{size}"})
+
+    def reply(self, status, body, headers):
+        self.send_response_only(status)
+        usual = {"Content-Length": len(body), "ETag": '"1"', "Last-Modified": email.utils.formatdate(0, usegmt=True)}
+        for name, value in (usual | headers).items():
+            self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)
 
