@@ -53,6 +53,8 @@ class Objects(BaseHTTPRequestHandler):
         time.sleep(DELAY_SECONDS)
         self.counts[0] += 1
         path = tokens.web_folder() / self.path.removeprefix("/web/")
+        if "?" in self.path or not path.is_file():  # as for a key that may read objects, but not list them
+            return self.reply(403, b"", {})
         size = path.stat().st_size
         wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         if not wanted:

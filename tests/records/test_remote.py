@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import batchmill as bm
 
 from support import plain
+from support.formats import FORMATS, documents
 
 
 def examples(count):
@@ -108,3 +110,38 @@ def test_four_ranks_download_the_data_once_between_them(s3, tmp_path, window):
         assert [0.24 < s3.downloaded[f"rank{rank}"] / size < 0.37 for rank in range(4)] == [True] * 4
     else:
         assert 1 <= s3.downloaded.total() / size < 1.02
+
+
+@pytest.mark.network
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [
+        ("megatron", ".idx"),
+        ("megatron", ".bin"),
+        ("raw", ".bin"),
+        ("tokens", ".npy"),
+        ("arrow", ".arrow"),
+        ("parquet", ".parquet"),
+        ("webdataset", ".tar"),
+        ("tfrecord", "-of-00002"),
+    ],
+)
+def test_files_that_are_named_are_read_with_no_right_to_list(s3, tmp_path, name, ending):
+    """datatrove's are refused, since nothing then tells whether they have masks."""
+    import s3fs
+
+    expected = [each for each in documents(9) if len(each)]
+    if name == "tfrecord":
+        bm.write(tmp_path / "s", [{"input_ids": each} for each in expected], shards=2)
+        read = bm.read
+    elif name == "raw":
+        expected = [[1, 2, 9], [3, 9]]
+        for number, document in enumerate(expected):
+            np.array(document, "u2").tofile(tmp_path / f"s{number}.bin")
+        read = partial(bm.read_tokens, dtype="uint16", end=9)
+    else:
+        read = FORMATS[name](tmp_path, [expected[:3], expected[3:]])
+    urls = [f"{s3.url}/data/{path.name}" for path in sorted(tmp_path.glob(f"*{ending}"))]
+    s3fs.S3FileSystem().put(f"{tmp_path}/", f"{s3.url}/data/", recursive=True)
+    s3.denies_listing = True
+    assert sorted(plain(example["input_ids"]) for example in read(urls)) == sorted(plain(expected))

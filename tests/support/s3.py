@@ -25,6 +25,11 @@ class Proxy(BaseHTTPRequestHandler):
         response = None if fault == "503" else connection.getresponse()
         data = response.read() if response else b""
         connection.close()
+        # With no right to list, S3 does not say that a key is missing.
+        if server.denies_listing and ("list-type" in self.path or response.status == 404):
+            self.send_response_only(403)
+            self.send_header("Content-Length", "0")
+            return self.end_headers()
         self.send_response_only(response.status if response else 503)
         for header in response.getheaders() if response else [("Content-Length", "0")]:
             self.send_header(*header)
@@ -49,6 +54,7 @@ def serve(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as proxy:
         vars(proxy).update(upstream=store.get_host_and_port()[1], faults=[None], seen=set(), lock=threading.Lock())
         proxy.injected, proxy.downloaded = Counter(), Counter()
+        proxy.denies_listing = False
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             monkeypatch.delenv(name)

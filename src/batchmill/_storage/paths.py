@@ -177,9 +177,12 @@ class Listing:
 
     def below(self, path: str) -> list[File]:
         """All the files in and below one of its folders."""
+        own_files = self.found[path].files
+        if path in (file.path for file in own_files):  # It names a file, and the user may have no right to list.
+            return own_files
         if path not in self._below:
             has_folders = as_pattern(path) is not None or (not has_query(path) and storage.folders_in(path))
-            self._below[path] = files_below(path) if has_folders else self.found[path].files
+            self._below[path] = files_below(path) if has_folders else own_files
         return self._below[path]
 
     def in_folders(self) -> list[File]:
