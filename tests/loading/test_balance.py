@@ -134,6 +134,15 @@ def test_every_packed_feature_counts():
             assert sorted(next(iter(loader))["targets_segment_ids"].max(axis=1)) == [1, 8]
 
 
+@pytest.mark.parametrize(("even", "uneven"), [("inputs", "targets"), ("targets", "inputs")])
+def test_rows_are_balanced_if_only_one_feature_differs(even, uneven):
+    data = bm.from_arrays({even: [[1] * 8] * 4, uneven: [[1] * n for n in (8, 8, 5, 5)]})
+    policy = bm.Pack({"inputs": 8, "targets": 8}, 2)
+    for seed in range(20):
+        for loader in loaders(data, policy, ranks=2, lanes=2, balance=1, seed=seed):
+            assert sorted(next(iter(loader))[uneven].sum(axis=1)) == [5, 8]
+
+
 @pytest.mark.parametrize("policy", ["pack of three", "chunk"])
 @pytest.mark.parametrize("source", SOURCES)
 def test_steps_are_the_same_on_any_world_size_and_after_any_resume_or_seek(source, policy):

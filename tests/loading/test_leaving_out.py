@@ -41,10 +41,11 @@ def test_skipped_steps_are_not_delivered_and_the_others_stay_as_they_were(tmp_pa
         assert ranks[0].summary().startswith(f"{len(expected)} steps")
 
 
-def test_skipped_steps_are_not_read_and_the_epoch_ends_with_the_last_batch():
+@pytest.mark.parametrize("stop", [5, 10**12])
+def test_skipped_steps_are_not_read_and_the_epoch_ends_with_the_last_batch(stop):
     read = []
     data = bm.from_arrays(np.arange(10)).map(lambda example, rng: read.append(int(example["x"])) or example)
-    loader = bm.Loader(data, bm.Fixed(2), shuffle=False, skip_steps=range(3, 10**12))
+    loader = bm.Loader(data, bm.Fixed(2), shuffle=False, skip_steps=range(3, stop))
     read.clear()
     for _ in zip(range(len(loader)), loader, strict=False):
         pass
@@ -215,6 +216,16 @@ def test_looking_back_warns_if_it_omits_what_may_have_been_trained_on():
     first.load_state_dict(third.state_dict())
     with pytest.warns(UserWarning, match="The steps before 4 were trained with other"):
         first.locate(3)
+
+
+def test_looking_back_warns_if_a_run_of_skipped_steps_has_grown():
+    data = bm.from_arrays(np.arange(12))
+    first = bm.Loader(data, bm.Fixed(2), skip_steps=[1])
+    first.seek(4)
+    second = bm.Loader(data, bm.Fixed(2), skip_steps=[1, 2])
+    second.load_state_dict(first.state_dict())
+    with pytest.warns(UserWarning, match="The steps before 4 were trained with other skip_steps="):
+        second.locate(2)
 
 
 def test_an_excluded_example_keeps_the_static_shapes_of_a_later_stage():

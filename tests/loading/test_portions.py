@@ -3,8 +3,10 @@
 import io
 import os
 import tarfile
+import threading
 import time
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +18,7 @@ from batchmill._loading import prefetch
 from batchmill._loading.sizes import size_of
 from batchmill._sources import gathering
 from batchmill._storage import fileset
+from batchmill._threads import Stop
 
 from support import plain, writers
 
@@ -76,6 +79,18 @@ def test_a_value_that_does_not_fit_is_named_after_the_batches_before_it(tmp_path
         list(loader)
     assert loader.stats()["batches"] == 333
     assert set(fills) == {True, False}
+
+
+def test_a_source_counts_only_the_tokens_handed_out_before_a_fault():
+    documents = [np.full(4, 300 if number == 50 else 1) for number in range(60)]
+    run = bm.blend({"web": bm.from_arrays({"input_ids": documents})}, weights={"web": 1}, tokens=240)
+    loader = bm.Loader(run, bm.Fixed(1), shuffle=False, int_dtype="uint8")
+    batches = iter(loader)
+    for taken in range(1, 51):
+        next(batches)
+        assert loader.stats()["tokens/web"] == 4 * taken
+    with pytest.raises(bm.Error, match="300 does not fit in uint8"):
+        next(batches)
 
 
 @pytest.mark.parametrize("cut", [0, 4096 + 10, -10, None])
@@ -181,6 +196,33 @@ def test_prefetch_bounds_strings_too(tmp_path, monkeypatch, make, transform):
             time.sleep(0.05)  # The thread may run as far ahead as it is allowed to.
         most_ahead = max(most_ahead, sum(made) - taken)
     assert most_ahead <= 20
+
+
+def test_a_job_is_expected_to_outgrow_its_estimate_as_the_last_one_did():
+    """The first result takes 300 of 400 bytes. So a third job must wait, though its own estimate is one byte."""
+    begun = []
+    both_have_begun = threading.Barrier(2, timeout=10)
+    may_end = threading.Event()
+
+    def work(job):
+        begun.append(job.number)
+        if job.number < 2:
+            both_have_begun.wait()
+        if job.number > 0:
+            may_end.wait()
+        return SimpleNamespace(size=300)
+
+    jobs = (SimpleNamespace(number=number, size=1) for number in range(5))
+    prefetcher = prefetch.Prefetcher(jobs, work, 2, prefetch.Room(400, least_jobs=1), Stop())
+    prefetcher.start()
+    try:
+        while len(begun) < 2:
+            time.sleep(0.001)
+        time.sleep(0.05)  # The free thread may run as far ahead as it is allowed to.
+        assert sorted(begun) == [0, 1]
+    finally:
+        may_end.set()
+        prefetcher.stop()
 
 
 def in_objects(value):
