@@ -15,13 +15,15 @@ import time
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 1.0  # far longer than any one call of a kernel, and short enough for someone who pressed Ctrl-C
-_POLL_SECONDS = 0.05
+# A Ctrl-C that comes just as a wait begins does not end that wait. So the user's thread waits only this long at a time.
+POLL_SECONDS = 0.05
 
 _watched: contextvars.ContextVar[Stop | None] = contextvars.ContextVar("stop", default=None)
 
@@ -62,7 +64,7 @@ def sleep(seconds: float) -> None:
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
         check_stop()
-        time.sleep(min(left, _POLL_SECONDS))
+        time.sleep(min(left, POLL_SECONDS))
 
 
 def start_thread(name: str, work: Callable[[], None], stop: Stop) -> threading.Thread:
@@ -88,6 +90,14 @@ def join_briefly(threads: Iterable[threading.Thread]) -> bool:
     return all_ended
 
 
+class _InterruptibleFuture(Future[T]):
+    def result(self, timeout: float | None = None) -> T:
+        while timeout is None and not self.done():
+            with suppress(TimeoutError):
+                self.exception(POLL_SECONDS)  # It waits, and does not raise a TimeoutError of the work's own.
+        return super().result(timeout)
+
+
 class ThreadPool(Executor):
     """Shutting it down stops the work that is running, so take the results first."""
 
@@ -97,7 +107,7 @@ class ThreadPool(Executor):
         self._threads: list[threading.Thread] = []
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future: Future[T] = Future()
+        future: Future[T] = _InterruptibleFuture()
         self._waiting.put((future, partial(function, *args, **kwargs)))
         if len(self._threads) < self._size:
             self._threads.append(start_thread(self._name, self._serve, self._stop))

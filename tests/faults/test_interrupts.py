@@ -52,6 +52,34 @@ def test_one_ctrl_c_ends_the_process(name, tmp_path):
             process.kill()
 
 
+UNNOTICED = """
+def block(*arguments, **options):
+    time.sleep(0.3)  # The main thread is waiting by then.
+    if once.acquire(blocking=False):
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+    threading.Event().wait()
+once = threading.Lock()
+"""
+WAITING = {
+    "for a batch": BLOCKED["a transform"],
+    "for files": BLOCKED["a fetch"].replace("bm.Fixed(1)", "bm.Fixed(1), threads=0"),
+    "for workers": """
+from collections import deque
+from batchmill._building.workers import Workers
+from batchmill._threads import ThreadPool
+list(Workers(executor=ThreadPool(1, "test")).run([block], deque(), heavy=True))
+""",
+}
+
+
+@pytest.mark.parametrize("name", WAITING)
+@pytest.mark.slow
+def test_ctrl_c_is_heeded_though_it_does_not_wake_the_main_thread(name, tmp_path):
+    """That happens if it comes just as a wait begins. Here it goes to another thread, which has the same effect."""
+    command = [sys.executable, "-c", PRELUDE + UNNOTICED + WAITING[name]]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=30).returncode == -signal.SIGINT
+
+
 def test_leaving_a_loop_does_not_wait_for_a_blocked_generator():
     released = threading.Event()
 

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from .._errors import Error, whole_number
 from .._machine import cores
 from .._processes import LocalProcesses
-from .._threads import ThreadPool
+from .._threads import POLL_SECONDS, ThreadPool
 
 W = TypeVar("W", bound=Callable[[], Any])
 
@@ -93,7 +93,7 @@ class Workers:
                         raise _unsendable(error) from error
                 if not running:
                     return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                for future in wait(running, POLL_SECONDS, return_when=FIRST_COMPLETED).done:
                     yield running.pop(future), _outcome(future)
 
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from .._errors import Error
-from .._threads import Stop, join_briefly, on_own_thread, start_thread
+from .._threads import POLL_SECONDS, Stop, join_briefly, on_own_thread, start_thread
 
 
 class Room(NamedTuple):
@@ -134,7 +134,8 @@ class Prefetcher(Generic[J, R]):
             if admitted:
                 self._complete(*admitted)
         with self._has_result:
-            self._has_result.wait_for(lambda: (self._queue and self._queue[0].ready) or self._stopping.is_set())
+            while not ((self._queue and self._queue[0].ready) or self._stopping.is_set()):
+                self._has_result.wait(POLL_SECONDS)
             if self._stopping.is_set():
                 return None, 0.0, fullness
             slot = self._queue.popleft()
