@@ -201,7 +201,7 @@ def test_prefetch_bounds_strings_too(tmp_path, monkeypatch, make, transform):
 def test_a_job_is_expected_to_outgrow_its_estimate_as_the_last_one_did():
     """The first result takes 300 of 400 bytes. So a third job must wait, though its own estimate is one byte."""
     begun = []
-    both_have_begun = threading.Barrier(2, timeout=10)
+    both_have_begun = threading.Barrier(3, timeout=10)  # two jobs, and this thread
     may_end = threading.Event()
 
     def work(job):
@@ -216,8 +216,7 @@ def test_a_job_is_expected_to_outgrow_its_estimate_as_the_last_one_did():
     prefetcher = prefetch.Prefetcher(jobs, work, 2, prefetch.Room(400, least_jobs=1), Stop())
     prefetcher.start()
     try:
-        while len(begun) < 2:
-            time.sleep(0.001)
+        both_have_begun.wait()
         time.sleep(0.05)  # The free thread may run as far ahead as it is allowed to.
         assert sorted(begun) == [0, 1]
     finally:
